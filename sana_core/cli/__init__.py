@@ -1,0 +1,54 @@
+"""The `sana-sprint` command. Each subcommand is a module with `add_arguments` and `run`."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from .. import __version__
+from ..errors import SanaError, log
+from . import generate
+
+_COMMANDS = {
+    "generate": generate,
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message}; see {self.prog} --help\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _Parser(prog="sana-sprint", description="Sana Sprint: a picture in one to four steps.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    args = parser.parse_args(argv)
+
+    notices, level = logging.StreamHandler(), log.level
+    log.addHandler(notices)
+    log.setLevel(logging.INFO)
+    try:
+        return _COMMANDS[args.command].run(args) or 0
+    except SanaError as error:
+        return _fail(str(error))
+    except (RuntimeError, MemoryError) as error:
+        from ..devices import is_out_of_memory
+
+        if not is_out_of_memory(error):
+            raise
+        return _fail("out of memory; use a smaller size, the GGUF files, or --device cpu")
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)
+
+
+def _fail(message: str) -> int:
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    return 1

@@ -1,0 +1,33 @@
+"""Writing files so that a crash never leaves half of one."""
+
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import SanaError
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a scratch path beside `target`; it takes the target's place only if the block succeeds."""
+    scratch = target.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            os.replace(scratch, target)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place") from error
+
+
+def check_writable(target: Path) -> None:
+    """Fail before the work, not after it."""
+    if target.is_dir():
+        raise SanaError(f"{target}: is a folder; give the name of a file")
+    existing = next((folder for folder in target.absolute().parents if folder.exists()), target.parent)
+    if not existing.is_dir() or not os.access(existing, os.W_OK):
+        raise SanaError(f"{target}: cannot be written, as {existing} is not a writable folder; choose another place")

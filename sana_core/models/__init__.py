@@ -1,0 +1,1 @@
+"""The three networks. Their tensors carry the names that Diffusers and transformers give them."""

@@ -1,0 +1,266 @@
+"""DC-AE, the autoencoder, as two lists of stages that `tiling` can run whole or in pieces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from .. import ops
+from ..devices import wide
+from ..parts import Part
+from ..weights.checkpoint import Checkpoint
+from .layers import HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, slot
+from .network import Network
+
+LATENT_SCALE = 0.41407
+LEVELS = 6  # resolutions, from the picture's to the latent's
+_COLOURS = 3
+_WIDE_VIEW = 5
+
+
+@dataclass(frozen=True)
+class Level:
+    channels: int
+    blocks: int
+    attends: bool
+
+
+@dataclass(frozen=True)
+class AutoencoderSizes:
+    latent_channels: int
+    decoder: tuple[Level, ...]
+    encoder: tuple[Level, ...] | None
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "AutoencoderSizes":
+        encoder = _levels(checkpoint, "encoder.down_blocks") if checkpoint.has("encoder.") else None
+        sizes = cls(checkpoint.size("decoder.conv_in.weight", 1), _levels(checkpoint, "decoder.up_blocks"), encoder)
+        for levels in filter(None, (sizes.decoder, sizes.encoder)):
+            widths = [level.channels for level in levels]
+            doubling = all(deeper in (own, 2 * own, 4 * own) for own, deeper in pairwise(widths))
+            if not doubling or widths[-1] % sizes.latent_channels:
+                raise checkpoint.damaged(f"its stages have the widths {widths}, which no DC-AE has")
+        return sizes
+
+
+def _levels(checkpoint: Checkpoint, stem: str) -> tuple[Level, ...]:
+    levels = []
+    for number in range(LEVELS):
+        prefix, resamples = f"{stem}.{number}.", number < LEVELS - 1
+        first = f"{prefix}{int(resamples and stem.startswith('decoder'))}."
+        attends = checkpoint.has(first + "attn.")
+        channels = checkpoint.size(first + ("attn.to_q.weight" if attends else "conv1.weight"))
+        if attends and channels % HEAD_SIZE:
+            raise checkpoint.damaged(f"tensor {first}attn.to_q.weight does not divide into attention heads")
+        levels.append(Level(channels, checkpoint.count(prefix) - resamples, attends))
+    return tuple(levels)
+
+
+class Stage(Layer):
+    """A step from picture to picture, (batch, height, width, channels), that says how far it looks."""
+
+    zoom = Fraction(1)  # output cells for each input cell, along a side
+    reach = 1  # input cells that it reads beyond its own, on each side
+    footprint = 0  # values that it holds at its peak for each input cell
+
+    def halo(self, after: int) -> int:
+        """The input cells needed around a tile, for the output to be right `after` cells around it."""
+        return after + self.reach
+
+
+class ResBlock(Stage):
+    reach = 2
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.footprint = 3 * channels
+        self.conv1 = Conv(channels, channels)
+        self.conv2 = Conv(channels, channels, bias=False)
+        self.norm = Norm(channels, bias=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        assert self.conv1.bias is not None
+        return self.norm(self.conv2(ops.bias_silu(self.conv1(x, with_bias=False), self.conv1.bias)), residual=x)
+
+
+class WideView(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.proj_in = Depthwise(channels, _WIDE_VIEW, bias=False)
+        self.proj_out = nn.ParameterDict({"weight": slot(channels, HEAD_SIZE)})
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.multiscale(x, self.proj_in.taps, self.proj_out["weight"])
+
+
+class MultiscaleAttention(Layer):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.to_q, self.to_k, self.to_v = (Linear(channels, channels, bias=False) for _ in range(3))
+        self.to_qkv_multiscale = nn.Sequential(WideView(3 * channels))
+        self.to_out = Linear(2 * channels, channels, bias=False)
+        self.norm_out = Norm(channels, bias=True)
+
+    def heads(self, x: Tensor) -> Sequence[Tensor]:
+        """Queries, keys and values. Whatever the layers are called, they take turns along the channels."""
+        both = self.to_qkv_multiscale(self.project("qkv", x, (self.to_q, self.to_k, self.to_v)))
+        return both.flatten(1, 2).unflatten(2, (-1, 3, HEAD_SIZE)).unbind(3)
+
+    def forward(self, x: Tensor, sums: Tensor | None) -> Tensor:
+        query, key, value = self.heads(x)
+        mixed = ops.attention_apply(query, ops.attention_sums(key, value) if sums is None else sums)
+        return self.norm_out(self.to_out(mixed).view(x.shape), residual=x)
+
+
+class AttentionBlock(Stage):
+    """The only stage that sees the whole picture. Given the whole picture's `sums`, it is local too."""
+
+    reach = _WIDE_VIEW // 2 + 1
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.footprint = 22 * channels
+        self.attn = MultiscaleAttention(channels)
+        self.conv_out = GatedFeedForward(channels, 4 * channels, norm=True)
+
+    def sums(self, x: Tensor, rows: slice) -> Tensor:
+        """What these rows of `x` add to the attention's sums."""
+        _, key, value = self.attn.heads(x)
+        tokens = slice(rows.start * x.shape[2], rows.stop * x.shape[2])
+        return ops.attention_sums(key[:, tokens], value[:, tokens]).sum(1, keepdim=True)
+
+    def forward(self, x: Tensor, sums: Tensor | None = None) -> Tensor:
+        return self.conv_out(self.attn(x, sums))
+
+
+class Upsample(Stage):
+    """A nearest-neighbour doubling and a 3x3 convolution, run as four 2x2 convolutions on the small picture."""
+
+    zoom = Fraction(2)
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.footprint = inputs + 10 * outputs
+        self.conv = Conv(inputs, outputs)
+
+    def halo(self, after: int) -> int:
+        return after // 2 + 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.derive("phases", lambda: self._phases(x.dtype)) if x.is_cuda else self._phases(x.dtype)
+        return ops.upsample_shuffle(ops.conv(x, weight), bias, x, True)
+
+    def _phases(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """Of the three taps along a side, two always land on the same small cell."""
+
+        def fold(weight: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+            before, middle, after = weight.unbind(axis)
+            return torch.stack([before, middle + after], axis), torch.stack([before + middle, after], axis)
+
+        phases = [phase.to(dtype) for rows in fold(self.conv.weight.to(wide(dtype)), 2) for phase in fold(rows, 3)]
+        assert self.conv.bias is not None
+        return torch.cat(phases).contiguous(memory_format=torch.channels_last), self.conv.bias.repeat(4)
+
+
+class Downsample(Stage):
+    zoom = Fraction(1, 2)
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.footprint = 3 * inputs
+        self.conv = Conv(inputs, outputs, stride=2)
+
+    def halo(self, after: int) -> int:
+        return 2 * after + 2  # even, so that a tile's stride lines up with the picture's
+
+    def forward(self, x: Tensor) -> Tensor:
+        result = self.conv(x)
+        unshuffled = x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
+        return result.add_(unshuffled.reshape(*result.shape, -1).mean(-1))
+
+
+class Entry(Stage):
+    """The first convolution. The decoder's also adds its input, with each channel repeated."""
+
+    def __init__(self, conv: Conv, shortcut: bool) -> None:
+        super().__init__()
+        self.conv, self.shortcut, self.footprint = conv, shortcut, 2 * len(conv.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        result = self.conv(x)
+        return (result.unflatten(3, (x.shape[3], -1)) + x[..., None]).flatten(3) if self.shortcut else result
+
+
+class LatentExit(Stage):
+    def __init__(self, conv: Conv) -> None:
+        super().__init__()
+        self.conv, self.footprint = conv, 2 * conv.weight.shape[1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        result = self.conv(x)
+        return result.add_(x.unflatten(3, (result.shape[3], -1)).mean(-1))
+
+
+class PictureExit(Stage):
+    def __init__(self, norm: Norm, conv: Conv) -> None:
+        super().__init__()
+        self.norm, self.conv, self.footprint = norm, conv, 3 * conv.weight.shape[1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        # Tensor cores take channels in eights.
+        weight = F.pad(self.conv.weight, (0, 0) * 3 + (0, 8 - _COLOURS))
+        assert self.conv.bias is not None
+        return ops.conv(self.norm(x, relu=True), weight)[..., :_COLOURS] + self.conv.bias.to(x.dtype)
+
+
+def _blocks(level: Level) -> list[Stage]:
+    return [(AttentionBlock if level.attends else ResBlock)(level.channels) for _ in range(level.blocks)]
+
+
+class Decoder(nn.Module):
+    def __init__(self, levels: Sequence[Level], latent_channels: int) -> None:
+        super().__init__()
+        groups = [_blocks(level) for level in levels]
+        for group, level, deeper in zip(groups, levels, levels[1:], strict=False):
+            group.insert(0, Upsample(deeper.channels, level.channels))
+        self.conv_in = Conv(latent_channels, levels[-1].channels)
+        self.up_blocks = nn.ModuleList(map(nn.ModuleList, groups))
+        self.norm_out = Norm(levels[0].channels, bias=True)
+        self.conv_out = Conv(levels[0].channels, _COLOURS)
+        self.body = [stage for group in reversed(groups) for stage in group]
+
+    def stages(self) -> list[Stage]:
+        return [Entry(self.conv_in, shortcut=True), *self.body, PictureExit(self.norm_out, self.conv_out)]
+
+
+class Encoder(nn.Module):
+    def __init__(self, levels: Sequence[Level], latent_channels: int) -> None:
+        super().__init__()
+        groups = [_blocks(level) for level in levels]
+        for group, level, deeper in zip(groups, levels, levels[1:], strict=False):
+            group.append(Downsample(level.channels, deeper.channels))
+        self.conv_in = Conv(_COLOURS, levels[0].channels)
+        self.down_blocks = nn.ModuleList(map(nn.ModuleList, groups))
+        self.conv_out = Conv(levels[-1].channels, latent_channels)
+        self.body = [stage for group in groups for stage in group]
+
+    def stages(self) -> list[Stage]:
+        return [Entry(self.conv_in, shortcut=False), *self.body, LatentExit(self.conv_out)]
+
+
+class Autoencoder(Network):
+    part = Part.VAE
+
+    def __init__(self, sizes: AutoencoderSizes, dtype: torch.dtype) -> None:
+        super().__init__(dtype)
+        self.sizes = sizes
+        self.decoder = Decoder(sizes.decoder, sizes.latent_channels)
+        self.encoder = Encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else None
+
+    def reserve_bytes(self) -> int:
+        folded = (stage.conv.weight.numel() * 16 // 9 for stage in self.decoder.body if isinstance(stage, Upsample))
+        return sum(folded) * self.dtype.itemsize

@@ -1,0 +1,86 @@
+"""What the three networks have in common: precision, derived state, and safety in float16."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ..errors import SanaError, log
+from ..ops.graphs import Graphs
+from ..parts import Part
+from .layers import Layer
+
+
+class Network(Layer):
+    part: ClassVar[Part]
+
+    def __init__(self, dtype: torch.dtype, graph_patience: int = 1) -> None:
+        super().__init__()
+        self.dtype = dtype  # of the activations; weights that are stored narrower are widened as they are used
+        self.graphs = Graphs(self.part.label, graph_patience)
+        self.on_pulse: Callable[[], None] | None = None  # called between layers; it may raise to cancel
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forget(self) -> None:
+        """Drop all that was computed from the weights: fused copies, cached prompts, graphs.
+
+        Moving the network does this. Whoever changes a weight in place must call it.
+        """
+        self.graphs.clear()
+        for module in self.modules():
+            if isinstance(module, Layer):
+                module.derived.clear()
+
+    def _apply(self, *args: Any, **kwargs: Any) -> Any:
+        self.forget()
+        return super()._apply(*args, **kwargs)
+
+    def reserve_bytes(self) -> int:
+        """An upper estimate of the device memory that derived state keeps, on top of the weights."""
+        raise NotImplementedError
+
+    def pulse(self, x: Tensor) -> None:
+        if self.on_pulse and not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+            self.on_pulse()
+
+    def guarded(self, compute: Callable[[], Tensor]) -> Tensor:
+        """Run on the network's device. What overflows float16 is run again in float32, which then stays on."""
+        device = self.device
+        with torch.inference_mode(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            result = compute()
+            if self.dtype != torch.float16 or is_finite(result):
+                return result
+            del result
+            self._compute_in(torch.float32)
+            result = compute()
+            if is_finite(result):
+                log.warning("The %s overflowed float16, and now computes in float32", self.part.label)
+            else:
+                self._compute_in(torch.float16)
+            return result
+
+    def _compute_in(self, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.forget()
+
+
+def is_finite(tensor: Tensor) -> bool:
+    return bool(finite_flag(tensor))
+
+
+def finite_flag(tensor: Tensor) -> Tensor:
+    """Stays on the device, so that asking does not wait for it."""
+    return torch.stack(torch.aminmax(tensor)).isfinite().all()
+
+
+def require_finite(flag: Tensor, part: Part) -> None:
+    if not flag:
+        raise SanaError(
+            f"the {part.label} gave non-finite values, so there is no picture; its file or its input may be damaged:"
+            " download the file again, or try dtype float32"
+        )

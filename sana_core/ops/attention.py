@@ -1,0 +1,70 @@
+"""Attention. Queries, keys and values are (batch, tokens, heads, head size)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..devices import wide
+from .dispatch import has_kernel
+from .norms import rms_norm
+
+LINEAR_EPS = 1e-15
+QUERY_NORM_EPS = 1e-5
+
+
+@has_kernel
+def attention_sums(key: Tensor, value: Tensor) -> Tensor:
+    """Linear attention's view of all tokens: (batch, shares, heads, size, size + 1), to be summed over the shares.
+
+    The last column holds the sums of the keys alone. The type is wide, since these sums overflow float16.
+    """
+    kind = wide(key.dtype)
+    key = key.transpose(1, 2).to(kind, memory_format=torch.contiguous_format, copy=True).relu_()
+    value = value.transpose(1, 2).to(kind, memory_format=torch.contiguous_format)
+    return torch.cat([key.mT @ value, key.sum(2)[..., None]], -1)[:, None]
+
+
+@has_kernel
+def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = None) -> Tensor:
+    """Linear attention's result as (batch, tokens, channels). `norm_weight` norms the query across all heads first."""
+    kind = query.dtype
+    if norm_weight is not None:
+        query = rms_norm(query.flatten(2), norm_weight, QUERY_NORM_EPS).view(query.shape)
+    query = query.transpose(1, 2).to(sums.dtype, memory_format=torch.contiguous_format, copy=True).relu_()
+    mixed = query @ sums.sum(1)
+    result = (mixed[..., :-1] / (mixed[..., -1:] + LINEAR_EPS)).transpose(1, 2)
+    return result.to(kind, memory_format=torch.contiguous_format).flatten(2)
+
+
+@has_kernel
+def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) -> Tensor:
+    """Softmax attention to the first `lengths` keys of each picture, as (batch, tokens, channels)."""
+    visible = torch.arange(key.shape[1], device=key.device) < lengths[:, None, None, None]
+    query, key, value = (each.transpose(1, 2) for each in (query, key, value))
+    return F.scaled_dot_product_attention(query, key, value, attn_mask=visible).transpose(1, 2).flatten(2)
+
+
+@has_kernel
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary positions. `cos` and `sin` are (tokens, half the head size)."""
+    first, second = x.chunk(2, -1)
+    cos, sin = cos[:, None], sin[:, None]
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
+
+
+@has_kernel
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, past: Tensor, scale: float, cap: float) -> Tensor:
+    """Gemma's soft-capped attention, as (batch, tokens, channels). Query heads share the key heads evenly.
+
+    `past` is (keys and values, tokens, heads, size): earlier tokens that the whole batch has in common.
+    """
+    batch, tokens, key_heads, _ = key.shape
+    key, value = (
+        torch.cat([old.expand(batch, -1, -1, -1), new], 1).transpose(1, 2)[:, :, None]
+        for old, new in ((past[0], key), (past[1], value))
+    )
+    query = query.transpose(1, 2).unflatten(1, (key_heads, -1))
+    scores = (query * scale @ key.mT).to(wide(query.dtype)).div_(cap).tanh_().mul_(cap)
+    positions = torch.arange(key.shape[3], device=key.device)
+    scores.masked_fill_(positions > positions[-tokens:, None], -torch.inf)
+    return (scores.softmax(-1).to(value.dtype) @ value).flatten(1, 2).transpose(1, 2).flatten(2)

@@ -1,0 +1,74 @@
+"""Convolutions, and the steps that follow them. Pictures are (batch, height, width, channels)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .dispatch import has_kernel
+
+
+def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, groups: int = 1) -> Tensor:
+    """A convolution padded by half its kernel. `weight` has PyTorch's usual shape."""
+    weight = weight.to(x.dtype, memory_format=torch.channels_last)
+    bias = None if bias is None else bias.to(x.dtype)
+    result = F.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, weight.shape[-1] // 2, 1, groups)
+    return result.permute(0, 2, 3, 1).contiguous()
+
+
+def _depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:
+    return conv(x, taps.permute(2, 0, 1)[:, None], bias, groups=x.shape[-1])
+
+
+@has_kernel
+def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
+    """Overwrites `x`."""
+    return F.silu(x.add_(bias.to(x.dtype)), inplace=True)
+
+
+@has_kernel
+def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+    """SiLU, a 3x3 depthwise convolution, then the first half of the channels gated by the second. Overwrites `x`.
+
+    `taps` is (3, 3, channels).
+    """
+    value, gate = _depthwise(F.silu(x, inplace=True), taps, bias).chunk(2, -1)
+    return F.silu(gate).mul_(value)
+
+
+@has_kernel
+def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
+    """`x`, followed by its wider view: a depthwise convolution whose channels are then mixed within groups.
+
+    `taps` is (size, size, channels) and `mix` is (channels, group size).
+    """
+    wider = conv(_depthwise(x, taps), mix[..., None, None], groups=mix.shape[0] // mix.shape[1])
+    return torch.cat([x, wider], -1)
+
+
+@has_kernel
+def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, staggered: bool) -> Tensor:
+    """Weave four phases into a picture twice the size, adding the bias and a shortcut from `source`.
+
+    The channels of `phases` and `bias` run (row parity, column parity, channel). Staggered phases come from a padded
+    2x2 convolution, so they have one row and column to spare and the odd ones start one later.
+    """
+    batch, height, width, _ = phases.shape
+    height, width, channels = height - staggered, width - staggered, phases.shape[-1] // 4
+    result = phases.new_empty(batch, height, 2, width, 2, channels)
+    phases, bias = phases.unflatten(-1, (2, 2, channels)), bias.to(phases.dtype).view(2, 2, channels)
+    for row in range(2):
+        for column in range(2):
+            top, left = row * staggered, column * staggered
+            phase = phases[:, top : top + height, left : left + width, row, column] + bias[row, column]
+            if source is not None:
+                phase += _shortcut(source, channels, 2 * row + column)
+            result[:, :, row, :, column] = phase
+    return result.view(batch, 2 * height, 2 * width, channels)
+
+
+def _shortcut(source: Tensor, channels: int, phase: int) -> Tensor:
+    """One phase of the source's channels, repeated to four times `channels` and pixel-shuffled."""
+    repeats = 4 * channels // source.shape[-1]
+    if 4 % repeats == 0:
+        return source[..., phase // repeats :: 4 // repeats]
+    return source[..., (4 * torch.arange(channels, device=source.device) + phase) // repeats]

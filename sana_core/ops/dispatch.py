@@ -1,0 +1,87 @@
+"""Choosing between an operation's plain form and its Triton twin."""
+
+import functools
+import importlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any, TypeVar, cast
+
+import torch
+
+from ..devices import is_out_of_memory
+from ..errors import log
+
+Operation = TypeVar("Operation", bound=Callable[..., Any])
+
+
+@dataclass
+class FastPaths:
+    """The switches, and a record of what has really run."""
+
+    kernels: bool = os.environ.get("SANA_KERNELS") != "0"
+    graphs: bool = os.environ.get("SANA_GRAPHS") != "0"
+    kernels_used: set[str] = field(default_factory=set)
+    kernels_failed: dict[str, str] = field(default_factory=dict)
+
+
+fast_paths = FastPaths()
+
+
+def is_nvidia(device: torch.device) -> bool:
+    return device.type == "cuda" and not torch.version.hip
+
+
+@functools.cache
+def kernels_for(device: torch.device) -> ModuleType | None:
+    if not is_nvidia(device) or torch.cuda.get_device_capability(device) < (8, 0):
+        return None
+    try:
+        return importlib.import_module(".kernels", __package__)
+    except Exception as error:  # a broken Triton install fails in many ways, and none should cost the picture
+        log.info("Sana runs without its Triton kernels, which is slower (%s)", _last_line(error))
+        return None
+
+
+def has_kernel(plain: Operation) -> Operation:
+    """Run the twin of `plain` where it can run. A twin returns NotImplemented for input that it does not take."""
+    name = plain.__name__
+
+    @functools.wraps(plain)
+    def operation(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        wanted = fast_paths.kernels and name not in fast_paths.kernels_failed and x.dtype != torch.float64
+        if wanted and (kernels := kernels_for(x.device)):
+            try:
+                result = getattr(kernels, name)(x, *args, **kwargs)
+            except Exception as error:
+                if is_out_of_memory(error) or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+                    raise
+                _give_up(name, error)
+            else:
+                if result is not NotImplemented:
+                    _note_use(name)
+                    return result
+        return plain(x, *args, **kwargs)
+
+    return cast(Operation, operation)
+
+
+def _note_use(name: str) -> None:
+    if not fast_paths.kernels_used:
+        log.info("Sana's Triton kernels are on")
+    fast_paths.kernels_used.add(name)
+
+
+def _give_up(name: str, error: Exception) -> None:
+    cause = _last_line(error)
+    # A missing compiler fails every kernel the same way, and is worth one line.
+    kind = type(error).__name__
+    if not any(known.startswith(kind) for known in fast_paths.kernels_failed.values()):
+        log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s)", name, cause)
+    fast_paths.kernels_failed[name] = cause
+
+
+def _last_line(error: Exception) -> str:
+    lines = str(error).strip().splitlines() or [""]
+    return f"{type(error).__name__}: {lines[-1][:200]}"

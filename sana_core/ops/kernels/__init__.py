@@ -1,0 +1,24 @@
+"""Triton twins of the plain operations, under the same names and arguments. Importing this needs Triton."""
+
+from .convolution import bias_silu, gated_depthwise, multiscale, upsample_shuffle
+from .linear_attention import attention_apply, attention_sums
+from .norms import add_modulated, add_normed, rms_norm
+from .products import packed_linear, unpack
+from .softmax_attention import causal_attention, cross_attention, rotate
+
+__all__ = [
+    "add_modulated",
+    "add_normed",
+    "attention_apply",
+    "attention_sums",
+    "bias_silu",
+    "causal_attention",
+    "cross_attention",
+    "gated_depthwise",
+    "multiscale",
+    "packed_linear",
+    "rms_norm",
+    "rotate",
+    "unpack",
+    "upsample_shuffle",
+]

@@ -1,0 +1,135 @@
+"""Softmax attention over the few hundred tokens of a prompt, and Gemma's rotary positions."""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .launch import blocks, dot_precision, launch, padded
+
+
+@triton.jit
+def _absorb(
+    scores: tl.tensor, values: tl.tensor, peak: tl.tensor, total: tl.tensor, mixed: tl.tensor, PRECISION: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """One step of a running softmax."""
+    new_peak = tl.maximum(peak, tl.max(scores, 1))
+    weights, fade = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision=PRECISION)
+    return new_peak, total * fade + tl.sum(weights, 1), mixed
+
+
+@triton.jit(do_not_specialize=["tokens", "heads"])
+def _cross(
+    query: tl.tensor, key: tl.tensor, value: tl.tensor, lengths: tl.tensor, out: tl.tensor,
+    tokens: tl.tensor, heads: tl.tensor, text_batch: tl.tensor, text_token: tl.tensor, scale: tl.tensor,
+    PRECISION: tl.constexpr, SIZE: tl.constexpr, LANES: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
+) -> None:  # fmt: skip
+    program = tl.program_id(0).to(tl.int64)
+    tiles = tl.cdiv(tokens, QUERIES)
+    head, tile, picture = program % heads, program // heads % tiles, program // heads // tiles
+    lane = tl.arange(0, LANES)[None, :]
+    token = tile * QUERIES + tl.arange(0, QUERIES)[:, None]
+    at, inside = ((picture * tokens + token) * heads + head) * SIZE + lane, (token < tokens) & (lane < SIZE)
+    queries = tl.load(query + at, inside, 0.0)
+    length = tl.load(lengths + picture)
+    peak, total = tl.full((QUERIES,), -float("inf"), tl.float32), tl.zeros((QUERIES,), tl.float32)
+    mixed = tl.zeros((QUERIES, LANES), tl.float32)
+    for start in range(0, length, KEYS):
+        word = start + tl.arange(0, KEYS)
+        text_at = picture * text_batch + word[:, None] * text_token + head * SIZE + lane
+        real = (word[:, None] < length) & (lane < SIZE)
+        keys, values = tl.load(key + text_at, real, 0.0), tl.load(value + text_at, real, 0.0)
+        scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * scale
+        scores = tl.where(word[None, :] < length, scores, -float("inf"))
+        peak, total, mixed = _absorb(scores, values, peak, total, mixed, PRECISION)
+    tl.store(out + at, mixed * (1 / total)[:, None], inside)
+
+
+def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) -> Tensor:
+    batch, tokens, heads, size = query.shape
+    if key.stride() != value.stride() or key.stride()[2:] != (size, 1):
+        key, value = key.contiguous(), value.contiguous()
+    out = query.new_empty(batch, tokens, heads * size)
+    launch(
+        _cross, (batch * blocks(tokens, 64) * heads,), query.contiguous(), key, value, lengths, out,
+        tokens, heads, key.stride(0), key.stride(1), size**-0.5, dot_precision(query), size, padded(size, 16), 64, 32,
+    )  # fmt: skip
+    return out
+
+
+@triton.jit(do_not_specialize=["tokens", "past_tokens"])
+def _causal(
+    query: tl.tensor, key: tl.tensor, value: tl.tensor, past_key: tl.tensor, past_value: tl.tensor, out: tl.tensor,
+    tokens: tl.tensor, past_tokens: tl.tensor, query_token: tl.tensor, key_token: tl.tensor, value_token: tl.tensor,
+    past_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, PRECISION: tl.constexpr,
+    HEADS: tl.constexpr, SHARING: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
+) -> None:  # fmt: skip
+    tile, head, first = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64) * tokens
+    lane = tl.arange(0, SIZE)[None, :]
+    token = tile * QUERIES + tl.arange(0, QUERIES)[:, None]
+    queries = tl.load(query + (first + token) * query_token + head * SIZE + lane, token < tokens, 0.0)
+    shared = head // SHARING * SIZE + lane
+    peak, total = tl.full((QUERIES,), -float("inf"), tl.float32), tl.zeros((QUERIES,), tl.float32)
+    mixed = tl.zeros((QUERIES, SIZE), tl.float32)
+    # Negative positions lie in the shared past.
+    for start in range(-past_tokens, tl.minimum(tokens, (tile + 1) * QUERIES), KEYS):
+        position = start + tl.arange(0, KEYS)
+        word = position[:, None]
+        past_at = (word + past_tokens) * past_token
+        key_row = tl.where(word < 0, past_key + past_at, key + (first + word) * key_token)
+        value_row = tl.where(word < 0, past_value + past_at, value + (first + word) * value_token)
+        keys = tl.load(key_row + shared, word < tokens, 0.0)
+        values = tl.load(value_row + shared, word < tokens, 0.0)
+        scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * (2 * scale / cap)
+        capped = cap - 2 * cap / (tl.exp(scores) + 1)  # cap * tanh(half of scores)
+        capped = tl.where(position[None, :] <= token, capped, -float("inf"))
+        peak, total, mixed = _absorb(capped, values, peak, total, mixed, PRECISION)
+    tl.store(out + ((first + token) * HEADS + head) * SIZE + lane, mixed * (1 / total)[:, None], token < tokens)
+
+
+def _by_token(x: Tensor) -> Tensor:
+    """As (tokens of the whole batch, heads, size), where only the tokens may be spaced out."""
+    flat = x.flatten(0, 1)
+    return flat if flat.stride()[1:] == (x.shape[3], 1) else flat.contiguous()
+
+
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, past: Tensor, scale: float, cap: float) -> Tensor:
+    batch, tokens, heads, size = query.shape
+    if size != padded(size, 16):
+        return NotImplemented
+    out = query.new_empty(batch, tokens, heads * size)
+    query, key, value = _by_token(query), _by_token(key), _by_token(value)
+    past_key, past_value = (past[0].contiguous(), past[1].contiguous()) if past.numel() else (key, value)
+    # Consumer cards have about 100 KB of shared memory for each block.
+    keys_at_once = 16 if query.dtype == torch.float32 else 32
+    launch(
+        _causal, (blocks(tokens, 16), heads, batch), query, key, value, past_key, past_value, out,
+        tokens, past.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
+        dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, stages=3,
+    )  # fmt: skip
+    return out
+
+
+@triton.jit(do_not_specialize=["tokens"])
+def _rotate(
+    x: tl.tensor, cos: tl.tensor, sin: tl.tensor, out: tl.tensor, tokens: tl.tensor, token_stride: tl.tensor,
+    HEADS: tl.constexpr, PADDED_HEADS: tl.constexpr, HALF: tl.constexpr,
+) -> None:  # fmt: skip
+    row = tl.program_id(0).to(tl.int64)
+    head, lane = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, HALF)[None, :]
+    along, across = tl.load(cos + row % tokens * HALF + lane), tl.load(sin + row % tokens * HALF + lane)
+    x += row * token_stride + head * 2 * HALF + lane
+    first, second = tl.load(x, head < HEADS).to(tl.float32), tl.load(x + HALF, head < HEADS).to(tl.float32)
+    out += (row * HEADS + head) * 2 * HALF + lane
+    tl.store(out, first * along - second * across, head < HEADS)
+    tl.store(out + HALF, second * along + first * across, head < HEADS)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    _, tokens, heads, size = x.shape
+    if size != padded(size, 2):
+        return NotImplemented
+    out, flat = x.new_empty(x.shape), _by_token(x)
+    launch(_rotate, (len(flat),), flat, cos, sin, out, tokens, flat.stride(0), heads, padded(heads), size // 2, warps=8)
+    return out

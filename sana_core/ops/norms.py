@@ -1,0 +1,58 @@
+"""Norms, each with the additions around it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .dispatch import has_kernel
+
+
+def _unit_rms(x: Tensor, eps: float) -> Tensor:
+    if x.dtype == torch.float16:  # older PyTorch squares in the input's type
+        return _unit_rms(x.float(), eps).half()
+    return F.rms_norm(x, x.shape[-1:], eps=eps)
+
+
+@has_kernel
+def rms_norm(
+    x: Tensor,
+    weight: Tensor,
+    eps: float,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """RMS norm over the last axis, plus bias and residual. A 2-D weight has one row for each row of the next axis."""
+    normed = _unit_rms(x, eps)
+    weight = weight.to(x.dtype)
+    normed = normed.mul_(weight) if bias is None else torch.addcmul(bias.to(x.dtype), normed, weight, out=_in(normed))
+    if residual is not None:
+        normed += residual
+    return normed.relu_() if relu else normed
+
+
+def _in(tensor: Tensor) -> Tensor | None:
+    """Reuse the tensor's memory, except in a trace, which cannot record that."""
+    return None if torch.jit.is_tracing() or torch.compiler.is_compiling() else tensor
+
+
+@has_kernel
+def add_modulated(
+    branch: Tensor, stream: Tensor, gate: Tensor | None, modulation: Tensor | None, eps: float
+) -> tuple[Tensor, Tensor]:
+    """Add a gated branch to the denoiser's wide stream. Returns the stream, and the next branch's input.
+
+    That input is the stream itself, or with `modulation` (batch, shift and scale, channels) its modulated layer norm.
+    """
+    stream = stream + branch if gate is None else torch.addcmul(stream, branch, gate[:, None])
+    if modulation is None:
+        return stream, stream.to(branch.dtype)
+    normed = F.layer_norm(stream, stream.shape[-1:], eps=eps)
+    return stream, torch.addcmul(modulation[:, :1], normed, 1 + modulation[:, 1:]).to(branch.dtype)
+
+
+@has_kernel
+def add_normed(branch: Tensor, stream: Tensor, after: Tensor, before: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """Add a normed branch to Gemma's wide stream. Returns the stream, and its norm as the next branch's input."""
+    stream = torch.addcmul(stream, _unit_rms(branch.to(stream.dtype), eps), after)
+    return stream, (_unit_rms(stream, eps) * before).to(branch.dtype)

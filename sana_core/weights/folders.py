@@ -1,0 +1,73 @@
+"""Finding a part in a folder: Diffusers' layout, ComfyUI's, or loose files."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..errors import SanaError, log
+from ..parts import Part
+from .checkpoint import Checkpoint
+from .layouts import as_part, identify
+from .reading import read_checkpoint
+from .safetensors_file import INDEX, SHARD, shards
+
+MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft"})
+
+
+def open_part(location: str | Path, part: Part) -> Checkpoint:
+    """The part in a file or in a folder, under the project's tensor names."""
+    path = Path(location)
+    return as_part(_pick(path, part) if path.is_dir() else read_checkpoint(path), part)
+
+
+def one_per_model(names: Iterable[str]) -> list[str]:
+    """The names, with each sharded model standing once, as the first shard that is there."""
+    firsts: dict[str, str] = {}
+    for name in sorted(names):
+        match = SHARD.fullmatch(name)
+        firsts.setdefault(match["stem"] + match["tail"] if match else name, name)
+    return list(firsts.values())
+
+
+def _model_files(folder: Path) -> list[Path]:
+    try:
+        names = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
+    except OSError as error:
+        raise SanaError(f"{folder}: cannot be listed ({error.strerror}); check its permissions") from error
+    # An index whose shards are all absent is a leftover from another variant.
+    indexes = {name: shards(folder / name) for name in names if INDEX.fullmatch(name)}
+    indexed = {shard.name for listed in indexes.values() for shard in listed}
+    loose = [name for name in names if Path(name).suffix.lower() in MODEL_SUFFIXES and name not in indexed]
+    live = [name for name, listed in indexes.items() if any(shard.name in names for shard in listed)]
+    return [folder / name for name in live + one_per_model(loose) if not (folder / name).is_dir()]
+
+
+def _pick(folder: Path, part: Part) -> Checkpoint:
+    inner = (folder / name for name in (part.diffusers_folder, part.comfy_folder))
+    folder = next((each for each in inner if each.is_dir()), folder)
+    readable, failures = [], []
+    for path in _model_files(folder):
+        try:
+            readable.append(read_checkpoint(path))
+        except SanaError as error:
+            failures.append(error)
+    matches = [checkpoint for checkpoint in readable if identify(checkpoint) is part]
+    if not matches:
+        if failures:
+            raise failures[0]
+        if len(readable) == 1 and folder.name in {other.diffusers_folder for other in Part}:
+            return readable[0]  # another part's folder: as_part says where it goes
+        raise SanaError(f"{folder}: holds no {part.label}; put one there, or name its file with {part.flag}")
+    best = max(matches, key=_merit)
+    for failure in failures:
+        log.warning("Passed over %s", failure)
+    if len(matches) > 1:
+        log.info("%s holds %d files for the %s; using %s", folder, len(matches), part.label, best.path.name)
+    return best
+
+
+def _merit(checkpoint: Checkpoint) -> tuple[int, bool, bool, int]:
+    """The whole model before a decoder alone, the default Q8_0 denoiser, no variant suffix, then the most bits."""
+    tensors = checkpoint.tensors.values()
+    is_default = identify(checkpoint) is Part.DENOISER and {stored.quant for stored in tensors} == {None, "Q8_0"}
+    is_variant = any(f".{variant}" in checkpoint.path.name.lower() for variant in ("fp16", "bf16", "fp32"))
+    return len(tensors), is_default, not is_variant, sum(stored.data.nbytes for stored in tensors)

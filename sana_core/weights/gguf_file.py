@@ -1,0 +1,112 @@
+"""Reading GGUF. gguf-py's reader builds objects for every vocabulary entry, which takes many seconds for Gemma."""
+
+import math
+import mmap
+import struct
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..errors import SanaError
+from .checkpoint import Checkpoint, Stored
+from .packed import block_layout
+
+_SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
+_STRING, _ARRAY = 8, 9
+_FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "F64": torch.float64}
+_MAX_ENTRIES = 2**16  # tensors or metadata keys; the largest Sana has under 1,500
+_MAX_ARRAY = 2**21  # Gemma's vocabulary has 256,000
+_MAX_STRING = 2**26
+
+
+class _Cursor:
+    def __init__(self, path: Path, data: mmap.mmap) -> None:
+        self.path, self.data, self.position = path, data, 0
+
+    def damaged(self, cause: str) -> SanaError:
+        return SanaError(f"{self.path}: the GGUF header is damaged ({cause}); download the file again")
+
+    def require(self, end: int) -> None:
+        if end > len(self.data):
+            raise SanaError(
+                f"{self.path}: the file is truncated: it has {len(self.data):,} bytes and its header needs {end:,};"
+                " download it again"
+            )
+
+    def take(self, size: int) -> bytes:
+        start, self.position = self.position, self.position + size
+        self.require(self.position)
+        return self.data[start : self.position]
+
+    def numbers(self, code: str, count: int = 1) -> tuple[Any, ...]:
+        return struct.unpack(f"<{count}{code}", self.take(count * struct.calcsize(f"<{code}")))
+
+    def count(self, what: str, most: int, size: int = 8) -> int:
+        number = int.from_bytes(self.take(size), "little")
+        if number > most:
+            raise self.damaged(f"it claims {number:,} {what}")
+        return number
+
+    def string(self) -> str:
+        return self.take(self.count("bytes of text", _MAX_STRING)).decode(errors="replace")
+
+    def value(self) -> Any:
+        (kind,) = self.numbers("I")
+        if kind != _ARRAY:
+            return self._values(kind, 1)[0]
+        (kind,) = self.numbers("I")
+        return self._values(kind, self.count("list entries", _MAX_ARRAY))
+
+    def _values(self, kind: int, count: int) -> list[Any]:
+        if kind == _STRING:
+            return [self.string() for _ in range(count)]
+        if kind not in _SCALARS:
+            raise self.damaged(f"unknown value type {kind}")
+        return list(self.numbers(_SCALARS[kind], count))
+
+
+def read_gguf(path: Path) -> Checkpoint:
+    with path.open("rb") as file:
+        # Copy-on-write: PyTorch wants a writable buffer, and the file must never change.
+        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+    cursor = _Cursor(path, data)
+    _, version = cursor.numbers("I", 2)
+    if version not in (2, 3):
+        raise cursor.damaged(f"version {version}; 2 and 3 are known")
+    tensor_count, key_count = cursor.count("tensors", _MAX_ENTRIES), cursor.count("keys", _MAX_ENTRIES)
+    metadata = {cursor.string(): cursor.value() for _ in range(key_count)}
+    entries = [_entry(cursor) for _ in range(tensor_count)]
+    alignment = metadata.get("general.alignment", 32)
+    if not isinstance(alignment, int) or alignment <= 0 or alignment % 8:
+        raise cursor.damaged("bad alignment")
+    start = -(-cursor.position // alignment) * alignment
+    cursor.require(max((start + offset + size for *_, offset, size in entries), default=0))
+
+    whole = torch.frombuffer(data, dtype=torch.uint8)
+    tensors = {}
+    for name, shape, kind, offset, size in entries:
+        if offset % 8 or name in tensors:
+            raise cursor.damaged(f"tensor {name!r} is misplaced or listed twice")
+        raw = whole[start + offset : start + offset + size]
+        if kind in _FLOATS:
+            tensors[name] = Stored(raw.view(_FLOATS[kind]).view(shape), shape)
+        else:
+            tensors[name] = Stored(raw.view(*shape[:-1], -1), shape, kind)
+    return Checkpoint(path, tensors, metadata)
+
+
+def _entry(cursor: _Cursor) -> tuple[str, tuple[int, ...], str, int, int]:
+    from gguf import GGMLQuantizationType
+
+    name = cursor.string()
+    shape = cursor.numbers("Q", cursor.count("dimensions", 8, size=4))[::-1] or (1,)
+    (code,), (offset,) = cursor.numbers("I"), cursor.numbers("Q")
+    try:
+        kind = GGMLQuantizationType(code).name
+    except ValueError:
+        raise SanaError(f"{cursor.path}: tensor {name!r} has the unknown type {code}; use another file") from None
+    values, size = block_layout(kind)
+    if shape[-1] % values or 0 in shape:
+        raise cursor.damaged(f"tensor {name!r} has the impossible shape {shape}")
+    return name, shape, kind, offset, math.prod(shape) // values * size

@@ -1,0 +1,52 @@
+"""Opening a model file by what it holds, whatever it is called."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ..errors import SanaError
+from .checkpoint import Checkpoint
+from .gguf_file import read_gguf
+from .safetensors_file import INDEX, read_safetensors
+
+_MAX_CONFIG_BYTES = 2**20
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """The file's tensors under the file's own names. Only the header is read; the rest is mapped."""
+    try:
+        with path.open("rb") as file:
+            head = file.read(256)
+        if head.startswith(b"GGUF"):
+            return read_gguf(path)
+        if head[8:9] == b"{" or INDEX.fullmatch(path.name):
+            return read_safetensors(path)
+    except FileNotFoundError:
+        raise SanaError(f"{path}: no such file; check the path") from None
+    except OSError as error:
+        raise SanaError(f"{path}: cannot be read ({error.strerror or error}); check its permissions") from error
+    raise SanaError(f"{path}: {_what_else(head)}")
+
+
+def _what_else(head: bytes) -> str:
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        return "the file is empty; download it again"
+    if text.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the model; run `git lfs pull` or download the file itself"
+    if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
+        return "this is an HTML page, not the model; use the page's download link"
+    if len(head) < 9:
+        return "the file is truncated; download it again"
+    return "this is not a GGUF or safetensors model; check that you have the right file"
+
+
+def config_beside(path: Path) -> dict[str, Any]:
+    config_path = path.with_name("config.json")
+    if not config_path.is_file() or config_path.stat().st_size > _MAX_CONFIG_BYTES:
+        return {}
+    try:
+        config = json.loads(config_path.read_bytes())  # from bytes, so that a BOM or UTF-16 reads the same
+    except (ValueError, OSError, RecursionError) as error:
+        raise SanaError(f"{config_path}: is not readable JSON ({error}); mend or remove it") from error
+    return config if isinstance(config, dict) else {}
