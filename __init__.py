@@ -1,0 +1,9 @@
+"""ComfyUI's entry point."""
+
+from typing import Any
+
+
+async def comfy_entrypoint() -> Any:
+    from .nodes import SanaSprintExtension
+
+    return SanaSprintExtension()

@@ -1,0 +1,25 @@
+"""The nodes. Their ids, input names and widget order are a public contract: add optional inputs last, only."""
+
+from comfy_api.latest import ComfyExtension, io
+
+from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
+from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintVAELoader
+from .sampling import SanaSprintSampler, SanaSprintSchedule
+from .text import SanaSprintTextEncode
+
+NODES: list[type[io.ComfyNode]] = [
+    SanaSprintDenoiserLoader,
+    SanaSprintGemmaLoader,
+    SanaSprintVAELoader,
+    SanaSprintTextEncode,
+    SanaSprintEmptyLatent,
+    SanaSprintSampler,
+    SanaSprintSchedule,
+    SanaSprintEncode,
+    SanaSprintDecode,
+]
+
+
+class SanaSprintExtension(ComfyExtension):
+    async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        return NODES

@@ -1,0 +1,69 @@
+"""Gemma as ComfyUI's CLIP."""
+
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management
+import comfy.sd
+import comfy.supported_models_base
+import torch
+from torch import Tensor
+
+from ...sana_core import prompt
+from ...sana_core.instruction import INSTRUCTION
+from ...sana_core.loading import build_gemma
+from ...sana_core.models.gemma import Gemma
+from ...sana_core.models.network import finite_flag, require_finite
+from ...sana_core.parts import Part
+from ...sana_core.tokenizer import Tokenizer, find_tokenizer
+from ...sana_core.weights.folders import open_part
+from .patcher import Holder, dtype_for, manage
+
+_KEY = "sana_gemma"
+
+
+class SanaTokenizer:
+    is_sana = True
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def tokenize_with_weights(
+        self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
+    ) -> dict[str, prompt.Tokens]:
+        return {_KEY: prompt.tokenize(self._tokenizer, text, instruction)}
+
+
+class SanaGemma(Holder):
+    network: Gemma
+    disable_offload = True
+    dtypes: frozenset[torch.dtype] = frozenset()
+
+    def encode_token_weights(self, tokens: dict[str, prompt.Tokens]) -> tuple[Tensor, None]:
+        text, _ = prompt.encode(self.network, [tokens[_KEY]])
+        text = text.float().to(comfy.model_management.intermediate_device())
+        require_finite(finite_flag(text), Part.GEMMA)
+        return text, None
+
+    def set_clip_options(self, options: dict[str, Any]) -> None:
+        """Sana reads Gemma's last layer, whatever is asked."""
+
+    def reset_clip_options(self) -> None:
+        """There are none to reset."""
+
+
+def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
+    management, cpu = comfy.model_management, torch.device("cpu")
+    device = cpu if on_cpu else management.text_encoder_device()
+    offload_device = cpu if on_cpu else management.text_encoder_offload_device()
+    checkpoint = open_part(path, Part.GEMMA)
+    gemma = build_gemma(checkpoint, dtype_for(Part.GEMMA, device, dtype))
+    tokenizer, encoder = SanaTokenizer(find_tokenizer(checkpoint)), SanaGemma(gemma)
+    target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)
+    # An initial device that is never the load device keeps CLIP from loading through the patcher that we replace.
+    places = {"load_device": device, "offload_device": offload_device, "initial_device": torch.device("meta")}
+    clip = comfy.sd.CLIP(target, model_options={**places, "dtype": gemma.dtype})
+    patcher = manage(encoder, gemma, device, offload_device)
+    patcher.is_clip, patcher.hook_mode = True, clip.patcher.hook_mode
+    clip.patcher = patcher
+    return clip

@@ -1,0 +1,70 @@
+"""The denoiser as ComfyUI's MODEL."""
+
+import math
+from pathlib import Path
+from typing import Any, ClassVar
+
+import comfy.conds
+import comfy.latent_formats
+import comfy.model_base
+import comfy.model_management
+import comfy.supported_models_base
+import torch
+from torch import Tensor
+
+from ...sana_core import limits, schedule
+from ...sana_core.loading import build_denoiser
+from ...sana_core.models.dcae import LATENT_SCALE
+from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.models.network import finite_flag, require_finite
+from ...sana_core.parts import Part
+from ...sana_core.weights.folders import open_part
+from ..shared import LATENT_CHANNELS
+from .patcher import WholePatcher, dtype_for, manage
+
+
+class SanaLatent(comfy.latent_formats.LatentFormat):
+    scale_factor = LATENT_SCALE
+    latent_channels = LATENT_CHANNELS
+    spacial_downscale_ratio = limits.CELL
+
+
+class SprintConfig(comfy.supported_models_base.BASE):
+    latent_format = SanaLatent
+    # With this shift, KSampler's "simple" schedule at two steps is Sprint's own.
+    sampling_settings: ClassVar = {"shift": math.tan(schedule.MIDDLE_ANGLE), "multiplier": 1}
+
+
+class SanaModel(comfy.model_base.BaseModel):
+    def __init__(self, denoiser: Denoiser) -> None:
+        super().__init__(SprintConfig({"disable_unet_model_creation": True}), comfy.model_base.ModelType.FLOW)
+        self.diffusion_model = denoiser
+
+    def extra_conds(self, **kwargs: Any) -> dict[str, Any]:
+        text, guidance = kwargs["cross_attn"], kwargs.get("guidance")
+        guidance = schedule.DEFAULT_GUIDANCE if guidance is None else guidance
+        self.diffusion_model.check_inputs(kwargs["noise"], text)
+        limits.check_guidance(guidance)
+        # CONDCrossAttn would repeat the shorter of two prompts to batch them.
+        regular = comfy.conds.CONDRegular
+        return {"c_crossattn": regular(text), "guidance": regular(torch.tensor([float(guidance)]))}
+
+    def _apply_model(
+        self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, *args: Any, guidance: Tensor, **kwargs: Any
+    ) -> Tensor:
+        # The stock method would round the latent and the guidance to the network's precision.
+        lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
+        return self.diffusion_model.denoise(x, t, guidance, c_crossattn, lengths)
+
+    def process_latent_out(self, latent: Tensor) -> Tensor:
+        require_finite(finite_flag(latent), Part.DENOISER)  # every sampler ends here
+        return super().process_latent_out(latent)
+
+    def memory_required(self, input_shape: list[int], *args: Any, **kwargs: Any) -> int:
+        return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))
+
+
+def load_model(path: Path, dtype: str) -> WholePatcher:
+    device = comfy.model_management.get_torch_device()
+    denoiser = build_denoiser(open_part(path, Part.DENOISER), dtype_for(Part.DENOISER, device, dtype))
+    return manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())

@@ -1,0 +1,58 @@
+"""Handing a network to ComfyUI's memory management."""
+
+from typing import Any
+
+import comfy.model_management
+import comfy.model_patcher
+import torch
+from comfy.cli_args import args
+from torch import nn
+
+from ...sana_core.devices import choose_dtype
+from ...sana_core.models.network import Network
+from ...sana_core.parts import Part
+
+
+class WholePatcher(comfy.model_patcher.ModelPatcher):
+    """Loads and unloads a network whole. A partial load would leave our plain layers behind on the CPU."""
+
+    def partially_load(self, device_to: torch.device, extra_memory: float = 0, *args: Any, **kwargs: Any) -> Any:
+        return super().partially_load(device_to, 1e32, *args, **kwargs)
+
+    def partially_unload(self, *args: Any, **kwargs: Any) -> int:
+        return 0
+
+    # Hooks change weights in place. Every other change comes with a move, which makes a network forget by itself.
+    def patch_hooks(self, *args: Any, **kwargs: Any) -> Any:
+        self._forget_if(self.hook_patches)
+        return super().patch_hooks(*args, **kwargs)
+
+    def unpatch_hooks(self, *args: Any, **kwargs: Any) -> Any:
+        self._forget_if(self.hook_backup)
+        return super().unpatch_hooks(*args, **kwargs)
+
+    def _forget_if(self, changes: dict[Any, Any]) -> None:
+        for module in self.model.modules() if changes else ():
+            if isinstance(module, Network):
+                module.forget()
+
+
+def dtype_for(part: Part, device: torch.device, wanted: str) -> torch.dtype:
+    return choose_dtype(part, device, "float32" if wanted == "auto" and args.force_fp32 else wanted)
+
+
+def manage(holder: nn.Module, network: Network, device: torch.device, offload_device: torch.device) -> WholePatcher:
+    """A patcher for `holder`, which contains `network`. Its size counts graphs and caches as well as weights."""
+    network.on_pulse = comfy.model_management.throw_exception_if_processing_interrupted
+    if getattr(args, "disable_cuda_graphs", False):
+        network.graphs.enabled = False
+    size = comfy.model_management.module_size(holder) + (network.reserve_bytes() if device.type == "cuda" else 0)
+    return WholePatcher(holder, load_device=device, offload_device=offload_device, size=size)
+
+
+class Holder(nn.Module):
+    """ComfyUI sets attributes, `device` among them, on the module that it manages."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network

@@ -1,0 +1,76 @@
+"""The SCM sampler inside ComfyUI's sampling loop, which brings masks, progress, previews and cancel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import comfy.sample
+import comfy.samplers
+import comfy.utils
+import latent_preview
+import torch
+from torch import Tensor
+
+from ...sana_core import scm
+from ...sana_core.errors import SanaError
+from .model import SanaModel
+
+
+def scm_sampler(noise: scm.Noise | None = None) -> Any:
+    """A SAMPLER. `noise` continues the generators that made the first noise; without it, they come from the seed."""
+
+    def function(
+        model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], callback: Callable[..., None], **_: Any
+    ) -> Tensor:
+        source = noise
+        if source is None:
+            source = scm.Noise([(extra_args.get("seed") or 0) + index for index in range(len(x))])
+            source.like(x)  # the first draw is the one that is already in x
+
+        def denoise(noisy: Tensor, step: int) -> Tensor:
+            clean = model(noisy, sigmas[step].expand(len(noisy)), **extra_args)
+            callback({"x": noisy, "i": step, "sigma": sigmas[step], "sigma_hat": sigmas[step], "denoised": clean})
+            return clean
+
+        return scm.sample(denoise, x, sigmas.tolist(), source)
+
+    return comfy.samplers.KSAMPLER(function)
+
+
+def sample(
+    model: Any, positive: list[Any], latent: dict[str, Any], levels: Sequence[float], seeds: Sequence[int]
+) -> Tensor:
+    if not isinstance(model.model, SanaModel):
+        raise SanaError("this MODEL is not Sana Sprint; connect the Sana Sprint Denoiser Loader")
+    start, mask = latent["samples"].float(), latent.get("noise_mask")
+    if levels[0] >= 1 and mask is None:
+        start = torch.zeros_like(start)
+    # Pictures do not depend on their batch, so it can be cut to what fits.
+    room = model.model.diffusion_model.pictures_at_once(start[0, 0].numel(), model.load_device) if len(start) > 1 else 1
+    shares = [slice(first, first + room) for first in range(0, len(start), room)]
+    steps = len(levels) - 1
+    report = latent_preview.prepare_callback(model, steps * len(shares))
+    results: list[Tensor] = []
+    for share in shares:
+        noise = scm.Noise(seeds[share])
+        results.append(
+            comfy.sample.sample_custom(
+                model,
+                noise.like(start[share]),
+                1.0,
+                scm_sampler(noise),
+                torch.tensor(levels),
+                [[_share_of(text, len(start), share), extras] for text, extras in positive],
+                [],
+                start[share],
+                noise_mask=None
+                if mask is None
+                else _share_of(mask.reshape(-1, 1, *mask.shape[-2:]), len(start), share),
+                callback=lambda step, clean, x, _: report(len(results) * steps + step, clean, x, steps * len(shares)),
+                seed=seeds[share.start],
+            )
+        )
+    return torch.cat(results)
+
+
+def _share_of(batch: Tensor, size: int, share: slice) -> Tensor:
+    return batch if len(batch) == 1 else comfy.utils.repeat_to_batch_size(batch, size)[share]

@@ -1,0 +1,109 @@
+"""DC-AE as ComfyUI's VAE. Every way in, the stock tiled nodes included, gets the exact tiling."""
+
+import logging
+import time
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management
+import comfy.sd
+import comfy.utils
+import torch
+from torch import Tensor
+
+from ...sana_core import codec, images
+from ...sana_core.limits import CELL
+from ...sana_core.loading import build_autoencoder
+from ...sana_core.models.dcae import Autoencoder
+from ...sana_core.models.network import finite_flag, require_finite
+from ...sana_core.parts import Part
+from ...sana_core.weights.folders import open_part
+from .patcher import Holder, dtype_for, manage
+
+_DEFAULT_TILE = 512
+_ROOMY_SIDE = 1024  # tiling a larger picture is cheaper than evicting the other models for it
+_REPORT_SECONDS = 0.2
+
+
+def _not_about_missing_weights(record: logging.LogRecord) -> bool:
+    return "No VAE weights" not in str(record.msg)
+
+
+class SanaVAE(comfy.sd.VAE):
+    def __init__(self, network: Autoencoder, device: torch.device) -> None:
+        # The stock constructor sets the defaults that other nodes read, then complains that it knows no model.
+        logging.getLogger().addFilter(_not_about_missing_weights)
+        try:
+            super().__init__(sd={})
+        finally:
+            logging.getLogger().removeFilter(_not_about_missing_weights)
+        self._network = network
+        self.first_stage_model = Holder(network)
+        self.latent_channels = network.sizes.latent_channels
+        self.downscale_ratio = self.upscale_ratio = CELL
+        self.device, self.output_device = device, comfy.model_management.intermediate_device()
+        self.vae_dtype = network.dtype
+        self.disable_offload = True
+        self.patcher = manage(self.first_stage_model, network, device, comfy.model_management.vae_offload_device())
+        self.memory_used_decode = lambda shape, _: codec.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
+        self.memory_used_encode = lambda shape, _: codec.working_bytes(network, shape[2], shape[3])
+
+    def decode(self, samples_in: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self._decode(samples_in, None)
+
+    def decode_tiled(self, samples: Tensor, tile_x: int | None = None, *args: Any, **kwargs: Any) -> Tensor:
+        return self._decode(samples, tile_x * CELL if tile_x else _DEFAULT_TILE)
+
+    def encode(self, pixel_samples: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self._encode(pixel_samples, None)
+
+    def encode_tiled(self, pixel_samples: Tensor, tile_x: int | None = None, *args: Any, **kwargs: Any) -> Tensor:
+        return self._encode(pixel_samples, tile_x or _DEFAULT_TILE)
+
+    def _decode(self, latents: Tensor, tile: int | None) -> Tensor:
+        self._load(latents.shape[-2] * CELL, latents.shape[-1] * CELL, tile)
+        pictures = codec.decode(self._network, latents, tile, _slow_progress())
+        height, width = (side * CELL for side in latents.shape[2:])
+        result = torch.empty(len(latents), height, width, 3, device=self.output_device)
+        for picture, place in zip(pictures, result.split(1), strict=True):
+            finite, pixels = finite_flag(picture), images.from_signed(picture)
+            if pixels.is_cuda:
+                place.zero_()  # maps the fresh pages while the GPU is still at work
+            place.copy_(pixels)
+            require_finite(finite, Part.VAE)
+        return result
+
+    def _encode(self, pixels: Tensor, tile: int | None) -> Tensor:
+        codec.check_can_encode(self._network)
+        pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].expand(-1, -1, -1, 3)
+        # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.
+        if min(pixels.shape[1:3]) < CELL:
+            pixels = images.fit(pixels, *images.nearest_size(pixels.shape[2], pixels.shape[1]))
+        pixels = self.vae_encode_crop_pixels(pixels)
+        self._load(pixels.shape[1], pixels.shape[2], tile)
+        latents = codec.encode(self._network, pixels * 2 - 1, tile, _slow_progress()).float().to(self.output_device)
+        require_finite(finite_flag(latents), Part.VAE)
+        return latents
+
+    def _load(self, height: int, width: int, tile: int | None) -> None:
+        side = min(tile or _ROOMY_SIDE, _ROOMY_SIDE)
+        needed = min(codec.working_bytes(self._network, *sides) for sides in ((height, width), (side, side)))
+        comfy.model_management.load_models_gpu([self.patcher], memory_required=needed)
+
+
+def _slow_progress() -> codec.Progress:
+    """A progress bar that stays silent through quick work, where each message would cost time."""
+    bar, due = comfy.utils.ProgressBar(100), time.monotonic() + _REPORT_SECONDS
+
+    def report(done: float) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + _REPORT_SECONDS
+            bar.update_absolute(round(100 * done))
+
+    return report
+
+
+def load_vae(path: Path, dtype: str) -> SanaVAE:
+    device = comfy.model_management.vae_device()
+    return SanaVAE(build_autoencoder(open_part(path, Part.VAE), dtype_for(Part.VAE, device, dtype)), device)

@@ -1,0 +1,86 @@
+"""Making latents, and turning them back into pictures."""
+
+from typing import Any
+
+import torch
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..sana_core import images, limits
+from ..sana_core.errors import SanaError
+from ..sana_core.limits import CELL
+from .shared import CATEGORY, LATENT_CHANNELS
+
+
+def _side_input(name: str) -> io.Int.Input:
+    tooltip = "A multiple of 32. The models were trained near 1024 x 1024."
+    return io.Int.Input(name, default=1024, min=CELL, max=limits.MAX_SIDE, step=CELL, tooltip=tooltip)
+
+
+def _vae_input() -> io.Vae.Input:
+    return io.Vae.Input("vae", tooltip="From the Sana Sprint VAE Loader.")
+
+
+def _check_vae(vae: Any) -> None:
+    if (getattr(vae, "latent_channels", None), getattr(vae, "downscale_ratio", None)) != (LATENT_CHANNELS, CELL):
+        raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
+
+
+class SanaSprintEmptyLatent(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintEmptyLatent",
+            display_name="Sana Sprint Empty Latent",
+            category=CATEGORY,
+            description="Sets the size and the number of pictures for text-to-image.",
+            inputs=[
+                _side_input("width"),
+                _side_input("height"),
+                io.Int.Input("batch_size", default=1, min=1, max=limits.MAX_BATCH, tooltip="Picture i gets seed + i."),
+            ],
+            outputs=[io.Latent.Output()],
+        )
+
+    @classmethod
+    def execute(cls, width: int, height: int, batch_size: int) -> io.NodeOutput:
+        limits.check_size(width, height, batch_size)
+        return io.NodeOutput({"samples": torch.zeros(batch_size, LATENT_CHANNELS, height // CELL, width // CELL)})
+
+
+class SanaSprintEncode(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintEncode",
+            display_name="Sana Sprint Encode",
+            category=CATEGORY,
+            description="Turns pictures of any size into latents, fitted without stretching to a multiple of 32.",
+            inputs=[_vae_input(), io.Image.Input("pixels", tooltip="The pictures to start from.")],
+            outputs=[io.Latent.Output()],
+        )
+
+    @classmethod
+    def execute(cls, vae: Any, pixels: Tensor) -> io.NodeOutput:
+        _check_vae(vae)
+        width, height = images.nearest_size(pixels.shape[2], pixels.shape[1])
+        limits.check_size(width, height, len(pixels))
+        return io.NodeOutput({"samples": vae.encode(images.fit(pixels, width, height))})
+
+
+class SanaSprintDecode(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintDecode",
+            display_name="Sana Sprint Decode",
+            category=CATEGORY,
+            description="Turns latents into pictures. Where memory is short it works in tiles, which leave no seam.",
+            inputs=[_vae_input(), io.Latent.Input("samples", tooltip="From the sampler.")],
+            outputs=[io.Image.Output()],
+        )
+
+    @classmethod
+    def execute(cls, vae: Any, samples: dict[str, Any]) -> io.NodeOutput:
+        _check_vae(vae)
+        return io.NodeOutput(vae.decode(samples["samples"]))

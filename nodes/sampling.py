@@ -1,0 +1,96 @@
+"""Sprint's sampler, as one node and as parts for SamplerCustomAdvanced."""
+
+from typing import Any
+
+import torch
+from comfy_api.latest import io
+
+from ..sana_core import limits, schedule
+from ..sana_core.models.denoiser import check_latent
+from .shared import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
+
+_RATIO_KEY = "downscale_ratio_spacial"
+
+
+def _as_sana_latent(latent: dict[str, Any]) -> dict[str, Any]:
+    """The stock empty latents hold nothing but a size, so they serve too."""
+    samples = latent["samples"]
+    ratio = latent.get(_RATIO_KEY, 8 if samples.shape[1] in (4, 16) else None)
+    if ratio and samples.ndim == 4 and not samples.any():
+        height, width = (max(1, round(side * ratio / limits.CELL)) for side in samples.shape[2:])
+        samples = torch.zeros(len(samples), LATENT_CHANNELS, height, width)
+    check_latent(samples, LATENT_CHANNELS)
+    limits.check_size(samples.shape[3] * limits.CELL, samples.shape[2] * limits.CELL, len(samples))
+    return {key: value for key, value in latent.items() if key != _RATIO_KEY} | {"samples": samples}
+
+
+class SanaSprintSampler(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintSampler",
+            display_name="Sana Sprint Sampler",
+            category=CATEGORY,
+            description="Draws in one to four steps. A seed gives the picture that Diffusers gives.",
+            inputs=[
+                io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader."),
+                io.Conditioning.Input("positive", tooltip="The prompt. Sprint takes no negative one."),
+                io.Latent.Input("latent_image", tooltip="An empty latent, or an encoded picture."),
+                io.Int.Input(
+                    "seed",
+                    default=0,
+                    min=0,
+                    max=limits.MAX_SEED,
+                    control_after_generate=True,
+                    tooltip="Picture i of a batch gets seed + i, so it can be drawn again alone.",
+                ),
+                steps_input(),
+                io.Float.Input(
+                    "guidance",
+                    default=schedule.DEFAULT_GUIDANCE,
+                    min=0.0,
+                    max=limits.MAX_GUIDANCE,
+                    step=0.1,
+                    tooltip="How closely to follow the prompt; trained on 4 to 5. It wins over FluxGuidance.",
+                ),
+                strength_input(),
+            ],
+            outputs=[io.Latent.Output()],
+        )
+
+    @classmethod
+    def execute(
+        cls, model: Any, positive: list[Any], latent_image: dict[str, Any],
+        seed: int, steps: int, guidance: float, strength: float,
+    ) -> io.NodeOutput:  # fmt: skip
+        limits.check_seed(seed)
+        limits.check_guidance(guidance)
+        levels = schedule.flow_levels(schedule.angles(steps, strength))
+        latent = _as_sana_latent(latent_image)
+        if strength == 0:
+            return io.NodeOutput(latent)
+
+        from .host.sampling import sample
+
+        seeds = [seed + index for index in latent.get("batch_index", range(len(latent["samples"])))]
+        guided = [[text, {**extras, "guidance": guidance}] for text, extras in positive]
+        return io.NodeOutput(latent | {"samples": sample(model, guided, latent, levels, seeds)})
+
+
+class SanaSprintSchedule(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintSchedule",
+            display_name="Sana Sprint Schedule",
+            category=CATEGORY,
+            description="Sprint's noise levels and sampler, for SamplerCustomAdvanced.",
+            inputs=[steps_input(), strength_input()],
+            outputs=[io.Sigmas.Output(), io.Sampler.Output()],
+        )
+
+    @classmethod
+    def execute(cls, steps: int, strength: float) -> io.NodeOutput:
+        from .host.sampling import scm_sampler
+
+        return io.NodeOutput(torch.tensor(schedule.flow_levels(schedule.angles(steps, strength))), scm_sampler())

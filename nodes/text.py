@@ -1,0 +1,42 @@
+"""The prompt node."""
+
+from typing import Any
+
+from comfy_api.latest import io
+
+from ..sana_core.errors import SanaError
+from ..sana_core.instruction import INSTRUCTION
+from .shared import CATEGORY
+
+
+class SanaSprintTextEncode(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintTextEncode",
+            display_name="Sana Sprint Text Encode",
+            category=CATEGORY,
+            description="Turns a prompt into conditioning, after the instruction that Sana was trained with.",
+            inputs=[
+                io.Clip.Input("clip", tooltip="From the Sana Sprint Gemma Loader."),
+                io.String.Input("text", multiline=True, tooltip="English or Chinese, up to 299 tokens."),
+                io.Boolean.Input(
+                    "use_instruction", default=True, optional=True, tooltip="Off gives Gemma the prompt alone."
+                ),
+                io.String.Input(
+                    "instruction",
+                    default="",
+                    optional=True,
+                    tooltip="Your own text to put before the prompt. Empty means Sana's standard instruction.",
+                ),
+            ],
+            outputs=[io.Conditioning.Output()],
+        )
+
+    @classmethod
+    def execute(cls, clip: Any, text: str, use_instruction: bool = True, instruction: str = "") -> io.NodeOutput:
+        if not getattr(getattr(clip, "tokenizer", None), "is_sana", False):
+            raise SanaError("this CLIP is from another model; connect the Sana Sprint Gemma Loader")
+        chosen = instruction if instruction.strip() else INSTRUCTION
+        tokens = clip.tokenize(text, instruction=chosen if use_instruction else "")
+        return io.NodeOutput(clip.encode_from_tokens_scheduled(tokens))
