@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy against Diffusers. Run each module with `python -m` from the repository root."""

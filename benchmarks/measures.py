@@ -1,0 +1,59 @@
+"""Times, errors, and the report that holds them."""
+
+import importlib.metadata
+import json
+import math
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+
+def relative_error(result: torch.Tensor, reference: torch.Tensor) -> float:
+    if result.shape != reference.shape:
+        raise ValueError(f"shapes differ: {result.shape} and {reference.shape}")
+    reference = reference.double()
+    return float((result.to(reference) - reference).norm() / reference.norm())
+
+
+def psnr(picture: Image.Image, reference: Image.Image) -> float:
+    error = np.mean((np.asarray(picture, float) - np.asarray(reference, float)) ** 2)
+    return 10 * math.log10(255**2 / error) if error else math.inf
+
+
+def seconds(work: Callable[[], object]) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
+
+
+def median_ms(work: Callable[[], object], runs: int, warm_up: int) -> float:
+    return 1000 * statistics.median([seconds(work) for _ in range(warm_up + runs)][warm_up:])
+
+
+class Report:
+    """Figures by name, printed and saved as they come."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} CPU cores"
+        self.figures: dict[str, Any] = {"hardware": hardware, "python": platform.python_version()}
+        for package in ("torch", "triton", "diffusers", "transformers"):
+            with suppress(importlib.metadata.PackageNotFoundError):
+                self.figures[package] = importlib.metadata.version(package)
+
+    def add(self, name: str, value: Any) -> None:
+        self.figures[name] = value
+        print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}", flush=True)
+        self._path.write_text(json.dumps(self.figures, indent=1))

@@ -1,0 +1,88 @@
+"""`nodes/host` inside real ComfyUI, in this process."""
+
+import pytest
+import torch
+
+import support.comfy_path  # noqa: F401
+from sana_pack.sana_core import SanaError, schedule
+
+LEVELS = schedule.flow_levels(schedule.angles(2))
+TEXT = [[torch.ones(1, 5, 256), {}]]
+EMPTY = {"samples": torch.zeros(1, 32, 2, 2)}
+
+
+@pytest.fixture
+def model(comfyui_dir, tiny):
+    from sana_pack.nodes.host.model import load_model
+
+    return load_model(tiny / "gguf", "auto")
+
+
+@pytest.fixture
+def sample(comfyui_dir):
+    from sana_pack.nodes.host.sampling import sample
+
+    return sample
+
+
+def test_ksamplers_simple_schedule_is_sprints(model):
+    import comfy.samplers
+
+    sigmas = comfy.samplers.calculate_sigmas(model.get_model_object("model_sampling"), "simple", 2)
+    assert sigmas.tolist() == pytest.approx(LEVELS, abs=1e-5)
+
+
+def test_the_schedule_node_gives_flow_levels(comfyui_dir):
+    from sana_pack.nodes import SanaSprintSchedule
+
+    assert SanaSprintSchedule.execute(2, 1.0).args[0].tolist() == pytest.approx([1, 0.78271, 0], abs=1e-5)
+
+
+def test_a_small_allowance_still_loads_whole_and_unloading_forgets(model, sample):
+    cpu, denoiser = torch.device("cpu"), model.model.diffusion_model
+    model.partially_load(cpu, 1)
+    assert model.loaded_size() == model.model_size()
+    assert model.partially_unload(cpu, 1) == 0
+    sample(model, TEXT, EMPTY, LEVELS, [0])
+    assert denoiser.derived
+    model.detach()
+    assert not denoiser.derived
+
+
+def test_a_weight_patch_takes_effect_and_comes_off(model, sample):
+    base, patched = sample(model, TEXT, EMPTY, LEVELS, [0]), model.clone()
+    patched.add_patches({"diffusion_model.transformer_blocks.0.ff.conv_depth.weight": (torch.ones(320, 1, 3, 3),)})
+    assert not torch.allclose(sample(patched, TEXT, EMPTY, LEVELS, [0]), base)
+    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [0]), base)
+
+
+def test_another_models_conditioning(model, sample):
+    with pytest.raises(SanaError, match="conditioning is from another model"):
+        sample(model, [[torch.ones(1, 77, 768), {}]], EMPTY, LEVELS, [0])
+
+
+def test_a_non_finite_latent_is_an_error(model, sample):
+    with pytest.raises(SanaError, match="denoiser gave non-finite"):
+        sample(model, [[torch.full((1, 5, 256), torch.nan), {}]], EMPTY, LEVELS, [0])
+
+
+def test_progress_and_cancel(model, sample, monkeypatch):
+    import comfy.model_management as management
+    import comfy.utils
+
+    seen, expected = [], sample(model, TEXT, EMPTY, LEVELS, [0])
+    monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, *_, **__: seen.append((done, total)))
+    management.interrupt_current_processing(True)
+    with pytest.raises(management.InterruptProcessingException):
+        sample(model, TEXT, EMPTY, LEVELS, [0])
+    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [0]), expected)
+    assert seen == [(1, 2), (2, 2)]
+
+
+def test_the_vae_takes_tiny_pictures_and_refuses_other_latents(comfyui_dir, tiny):
+    from sana_pack.nodes.host.vae import load_vae
+
+    vae = load_vae(tiny / "gguf", "auto")
+    assert vae.encode(torch.rand(1, 16, 16, 4)).shape == (1, 32, 1, 1)
+    with pytest.raises(SanaError, match="latent is from another model"):
+        vae.decode(torch.rand(1, 4, 8, 8))

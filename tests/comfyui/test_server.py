@@ -1,0 +1,120 @@
+"""The shipped workflows and the stock nodes, over HTTP."""
+
+import pytest
+from PIL import Image
+
+from benchmarks.server import set_inputs, workflow
+from sana_core import Pipeline
+from sana_core.cli import main
+from support.compare import level_gap, psnr
+from support.graphs import SAFETENSORS, add, output_of, swap, text_to_image
+
+TILES = {"tile_size": 64, "overlap": 0, "temporal_size": 64, "temporal_overlap": 8}
+
+
+@pytest.fixture(scope="module")
+def core(tiny):
+    pipeline = Pipeline.load(tiny / "gguf", device="cpu")
+    settings = {"prompt": "a red fox in a snowy forest", "seed": 42, "width": 96, "height": 64}
+    return lambda **changes: pipeline(**settings | changes)[0]
+
+
+@pytest.mark.parametrize("files", ["gguf", "diffusers"])
+@pytest.mark.parametrize("name", ["text_to_image", "image_to_image"])
+def test_workflow_matches_the_command_line(server, tiny, tmp_path, name, files):
+    graph = set_inputs(workflow(name), text="a red fox", **(SAFETENSORS if files == "diffusers" else {}))
+    flags = ["-i", server.base / "input/example.png"]
+    if name == "text_to_image":
+        set_inputs(graph, width=256, height=192)
+        flags = ["-W", 256, "-H", 192]
+    flags += ["--model", tiny / files, "--device", "cpu", "-p", "a red fox", "-o", tmp_path / "cli.png"]
+    assert main(["generate", *map(str, flags)]) == 0
+    (picture,) = server.run(graph)
+    assert level_gap(picture, Image.open(tmp_path / "cli.png")) <= 1
+
+
+def test_stock_text_encode_and_decode(server, core):
+    graph = swap(text_to_image(), "SanaSprintTextEncode", "CLIPTextEncode", "clip text")
+    assert level_gap(server.run(swap(graph, "SanaSprintDecode", "VAEDecode", "vae samples"))[0], core()) <= 1
+
+
+@pytest.mark.parametrize(
+    ("inputs", "instruction"), [({"use_instruction": False}, ""), ({"instruction": "Draw "}, "Draw ")]
+)
+def test_the_instruction_can_change(server, core, inputs, instruction):
+    assert level_gap(server.run(text_to_image(**inputs, device="cpu"))[0], core(instruction=instruction)) <= 1
+
+
+def test_stock_encode_and_the_tiled_forms(server):
+    graph = swap(workflow("image_to_image"), "SanaSprintEncode", "VAEEncode", "vae pixels")
+    (whole,) = server.run(graph)
+    swap(graph, "VAEEncode", "VAEEncodeTiled", "vae pixels", **TILES)
+    (tiled,) = server.run(swap(graph, "SanaSprintDecode", "VAEDecodeTiled", "vae samples", **TILES))
+    assert whole.size == (192, 128)
+    assert level_gap(tiled, whole) <= 1
+
+
+def with_flux_guidance(graph, guidance):
+    guided = add(graph, "FluxGuidance", conditioning=output_of(graph, "SanaSprintTextEncode"), guidance=guidance)
+    return set_inputs(graph, positive=guided), guided
+
+
+def test_the_samplers_guidance_wins(server, core):
+    assert level_gap(server.run(with_flux_guidance(text_to_image(guidance=2.0), 9.0)[0])[0], core(guidance=2.0)) <= 1
+
+
+def test_sampler_custom_advanced(server, core):
+    graph, guided = with_flux_guidance(text_to_image(), 7.0)
+    schedule = add(graph, "SanaSprintSchedule", steps=3, strength=1.0)
+    guider = add(graph, "BasicGuider", model=output_of(graph, "SanaSprintDenoiserLoader"), conditioning=guided)
+    parts = {"noise": add(graph, "RandomNoise", noise_seed=42), "guider": guider, "sigmas": schedule}
+    swap(graph, "SanaSprintSampler", "SamplerCustomAdvanced", "latent_image", sampler=[schedule[0], 1], **parts)
+    assert level_gap(server.run(graph)[0], core(steps=3, guidance=7.0)) <= 1
+
+
+def test_ksampler(server, core):
+    def run(steps):
+        graph = text_to_image(steps=steps)
+        stock = {"cfg": 1.0, "sampler_name": "lcm", "scheduler": "simple", "denoise": 1.0}
+        stock["negative"] = output_of(graph, "SanaSprintTextEncode")
+        return server.run(
+            swap(graph, "SanaSprintSampler", "KSampler", "model positive latent_image seed steps", **stock)
+        )
+
+    # Only the first noise is drawn as we draw it.
+    assert level_gap(run(1)[0], core(steps=1)) <= 1
+    assert run(2)[0].size == (96, 64)
+
+
+def test_batches_and_batch_index(server, core):
+    graph = text_to_image(batch_size=3)
+    assert [level_gap(picture, core(seed=42 + at)) <= 1 for at, picture in enumerate(server.run(graph))] == [True] * 3
+    last = add(graph, "LatentFromBatch", samples=output_of(graph, "SanaSprintEmptyLatent"), batch_index=2, length=1)
+    assert level_gap(server.run(set_inputs(graph, latent_image=last))[0], core(seed=44)) <= 1
+
+
+def test_a_noise_mask_chooses_what_changes(server):
+    def masked(value):
+        graph = workflow("image_to_image")
+        mask = add(graph, "SolidMask", value=value, width=64, height=64)
+        latent = add(graph, "SetLatentNoiseMask", samples=output_of(graph, "SanaSprintEncode"), mask=mask)
+        return server.run(set_inputs(graph, latent_image=latent))[0]
+
+    (kept,), (changed,) = (server.run(set_inputs(workflow("image_to_image"), strength=each)) for each in (0.0, 0.75))
+    assert level_gap(masked(0.0), kept) <= 1
+    assert level_gap(masked(1.0), changed) <= 1
+    assert psnr(kept, changed) < 40
+
+
+def test_unloading(server, core):
+    server.run(text_to_image(seed=1))
+    loads = server.log.count("Requested to load")
+    server.ask("/free", {"unload_models": True})
+    server.run(text_to_image(seed=2))  # the server frees between jobs
+    assert level_gap(server.run(text_to_image(text="a cat"))[0], core(prompt="a cat")) <= 1
+    assert server.log.count("Requested to load") == loads + 3
+
+
+def test_the_log_is_clean(server):
+    server.run(text_to_image(seed=3))
+    assert not [sign for sign in ("No VAE weights", "memory leak", "IMPORT FAILED: any name") if sign in server.log]

@@ -1,0 +1,69 @@
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+ROOT = Path(__file__).resolve().parent.parent
+
+os.environ.setdefault("HF_HUB_OFFLINE", "1")
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+def expose(name, folder):
+    """Import a package by its path: with the root on sys.path, our nodes/ would shadow ComfyUI's nodes.py."""
+    spec = importlib.util.spec_from_file_location(name, folder / "__init__.py")
+    sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[name])
+
+
+sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
+for package in ("sana_core", "benchmarks", "training"):
+    if (ROOT / package / "__init__.py").exists():
+        expose(package, ROOT / package)
+expose("sana_pack", ROOT)
+
+
+def reference_folder(name):
+    folder = Path(os.environ.get("SANA_REFERENCE_DIR", ROOT.parent / "shared")) / name
+    if not folder.is_dir():
+        pytest.skip(f"needs the reference {name}: set SANA_REFERENCE_DIR")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def fixtures():
+    return reference_folder("fixtures")
+
+
+@pytest.fixture(scope="session")
+def published():
+    return reference_folder("published")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A small random Sana Sprint, in `diffusers/` and `gguf/`."""
+    from support.models import write_tiny
+
+    return write_tiny(tmp_path_factory.mktemp("tiny"))
+
+
+@pytest.fixture(scope="session")
+def pipeline(tiny):
+    from sana_core import Pipeline
+
+    return Pipeline.load(tiny / "diffusers", device="cpu")
+
+
+@pytest.fixture(scope="session")
+def comfyui_dir():
+    if "COMFYUI_DIR" not in os.environ:
+        pytest.skip("needs a ComfyUI checkout: set COMFYUI_DIR, and run the tests with its Python")
+    return Path(os.environ["COMFYUI_DIR"])

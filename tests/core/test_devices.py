@@ -1,0 +1,41 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sana_core import SanaError
+from sana_core.devices import choose_device, choose_dtype
+from sana_core.parts import Part
+
+BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
+
+
+@pytest.mark.parametrize(
+    ("device", "capability", "amd", "transformers", "vae"),
+    [
+        ("cpu", None, None, F32, F32),
+        ("mps", None, None, F16, F32),
+        ("cuda", (8, 6), None, BF16, BF16),
+        ("cuda", (7, 5), None, F16, F32),
+        ("cuda", (6, 1), None, F32, F32),
+        ("cuda", (11, 0), "gfx1100", BF16, BF16),
+        ("cuda", (10, 3), "gfx1030", F16, F32),
+    ],
+)
+def test_precision_by_device_and_part(monkeypatch, device, capability, amd, transformers, vae):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName=amd))
+    monkeypatch.setattr(torch.version, "hip", amd)
+    chosen = {part: choose_dtype(part, torch.device(device)) for part in Part}
+    assert chosen == {Part.DENOISER: transformers, Part.GEMMA: transformers, Part.VAE: vae}
+
+
+def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    assert choose_dtype(Part.VAE, torch.device("cuda"), "bfloat16") == F32
+
+
+@pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta", "xla"])
+def test_an_absent_device(name):
+    with pytest.raises(SanaError, match=f"device '{name}' is not available"):
+        choose_device(name)

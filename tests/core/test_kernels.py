@@ -1,0 +1,53 @@
+"""Each Triton kernel against its plain twin: on the GPU if there is one, otherwise in Triton's interpreter."""
+
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sana_core.ops import dispatch, norms
+from support.compare import relative_error
+from support.kernel_cases import CASES, plain_twin
+
+pytest.importorskip("triton", reason="needs Triton")
+from sana_core.ops import kernels
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2} if DEVICE == "cuda" else {})
+
+
+def test_every_kernel_has_a_case():
+    assert {name.partition("-")[0] for name in CASES} == set(kernels.__all__)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
+@pytest.mark.parametrize("case", CASES)
+def test_kernel_matches_its_twin(case, dtype, monkeypatch):
+    monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
+    name = case.partition("-")[0]
+    result = getattr(kernels, name)(*CASES[case](dtype, DEVICE))
+    expected = plain_twin(name)(*CASES[case](torch.float64, "cpu"))
+    for ours, theirs in zip(
+        *((each if isinstance(each, tuple) else (each,)) for each in (result, expected)), strict=True
+    ):
+        if name == "attention_sums":
+            ours, theirs = ours.sum(1), theirs.sum(1)
+        assert relative_error(ours, theirs) < TOLERANCES[dtype]
+
+
+def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplog):
+    attempts = []
+
+    def unbuildable(*args):
+        attempts.append(args)
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(dispatch, "fast_paths", dispatch.FastPaths(kernels=True))
+    monkeypatch.setattr(
+        dispatch, "kernels_for", lambda _: SimpleNamespace(rms_norm=unbuildable, add_normed=unbuildable)
+    )
+    for name in ("rms_norm", "rms_norm", "add_normed"):
+        arguments = CASES[name](torch.float32, "cpu")
+        torch.testing.assert_close(getattr(norms, name)(*arguments), plain_twin(name)(*arguments))
+    assert len(attempts) == 2
+    assert len(caplog.records) == 1

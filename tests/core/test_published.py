@@ -1,0 +1,110 @@
+"""The real models' tensor lists, configs and token ids."""
+
+import json
+import os
+from pathlib import Path
+
+import diffusers
+import pytest
+import torch
+import transformers
+from hypothesis import given, strategies
+
+from sana_core import prompt
+from sana_core.instruction import INSTRUCTION
+from sana_core.loading import build_autoencoder, build_denoiser, build_gemma
+from sana_core.models.denoiser import DenoiserSizes
+from sana_core.parts import Part
+from sana_core.tokenizer import from_pieces, read_tokenizer
+from sana_core.weights.checkpoint import Checkpoint, Stored
+from sana_core.weights.layouts import as_part
+from sana_core.weights.packed import block_layout
+
+BUILDERS = {Part.DENOISER: build_denoiser, Part.GEMMA: build_gemma, Part.VAE: build_autoencoder}
+SPRINT_06B = DenoiserSizes(width=1152, blocks=28, hidden=2880, cross_heads=16, text_width=2304, latent_channels=32)
+
+
+def build(part, tensors, folder):
+    """Loading is strict, so building at all shows that no tensor is missing or left over."""
+    return BUILDERS[part](as_part(Checkpoint(folder / "model", tensors), part), torch.bfloat16)
+
+
+def listed(path):
+    tensors = {}
+    for name, kind, sides in (line.split("\t") for line in path.read_text().splitlines()):
+        shape = tuple(map(int, sides.split("x")))
+        if kind.startswith("Q"):
+            values, size = block_layout(kind)
+            data = torch.empty(shape[0], shape[1] // values * size, dtype=torch.uint8, device="meta")
+            tensors[name] = Stored(data, shape, kind)
+        else:
+            tensors[name] = Stored.of(torch.empty(shape, device="meta"))
+    return tensors
+
+
+@pytest.mark.parametrize("kind", ["bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m"])
+def test_denoiser_lists(published, tmp_path, kind):
+    denoiser = build(Part.DENOISER, listed(published / "tensors" / f"sana-sprint-{kind}.tsv"), tmp_path)
+    assert denoiser.sizes == SPRINT_06B
+
+
+@pytest.mark.parametrize("kind", ["f16", "q8_0", "decoder-f16"])
+def test_vae_lists(published, tmp_path, kind):
+    vae = build(Part.VAE, listed(published / "tensors" / f"dc-ae-{kind}.tsv"), tmp_path)
+    assert [level.channels for level in vae.sizes.decoder] == [128, 256, 512, 512, 1024, 1024]
+    assert (vae.encoder is None) == kind.startswith("decoder")
+
+
+def from_config(published, name, make):
+    config = json.loads((published / "configs" / f"{name}.json").read_text())
+    with torch.device("meta"):
+        return config, {key: Stored.of(tensor) for key, tensor in make(config).state_dict().items()}
+
+
+@pytest.mark.parametrize("name", ["sprint-0.6b", "sprint-1.6b"])
+def test_denoiser_configs(published, tmp_path, name):
+    config, tensors = from_config(published, name, diffusers.SanaTransformer2DModel.from_config)
+    sizes = build(Part.DENOISER, tensors, tmp_path).sizes
+    assert (sizes.width, sizes.blocks) == (config["cross_attention_dim"], config["num_layers"])
+    assert sizes.cross_heads == config["num_cross_attention_heads"]
+
+
+def test_gemma_config(published, tmp_path):
+    _, tensors = from_config(
+        published, "gemma-2-2b-it", lambda c: transformers.Gemma2Model(transformers.Gemma2Config(**c))
+    )
+    sizes = build(Part.GEMMA, tensors, tmp_path).sizes
+    assert (sizes.layers, sizes.heads, sizes.key_heads, sizes.query_scale) == (26, 8, 4, 1 / 16)
+
+
+@pytest.fixture(scope="module")
+def real_tokenizers():
+    if "SANA_TOKENIZER" not in os.environ:
+        pytest.skip("needs Gemma 2's tokenizer.json: set SANA_TOKENIZER")
+    path = Path(os.environ["SANA_TOKENIZER"])
+    # The vocabulary as llama.cpp stores it: scores fall with the id, and special tokens have -1000.
+    spec = json.loads(path.read_bytes())
+    texts = sorted(spec["model"]["vocab"], key=spec["model"]["vocab"].get)
+    special = {token["id"]: 3 if token["special"] else 4 for token in spec["added_tokens"]}
+    kinds = [special.get(number, 1) for number in range(len(texts))]
+    scores = [-1000.0 if number in special else -float(number) for number in range(len(texts))]
+    texts = [text.replace("▁", " ") if kind == 4 else text for text, kind in zip(texts, kinds, strict=True)]
+    return {"json": read_tokenizer(path), "gguf": from_pieces(texts, scores, kinds)}
+
+
+@pytest.mark.parametrize("source", ["json", "gguf"])
+def test_token_goldens(published, real_tokenizers, source):
+    goldens, tokenizer = json.loads((published / "token_goldens.json").read_bytes()), real_tokenizers[source]
+    assert goldens["prefix"] == INSTRUCTION
+    for case in goldens["cases"]:
+        tokens = prompt.tokenize(tokenizer, case["prompt"])
+        assert (list(tokens.shared), list(tokens.own)) == (goldens["prefix_ids"][:207], case["ids_from_207"])
+        assert 1 + len(tokens.own) - tokens.skipped == case["kept_mask_sum"]
+        bare = prompt.tokenize(tokenizer, case["prompt"], "")
+        assert list(bare.shared + bare.own) == case["ids_without_prefix"]
+
+
+@given(strategies.lists(strategies.text() | strategies.sampled_from(["  ", "\n\n", "<b>", " the", "猫", "\t", "▁"])))
+def test_the_gguf_vocabulary_agrees_on_any_text(real_tokenizers, stretches):
+    text = "".join(stretches)
+    assert real_tokenizers["gguf"](text) == real_tokenizers["json"](text)

@@ -1,0 +1,51 @@
+import shutil
+
+import pytest
+
+from sana_core import SanaError
+from sana_core.instruction import INSTRUCTION
+from sana_core.parts import Part
+from sana_core.tokenizer import find_tokenizer, from_pieces, read_tokenizer
+from sana_core.weights.folders import open_part
+
+
+def test_a_lone_gguf_brings_its_own_vocabulary(fixtures, tmp_path):
+    lone = shutil.copy(fixtures / "gguf/gemma-2-q4_k_m.gguf", tmp_path)
+    own, real = find_tokenizer(open_part(lone, Part.GEMMA)), read_tokenizer(fixtures / "gguf/tokenizer.json")
+    for text in (INSTRUCTION + "a red fox", "雪林中的红狐狸 🦊", "", "a\n\nb  c<pad>"):
+        assert own(text) == real(text)
+
+
+def test_special_tokens_split_longest_first_and_merge_at_score_zero():
+    texts = ["<bos>", "<unk>", "a", "b", "▁", "ab", "  ", "   ", "▁a", "<0xC3>", "<0xA9>"]
+    scores = [-1000, -1000, -1, -2, -3, -5, -1000, -1000, -4, 0, 0]
+    tokenizer = from_pieces(texts, scores, [3, 2, 1, 1, 1, 1, 4, 4, 1, 6, 6])
+    assert tokenizer(" ab") == [0, 8, 3]
+    assert tokenizer("  ab") == [0, 6, 5]
+    assert tokenizer("▁▁▁<bos>é?") == [0, 7, 0, 9, 10, 1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_tokenizer_saved_on_windows_reads_the_same(tiny, tmp_path, encoding):
+    clean = tiny / "gguf/tokenizer.json"
+    (tmp_path / "saved.json").write_bytes(clean.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
+    assert read_tokenizer(tmp_path / "saved.json")("a red fox") == read_tokenizer(clean)("a red fox")
+
+
+def test_a_stray_tokenizer_yields_to_the_vocabulary_but_a_given_one_is_refused(tiny, tmp_path):
+    gemma = open_part(shutil.copy(tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", tmp_path), Part.GEMMA)
+    (tmp_path / "tokenizer.json").write_text("{}")
+    assert find_tokenizer(gemma).size == 1024
+    with pytest.raises(SanaError, match=r"tokenizer\.json: is not a whole"):
+        find_tokenizer(gemma, tmp_path)
+
+
+def test_another_models_tokenizer_is_refused(tiny, fixtures):
+    with pytest.raises(SanaError, match="has 2,048 tokens and this Gemma has 1,024"):
+        find_tokenizer(open_part(tiny / "diffusers", Part.GEMMA), fixtures / "gguf")
+
+
+def test_no_tokenizer(tiny, tmp_path):
+    lone = shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", tmp_path)
+    with pytest.raises(SanaError, match="no tokenizer was found"):
+        find_tokenizer(open_part(lone, Part.GEMMA))

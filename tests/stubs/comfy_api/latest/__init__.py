@@ -1,0 +1,10 @@
+"""As much of ComfyUI's node API as the pack uses. The same tests run against the real one."""
+
+from . import io
+
+__all__ = ["ComfyExtension", "io"]
+
+
+class ComfyExtension:
+    async def on_load(self):
+        return None

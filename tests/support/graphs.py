@@ -1,0 +1,30 @@
+"""Editing the shipped API workflows in tests."""
+
+from benchmarks.server import node_id, set_inputs, workflow
+
+SAFETENSORS = {
+    "unet_name": "tiny/diffusion_pytorch_model.safetensors",
+    "clip_name": "tiny/model.safetensors",
+    "vae_name": "tiny/diffusion_pytorch_model.safetensors",
+}
+
+
+def text_to_image(**inputs):
+    return set_inputs(workflow("text_to_image"), **{"width": 96, "height": 64, **inputs})
+
+
+def output_of(graph, class_type, slot=0):
+    return [node_id(graph, class_type), slot]
+
+
+def add(graph, class_type, **inputs):
+    key = str(max(map(int, graph)) + 1)
+    graph[key] = {"class_type": class_type, "inputs": inputs}
+    return [key, 0]
+
+
+def swap(graph, old, new, keep, **inputs):
+    """Put another node in the place of `old`, with the inputs named in `keep`."""
+    key = node_id(graph, old)
+    graph[key] = {"class_type": new, "inputs": {name: graph[key]["inputs"][name] for name in keep.split()} | inputs}
+    return graph

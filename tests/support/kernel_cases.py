@@ -1,0 +1,71 @@
+"""Arguments for each kernel at awkward shapes. The same case has the same values in every dtype and on every device."""
+
+import torch
+
+from sana_core import ops
+from sana_core.ops import products
+from sana_core.weights import packed
+
+CASES = {}
+
+
+def plain_twin(name):
+    return getattr(products if name in ("unpack", "packed_linear") else ops, name).__wrapped__
+
+
+class Maker:
+    def __init__(self, dtype, device):
+        self.dtype, self.device, self.generator = dtype, device, torch.Generator().manual_seed(0)
+
+    def __call__(self, *shape):
+        return torch.randn(shape, generator=self.generator).bfloat16().to(self.device, self.dtype)
+
+    def wide(self, *shape):
+        return self(*shape).to(torch.promote_types(self.dtype, torch.float32))
+
+    def blocks(self, rows, columns, quant):
+        values, size = packed.block_layout(quant)
+        data = torch.randint(256, (rows, -(-columns // values), size), generator=self.generator, dtype=torch.uint8)
+        scales = {"Q6_K": slice(209, 210), "Q4_K": slice(1, 4, 2), "Q5_K": slice(1, 4, 2)}.get(quant, slice(1, 2))
+        data[..., scales] = data[..., scales] & 0x87 | 0x10  # the high bytes of small float16 numbers
+        return data.flatten(1).to(self.device)
+
+
+def case(name, arguments):
+    CASES[name] = lambda dtype, device: arguments(Maker(dtype, device))
+
+
+case("rms_norm", lambda new: (new(2, 7, 3 * 77)[..., 77:154], new.wide(77), 1e-5))
+case("rms_norm-all", lambda new: (new(1, 5, 9, 128), new.wide(128), 1e-5, new.wide(128), new(1, 5, 9, 128), True))
+case("rms_norm-grouped", lambda new: (new(2, 3, 5, 96), new.wide(5, 96), 1e-5))
+case(
+    "add_modulated",
+    lambda new: (new(2, 5, 96), new.wide(2, 5, 96), new.wide(2, 6, 96)[:, 2], new.wide(2, 6, 96)[:, 3:5], 1e-6),
+)
+case("add_modulated-bare", lambda new: (new(2, 5, 33), new.wide(2, 5, 33), None, None, 1e-6))
+case("add_normed", lambda new: (new(2, 3, 70), new.wide(2, 3, 70), new.wide(70), new.wide(70), 1e-6))
+case("attention_sums", lambda new: new(2, 301, 3, 3, 32).unbind(3)[1:])
+case("attention_sums-long", lambda new: (new(1, 2100, 1, 32), new(1, 2100, 1, 32)))
+case("attention_apply", lambda new: (new(2, 131, 3, 3, 32)[:, :, :, 0], new.wide(2, 2, 3, 32, 33).abs()))
+case("attention_apply-normed", lambda new: (new(1, 1, 2, 32), new.wide(1, 5, 2, 32, 33).abs(), new.wide(64)))
+case(
+    "cross_attention",
+    lambda new: (
+        new(2, 67, 3, 72), new(2, 45, 2, 3, 72)[:, :, 1], new(2, 45, 2, 3, 72)[:, :, 0],
+        torch.tensor([45, 1], dtype=torch.int32, device=new.device),
+    ),
+)  # fmt: skip
+case("rotate", lambda new: (new(2, 5, 4, 256)[:, :, :3], new.wide(5, 128), new.wide(5, 128)))
+case("causal_attention", lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 37, 2, 256), 0.25, 5.0))
+case("causal_attention-first", lambda new: (*new(1, 35, 4, 256).split([2, 1, 1], 2), new(2, 0, 1, 256), 1 / 16, 50.0))
+case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))
+case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70)))
+case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32)))
+case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
+case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), new(2, 3, 5, 260), True))
+case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), new(2, 3, 5, 9), False))
+for quant in packed.DECODERS:
+    case(f"unpack-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
+    case(
+        f"packed_linear-{quant}", lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant)
+    )
