@@ -64,7 +64,7 @@ case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
 case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), new(2, 3, 5, 260), True))
 case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), new(2, 3, 5, 9), False))
-for quant in packed.DECODERS:
+for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
     case(f"unpack-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
     case(
         f"packed_linear-{quant}", lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant)
