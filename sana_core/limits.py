@@ -10,6 +10,7 @@ MAX_BATCH = 4096
 MAX_BATCH_PIXELS = 2**30
 MAX_STEPS = 200
 MAX_GUIDANCE = 100.0
+MAX_LORA_STRENGTH = 100.0
 MAX_SEED = 2**64 - 1
 
 
@@ -37,6 +38,10 @@ def check_number(name: str, value: float, low: float, high: float) -> None:
 
 def check_guidance(guidance: float) -> None:
     check_number("guidance", guidance, 0, MAX_GUIDANCE)
+
+
+def check_lora_strength(strength: float) -> None:
+    check_number("a LoRA's strength", strength, -MAX_LORA_STRENGTH, MAX_LORA_STRENGTH)
 
 
 def check_seed(seed: int) -> None:

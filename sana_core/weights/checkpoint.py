@@ -1,6 +1,6 @@
 """A model file in memory: named tensors that still lie in the mapped file."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,6 +59,22 @@ class Checkpoint:
         """How many numbered modules lie under `prefix`. A stray number shows up later as an unknown tensor."""
         found = {name[len(prefix) :].partition(".")[0] for name in self.tensors if name.startswith(prefix)}
         return next(number for number in range(len(found) + 1) if str(number) not in found)
+
+    def rename(self, names_for: Callable[[str], list[str]]) -> None:
+        """Give each tensor its new name. With no name it is dropped; with several, its rows are shared out."""
+        renamed: dict[str, Stored] = {}
+        for old, stored in self.tensors.items():
+            names = names_for(old)
+            if repeated := renamed.keys() & names:
+                raise self.damaged(f"it holds tensor {list_some(repeated)} under two names")
+            if len(names) < 2:
+                renamed.update(dict.fromkeys(names, stored))
+                continue
+            if self.size(old) % len(names) or len(stored.data) != stored.shape[0]:
+                raise self.damaged(f"tensor {old} has the wrong shape, {stored.shape}")
+            for name, rows in zip(names, stored.data.chunk(len(names)), strict=True):
+                renamed[name] = Stored(rows, (len(rows), *stored.shape[1:]), stored.quant)
+        self.tensors = renamed
 
     def setting(self, key: str, default: Any) -> Any:
         """A positive number from the config."""

@@ -1,5 +1,6 @@
 """Reading GGUF. gguf-py's reader builds objects for every vocabulary entry, which takes many seconds for Gemma."""
 
+import json
 import math
 import mmap
 import struct
@@ -11,6 +12,8 @@ import torch
 from ..errors import SanaError
 from .checkpoint import Checkpoint, Stored
 from .packed import block_layout
+
+FORMAT_VERSION = 1  # of the files that we write, which carry it as sana.format_version
 
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
@@ -76,6 +79,7 @@ def read_gguf(path: Path) -> Checkpoint:
         raise cursor.damaged(f"version {version}; 2 and 3 are known")
     tensor_count, key_count = cursor.count("tensors", _MAX_ENTRIES), cursor.count("keys", _MAX_ENTRIES)
     metadata = {cursor.string(): cursor.value() for _ in range(key_count)}
+    config = _own_config(cursor, metadata)
     entries = [_entry(cursor) for _ in range(tensor_count)]
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment <= 0 or alignment % 8:
@@ -93,7 +97,22 @@ def read_gguf(path: Path) -> Checkpoint:
             tensors[name] = Stored(raw.view(_FLOATS[kind]).view(shape), shape)
         else:
             tensors[name] = Stored(raw.view(*shape[:-1], -1), shape, kind)
-    return Checkpoint(path, tensors, metadata)
+    return Checkpoint(path, tensors, metadata, config)
+
+
+def _own_config(cursor: _Cursor, metadata: dict[str, Any]) -> dict[str, Any]:
+    version = metadata.get("sana.format_version", FORMAT_VERSION)
+    if not isinstance(version, int) or version < 1:
+        raise cursor.damaged("bad sana.format_version")
+    if version > FORMAT_VERSION:
+        raise SanaError(
+            f"{cursor.path}: has format version {version}, and this release reads up to {FORMAT_VERSION};"
+            " update sana-sprint"
+        )
+    try:
+        return dict(json.loads(metadata.get("sana.config", "{}")).items())
+    except (ValueError, TypeError, AttributeError, RecursionError):
+        raise cursor.damaged("sana.config is not a JSON object") from None
 
 
 def _entry(cursor: _Cursor) -> tuple[str, tuple[int, ...], str, int, int]:

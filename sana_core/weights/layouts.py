@@ -49,6 +49,7 @@ def as_part(checkpoint: Checkpoint, part: Part) -> Checkpoint:
         raise checkpoint.damaged("it holds the same tensor under two names")
     renamed = replace(checkpoint, tensors=tensors, config={})
     {Part.DENOISER: _denoiser, Part.GEMMA: _gemma, Part.VAE: _vae}[part](renamed)
+    renamed.config = renamed.config | checkpoint.config  # the file's own word comes first
     return renamed
 
 

@@ -1,5 +1,6 @@
 """GGUF's block formats, decoded in plain PyTorch on whichever device holds the bytes."""
 
+import functools
 from collections.abc import Callable
 
 import torch
@@ -11,6 +12,16 @@ def block_layout(quant: str) -> tuple[int, int]:
     import gguf
 
     return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[quant]]
+
+
+@functools.cache
+def is_decodable(quant: str) -> bool:
+    """GGUF also has integer types, and block types that only llama.cpp's own arithmetic uses."""
+    try:
+        decode(torch.zeros(1, block_layout(quant)[1], dtype=torch.uint8), quant)
+    except NotImplementedError:
+        return False
+    return True
 
 
 def decode(rows: Tensor, quant: str) -> Tensor:
@@ -47,6 +58,51 @@ def _q5_0(blocks: Tensor) -> Tensor:
     return levels.float().sub_(16).mul_(_half(blocks, 0))
 
 
+def _q4_1(blocks: Tensor) -> Tensor:
+    return _fields(blocks[:, 4:], 4, 16).float().mul_(_half(blocks, 0)).add_(_half(blocks, 2))
+
+
+def _q5_1(blocks: Tensor) -> Tensor:
+    levels = _fields(blocks[:, 8:], 4, 16) | _fields(blocks[:, 4:8], 1, 1) << 4
+    return levels.float().mul_(_half(blocks, 0)).add_(_half(blocks, 2))
+
+
+def _q2_k(blocks: Tensor) -> Tensor:
+    scales, minimums = (blocks[:, :16] & 15) * _half(blocks, 80), (blocks[:, :16] >> 4) * _half(blocks, 82)
+    levels = _fields(blocks[:, 16:80], 2, 32)
+    return levels.unflatten(1, (16, 16)).float().mul_(scales[..., None]).sub_(minimums[..., None])
+
+
+def _q3_k(blocks: Tensor) -> Tensor:
+    levels = _fields(blocks[:, 32:96], 2, 32) | _fields(blocks[:, :32], 1, 32) << 2
+    steps = _fields(blocks[:, 96:104], 4, 8) | _fields(blocks[:, 104:108], 2, 4) << 4
+    scales = steps.float().sub_(32).mul_(_half(blocks, 108))
+    return levels.unflatten(1, (16, 16)).float().sub_(4).mul_(scales[..., None])
+
+
+@functools.cache
+def _uneven_levels(device: torch.device) -> Tensor:
+    """Kept for each device, as a graph cannot record the copy. The run before a recording makes it."""
+    from gguf.quants import IQ4_NL
+
+    return torch.tensor(IQ4_NL.kvalues, dtype=torch.float32, device=device)
+
+
+def _uneven(data: Tensor) -> Tensor:
+    indices = _fields(data, 4, 16)
+    return _uneven_levels(data.device).index_select(0, indices.flatten().int()).view(indices.shape)
+
+
+def _iq4_nl(blocks: Tensor) -> Tensor:
+    return _uneven(blocks[:, 2:]).mul_(_half(blocks, 0))
+
+
+def _iq4_xs(blocks: Tensor) -> Tensor:
+    steps = _fields(blocks[:, 4:8], 4, 1) | _fields(blocks[:, 2:4], 2, 1) << 4
+    scales = steps.float().sub_(32).mul_(_half(blocks, 0))
+    return _uneven(blocks[:, 8:]).unflatten(1, (8, 32)).mul_(scales[..., None])
+
+
 def _scaled_with_minimum(blocks: Tensor, levels: Tensor) -> Tensor:
     """Q4_K and Q5_K keep eight 6-bit scales and eight 6-bit minimums in twelve bytes."""
     first, second, shared = blocks[:, 4:8], blocks[:, 8:12], blocks[:, 12:16]
@@ -76,4 +132,10 @@ DECODERS: dict[str, Callable[[Tensor], Tensor]] = {
     "Q6_K": _q6_k,
     "Q5_K": _q5_k,
     "Q4_K": _q4_k,
+    "Q5_1": _q5_1,
+    "Q4_1": _q4_1,
+    "Q3_K": _q3_k,
+    "Q2_K": _q2_k,
+    "IQ4_NL": _iq4_nl,
+    "IQ4_XS": _iq4_xs,
 }

@@ -41,8 +41,8 @@ def _what_else(head: bytes) -> str:
     return "this is not a GGUF or safetensors model; check that you have the right file"
 
 
-def config_beside(path: Path) -> dict[str, Any]:
-    config_path = path.with_name("config.json")
+def config_beside(path: Path, name: str = "config.json") -> dict[str, Any]:
+    config_path = path.with_name(name)
     if not config_path.is_file() or config_path.stat().st_size > _MAX_CONFIG_BYTES:
         return {}
     try:
