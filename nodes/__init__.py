@@ -3,7 +3,7 @@
 from comfy_api.latest import ComfyExtension, io
 
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
-from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintVAELoader
+from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintLoraLoader, SanaSprintVAELoader
 from .sampling import SanaSprintSampler, SanaSprintSchedule
 from .text import SanaSprintTextEncode
 
@@ -11,6 +11,7 @@ NODES: list[type[io.ComfyNode]] = [
     SanaSprintDenoiserLoader,
     SanaSprintGemmaLoader,
     SanaSprintVAELoader,
+    SanaSprintLoraLoader,
     SanaSprintTextEncode,
     SanaSprintEmptyLatent,
     SanaSprintSampler,

@@ -1,16 +1,21 @@
 """One loader for each part. What a file holds is read from the file."""
 
+from typing import Any
+
 from comfy_api.latest import io
 
 from ..sana_core.devices import DTYPES
+from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.parts import Part
 from .host import folders
 from .shared import CATEGORY
 
+_LORAS = "loras"
 
-def _file_input(name: str, part: Part) -> io.Combo.Input:
-    tooltip = f"A GGUF or safetensors file in models/{part.comfy_folder}."
-    return io.Combo.Input(name, options=folders.names(part), tooltip=tooltip)
+
+def _file_input(name: str, folder: str) -> io.Combo.Input:
+    tooltip = f"A GGUF, safetensors or .pth file in models/{folder}."
+    return io.Combo.Input(name, options=folders.names(folder), tooltip=tooltip)
 
 
 def _dtype_input() -> io.Combo.Input:
@@ -25,16 +30,27 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
             node_id="SanaSprintDenoiserLoader",
             display_name="Sana Sprint Denoiser Loader",
             category=CATEGORY,
-            description="Loads a Sana denoiser of any size.",
-            inputs=[_file_input("unet_name", Part.DENOISER), _dtype_input()],
+            description="Loads a Sana Sprint, Sana or Sana 1.5 denoiser of any size.",
+            inputs=[
+                _file_input("unet_name", Part.DENOISER.comfy_folder),
+                _dtype_input(),
+                io.Combo.Input(
+                    "native_size",
+                    options=["auto", *map(str, NATIVE_SIDES)],
+                    default="auto",
+                    optional=True,
+                    tooltip="Set it for Sana's 2K and 4K models if no config.json lies beside them. Sprint ignores it.",
+                ),
+            ],
             outputs=[io.Model.Output()],
         )
 
     @classmethod
-    def execute(cls, unet_name: str, dtype: str = "auto") -> io.NodeOutput:
+    def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
         from .host.model import load_model
 
-        return io.NodeOutput(load_model(folders.path(Part.DENOISER, unet_name), dtype))
+        side = None if native_size == "auto" else int(native_size)
+        return io.NodeOutput(load_model(folders.path(Part.DENOISER.comfy_folder, unet_name), dtype, side))
 
 
 class SanaSprintGemmaLoader(io.ComfyNode):
@@ -47,7 +63,7 @@ class SanaSprintGemmaLoader(io.ComfyNode):
             category=CATEGORY,
             description="Loads Gemma 2 2B IT, which reads Sana's prompts.",
             inputs=[
-                _file_input("clip_name", Part.GEMMA),
+                _file_input("clip_name", Part.GEMMA.comfy_folder),
                 _dtype_input(),
                 io.Combo.Input(
                     "device", options=["default", "cpu"], default="default", optional=True, tooltip=device_tooltip
@@ -60,7 +76,7 @@ class SanaSprintGemmaLoader(io.ComfyNode):
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
         from .host.clip import load_clip
 
-        return io.NodeOutput(load_clip(folders.path(Part.GEMMA, clip_name), dtype, on_cpu=device == "cpu"))
+        return io.NodeOutput(load_clip(folders.path(Part.GEMMA.comfy_folder, clip_name), dtype, on_cpu=device == "cpu"))
 
 
 class SanaSprintVAELoader(io.ComfyNode):
@@ -71,7 +87,7 @@ class SanaSprintVAELoader(io.ComfyNode):
             display_name="Sana Sprint VAE Loader",
             category=CATEGORY,
             description="Loads DC-AE, Sana's autoencoder.",
-            inputs=[_file_input("vae_name", Part.VAE), _dtype_input()],
+            inputs=[_file_input("vae_name", Part.VAE.comfy_folder), _dtype_input()],
             outputs=[io.Vae.Output()],
         )
 
@@ -79,4 +95,34 @@ class SanaSprintVAELoader(io.ComfyNode):
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .host.vae import load_vae
 
-        return io.NodeOutput(load_vae(folders.path(Part.VAE, vae_name), dtype))
+        return io.NodeOutput(load_vae(folders.path(Part.VAE.comfy_folder, vae_name), dtype))
+
+
+class SanaSprintLoraLoader(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintLoraLoader",
+            display_name="Sana Sprint LoRA Loader",
+            category=CATEGORY,
+            description="Adds a LoRA to any Sana denoiser, quantized or not. Chain several to stack them.",
+            inputs=[
+                io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from another LoRA loader."),
+                _file_input("lora_name", _LORAS),
+                io.Float.Input(
+                    "strength_model",
+                    default=1.0,
+                    min=-MAX_LORA_STRENGTH,
+                    max=MAX_LORA_STRENGTH,
+                    step=0.01,
+                    tooltip="1 is the LoRA as it was trained, and 0 is the model without it.",
+                ),
+            ],
+            outputs=[io.Model.Output()],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, lora_name: str, strength_model: float) -> io.NodeOutput:
+        from .host.lora import with_lora
+
+        return io.NodeOutput(with_lora(model, folders.path(_LORAS, lora_name), strength_model))

@@ -36,8 +36,10 @@ def open_image(path: str | Path) -> Image.Image:
 def to_pixels(image: Image.Image) -> Tensor:
     """Upright RGB as (1, height, width, 3) from 0 to 1. What is transparent shows white."""
     image = ImageOps.exif_transpose(image) or image
-    if image.mode.startswith("I"):  # converting 16-bit grey would clip it, not scale it
-        grey = torch.from_numpy(np.asarray(image).astype(np.float32)).div_(65535).clamp_(0, 1)
+    if image.mode.startswith(("I", "F")):  # converting deep grey would clip it, not scale it
+        grey = torch.from_numpy(np.asarray(image).astype(np.float32)).nan_to_num_()
+        white = 65535 if image.mode != "F" else 255 if grey.max() > 2 else 1
+        grey = grey.div_(white).clamp_(0, 1)
         return grey[None, :, :, None].expand(-1, -1, -1, 3)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

@@ -5,6 +5,7 @@ import math
 from .errors import SanaError
 
 CELL = 32  # pixels along each side of one latent cell
+NATIVE_SIDES = (512, 1024, 2048, 4096)  # that there is a Sana for
 MAX_SIDE = 8192
 MAX_BATCH = 4096
 MAX_BATCH_PIXELS = 2**30

@@ -1,58 +1,87 @@
 """From a checkpoint to a network, strictly: every tensor is used, none is missing, and all have their shape."""
 
+from dataclasses import replace
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 
 from .devices import wide
+from .errors import SanaError
+from .limits import NATIVE_SIDES
 from .models.dcae import Autoencoder, AutoencoderSizes
 from .models.denoiser import Denoiser, DenoiserSizes
 from .models.gemma import EMBEDDING, Gemma, GemmaSizes
 from .models.layers import Linear, Norm, frozen
 from .models.network import Network, is_finite
+from .parts import Part
 from .weights.checkpoint import Checkpoint, Stored, list_some
+from .weights.layouts import config_for_side
 from .weights.packed import DECODERS, block_layout
 
 
-def build_denoiser(checkpoint: Checkpoint, dtype: torch.dtype) -> Denoiser:
-    denoiser = Denoiser(DenoiserSizes.of(checkpoint), dtype)
-    _fill(denoiser, checkpoint)
-    return denoiser
+def outline(checkpoint: Checkpoint, part: Part, dtype: torch.dtype = torch.float32) -> Network:
+    """The network with its slots still empty, once it is clear that the checkpoint fits them."""
+    network: Network
+    if part is Part.DENOISER:
+        network = Denoiser(DenoiserSizes.of(checkpoint), dtype)
+    elif part is Part.GEMMA:
+        network = Gemma(GemmaSizes.of(checkpoint), checkpoint.tensors[EMBEDDING], dtype)
+    else:
+        network = Autoencoder(AutoencoderSizes.of(checkpoint), dtype)
+    _check(network, checkpoint)
+    return network
+
+
+def build_denoiser(checkpoint: Checkpoint, dtype: torch.dtype, native_side: int | None = None) -> Denoiser:
+    """`native_side` says which Sana this is, where the file cannot. There is only one Sprint."""
+    if native_side is not None:
+        if native_side not in NATIVE_SIDES:
+            raise SanaError(f"there is no Sana for {native_side!r} px; use one of {NATIVE_SIDES}")
+        checkpoint = replace(checkpoint, config=checkpoint.config | config_for_side(native_side))
+    return cast(Denoiser, _filled(checkpoint, Part.DENOISER, dtype))
 
 
 def build_gemma(checkpoint: Checkpoint, dtype: torch.dtype) -> Gemma:
-    gemma = Gemma(GemmaSizes.of(checkpoint), checkpoint.tensors[EMBEDDING], dtype)
-    _fill(gemma, checkpoint, held_elsewhere=frozenset({EMBEDDING}))
-    return gemma
+    return cast(Gemma, _filled(checkpoint, Part.GEMMA, dtype))
 
 
 def build_autoencoder(checkpoint: Checkpoint, dtype: torch.dtype) -> Autoencoder:
-    autoencoder = Autoencoder(AutoencoderSizes.of(checkpoint), dtype)
-    _fill(autoencoder, checkpoint)
-    return autoencoder
+    return cast(Autoencoder, _filled(checkpoint, Part.VAE, dtype))
 
 
-def _fill(network: Network, checkpoint: Checkpoint, held_elsewhere: frozenset[str] = frozenset()) -> None:
+def _check(network: Network, checkpoint: Checkpoint) -> None:
     slots = dict(network.named_parameters())
+    held_elsewhere = {EMBEDDING} if isinstance(network, Gemma) else set()
     if missing := slots.keys() - checkpoint.tensors.keys():
         raise checkpoint.damaged(f"tensor {list_some(missing)} is missing")
     if unknown := checkpoint.tensors.keys() - slots.keys() - held_elsewhere:
         raise checkpoint.damaged(f"tensor {list_some(unknown)} is unknown")
     for name, slot in slots.items():
         stored = checkpoint.tensors[name]
+        if not _fits(stored, tuple(slot.shape), _stays_packed(network, name, stored)):
+            raise checkpoint.damaged(f"tensor {name} has the shape {stored.shape}, not {tuple(slot.shape)}")
+
+
+def _filled(checkpoint: Checkpoint, part: Part, dtype: torch.dtype) -> Network:
+    network = outline(checkpoint, part, dtype)
+    for name, slot in list(network.named_parameters()):
+        stored = checkpoint.tensors[name]
         path, _, leaf = name.rpartition(".")
         owner = network.get_submodule(path)
-        stays_packed = isinstance(owner, Linear) and leaf == "weight" and stored.quant is not None
-        if not _fits(stored, tuple(slot.shape), stays_packed):
-            raise checkpoint.damaged(f"tensor {name} has the shape {stored.shape}, not {tuple(slot.shape)}")
-        if not (stored.quant or stored.data.is_floating_point()) or (stored.data.itemsize == 1 and not stored.quant):
-            raise checkpoint.error(f"tensor {name} is of type {stored.data.dtype}; use a BF16, F16, F32 or GGUF file")
-        if isinstance(owner, Linear) and stays_packed:
+        if isinstance(owner, Linear) and _stays_packed(network, name, stored):
             owner.quant, value = stored.quant, stored.data.reshape(owner.outputs, -1)
             # Other formats are decoded on the host, which a graph cannot record.
             network.graphs.enabled &= stored.quant in DECODERS
         else:
             value = _held(stored.dense().reshape(slot.shape), owner, leaf, network.dtype)
         setattr(owner, leaf, frozen(value))
+    return network
+
+
+def _stays_packed(network: Network, name: str, stored: Stored) -> bool:
+    path, _, leaf = name.rpartition(".")
+    return stored.quant is not None and leaf == "weight" and isinstance(network.get_submodule(path), Linear)
 
 
 def _fits(stored: Stored, shape: tuple[int, ...], may_be_padded: bool) -> bool:

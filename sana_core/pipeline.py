@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from . import codec, images, scm
+from . import codec, euler, images, scm
 from . import prompt as prompting
 from .devices import choose_device, choose_dtype, upload
-from .errors import SanaError
+from .errors import SanaError, log
 from .instruction import INSTRUCTION
 from .limits import CELL
 from .loading import build_autoencoder, build_denoiser, build_gemma
@@ -22,16 +22,18 @@ from .models.gemma import Gemma
 from .models.network import finite_flag, require_finite
 from .parts import Part
 from .request import Request
-from .schedule import DEFAULT_GUIDANCE, DEFAULT_STEPS
+from .schedule import DEFAULT_GUIDANCE
 from .tokenizer import Tokenizer, find_tokenizer
 from .weights.folders import open_part
+from .weights.lora import read_lora
 
 Location = str | Path | None
+Loras = Sequence[str | Path | tuple[str | Path, float]]
 Progress = Callable[[str, float], None]
 
 
 class Pipeline:
-    """Sana Sprint from prompt to pictures. Make one with `Pipeline.load`, and call it from one thread at a time."""
+    """Sana from prompt to pictures. Make one with `Pipeline.load`, and call it from one thread at a time."""
 
     def __init__(self, denoiser: Denoiser, gemma: Gemma, tokenizer: Tokenizer, vae: Autoencoder) -> None:
         self._denoiser, self._gemma, self._tokenizer, self._vae = denoiser, gemma, tokenizer, vae
@@ -47,8 +49,13 @@ class Pipeline:
         tokenizer: Location = None,
         device: str | torch.device | None = None,
         dtype: str | torch.dtype | None = None,
+        loras: Loras = (),
+        native_side: int | None = None,
     ) -> "Pipeline":
-        """Load from a folder that holds all parts, from a file or folder for each part, or from a mix of the two."""
+        """Load from a folder that holds all parts, from a file or folder for each part, or from a mix of the two.
+
+        `native_side` is the side in pixels that a plain Sana was trained on, for files that do not say.
+        """
         target = choose_device(device)
         dtypes = {part: choose_dtype(part, target, dtype) for part in Part}
         if model is not None and not Path(model).is_dir():
@@ -60,7 +67,8 @@ class Pipeline:
                 raise SanaError(f"no {part.label} was given; name its file ({part.flag}) or a model folder (--model)")
             files[part] = open_part(location, part)
 
-        built_denoiser = build_denoiser(files[Part.DENOISER], dtypes[Part.DENOISER])
+        built_denoiser = build_denoiser(files[Part.DENOISER], dtypes[Part.DENOISER], native_side)
+        _use_loras(built_denoiser, loras)
         gemma = build_gemma(files[Part.GEMMA], dtypes[Part.GEMMA])
         autoencoder = build_autoencoder(files[Part.VAE], dtypes[Part.VAE])
         sizes = built_denoiser.sizes
@@ -78,32 +86,48 @@ class Pipeline:
                 network.to(target)
             return cls(built_denoiser, gemma, found.result(), autoencoder)
 
+    @property
+    def is_sprint(self) -> bool:
+        return self._denoiser.sizes.is_sprint
+
+    def use_loras(self, loras: Loras) -> None:
+        """Put these LoRAs, each a file or a file and its strength, in the place of those in use."""
+        _use_loras(self._denoiser, loras)
+
     def __call__(
         self,
         prompt: str | Sequence[str],
         *,
         width: int | None = None,
         height: int | None = None,
-        steps: int = DEFAULT_STEPS,
+        steps: int | None = None,
         guidance: float = DEFAULT_GUIDANCE,
         seed: int | Sequence[int] = 0,
         batch_size: int = 1,
         image: Image.Image | None = None,
         strength: float | None = None,
         angles: Sequence[float] | None = None,
+        negative_prompt: str = "",
         instruction: str = INSTRUCTION,
         progress: Progress | None = None,
     ) -> list[Image.Image]:
         """`batch_size` pictures for each prompt. Picture i has the seed `seed + i`, unless each is given its own.
 
-        The size defaults to 1024 px, or to that of `image`. `strength` (default 0.75) is how far to move from `image`.
+        The size defaults to the model's, or to that of `image`; `strength` (default 0.75) is how far to move from that.
+        Sprint takes 2 steps by default. Plain Sana takes 20, and `guidance` steers it away from `negative_prompt`.
         `angles` replaces the schedule of `steps`. `progress` gets a stage's name and the share of it that is done.
         """
         request = Request.checked(
             prompt, width=width, height=height, steps=steps, guidance=guidance, seed=seed, batch_size=batch_size,
-            image=image, strength=strength, angles=angles,
+            image=image, strength=strength, angles=angles, negative_prompt=negative_prompt, model=self._denoiser.sizes,
         )  # fmt: skip
+        if negative_prompt and not self._uses_negative(request):
+            cause = "Sprint takes no negative prompt" if self.is_sprint else "The guidance is not above 1"
+            log.warning("%s, so the negative prompt is ignored", cause)
         return request.unchanged_input() or self._draw(request, instruction, progress or (lambda *_: None))
+
+    def _uses_negative(self, request: Request) -> bool:
+        return not self.is_sprint and request.guidance > 1
 
     @torch.inference_mode()
     def _draw(self, request: Request, instruction: str, progress: Progress) -> list[Image.Image]:
@@ -111,10 +135,12 @@ class Pipeline:
         start = self._start(request, checks, progress)
         pictures: list[Image.Image] = []
         room = self._denoiser.pictures_at_once(start[0, 0].numel(), start.device) if len(request.prompts) > 1 else 1
+        negative = request.negative_prompt if self._uses_negative(request) else None
+        room = room if negative is None else max(1, room // 2)
         for first in range(0, len(request.prompts), room):
             share = slice(first, first + room)
             progress("prompt", 0)
-            text, lengths = self._encode_prompts(request.prompts[share], instruction)
+            text, lengths = self._encode_prompts(request.prompts[share], instruction, negative)
             checks.add(text, Part.GEMMA)
             progress("prompt", 1)
             latents = self._sample(request, request.seeds[share], start, text, lengths, progress)
@@ -132,23 +158,30 @@ class Pipeline:
         checks.add(latent, Part.VAE)
         return latent
 
-    def _encode_prompts(self, prompts: Sequence[str], instruction: str) -> tuple[Tensor, Tensor]:
+    def _encode_prompts(
+        self, prompts: Sequence[str], instruction: str, negative: str | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The prompts, then `negative` once for each of them."""
         tokens = {each: prompting.tokenize(self._tokenizer, each, instruction) for each in dict.fromkeys(prompts)}
-        return prompting.encode(self._gemma, [tokens[each] for each in prompts])
+        against = [] if negative is None else [prompting.tokenize(self._tokenizer, negative, "")] * len(prompts)
+        return prompting.encode(self._gemma, [tokens[each] for each in prompts] + against)
 
     def _sample(
         self, request: Request, seeds: Sequence[int], start: Tensor, text: Tensor, lengths: Tensor, progress: Progress
     ) -> Tensor:
         levels, noise = request.levels, scm.Noise(seeds)
-        guidance = start.new_full((len(seeds),), request.guidance)
+        guidance = start.new_full((len(text),), request.guidance)
 
         def denoise(noisy: Tensor, step: int) -> Tensor:
             progress("sample", step / (len(levels) - 1))
-            return self._denoiser.denoise(noisy, torch.full_like(guidance, levels[step]), guidance, text, lengths)
+            level = torch.full_like(guidance, levels[step])
+            if len(text) == len(noisy):
+                return self._denoiser.denoise(noisy, level, guidance, text, lengths)
+            towards, away = self._denoiser.denoise(torch.cat([noisy, noisy]), level, guidance, text, lengths).chunk(2)
+            return torch.lerp(away, towards, request.guidance)
 
-        latents = scm.sample(
-            denoise, scm.add_noise(start.expand(len(seeds), -1, -1, -1), levels[0], noise), levels, noise
-        )
+        noisy = scm.add_noise(start.expand(len(seeds), -1, -1, -1), levels[0], noise)
+        latents = scm.sample(denoise, noisy, levels, noise) if self.is_sprint else euler.sample(denoise, noisy, levels)
         progress("sample", 1)
         return latents
 
@@ -163,6 +196,14 @@ class Pipeline:
         pictures.append(arriving.image())
         checks.settle()
         return pictures
+
+
+def _use_loras(denoiser: Denoiser, loras: Loras) -> None:
+    listed = [loras] if isinstance(loras, str | Path) else loras
+    pairs = [(each, 1.0) if isinstance(each, str | Path) else each for each in listed]
+    if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs):
+        raise SanaError(f"loras is {loras!r}; give a list of files, or of (file, strength) pairs")
+    denoiser.use_loras([read_lora(path, denoiser.weight_shapes(), strength) for path, strength in pairs])
 
 
 class _Checks:

@@ -1,4 +1,4 @@
-"""Sprint's schedule: trigflow angles, and the flow levels that they stand for."""
+"""Schedules: Sprint's trigflow angles with the flow levels that they stand for, and plain Sana's shifted levels."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from .limits import MAX_STEPS, check_number, check_whole
 FIRST_ANGLE = 1.5708  # the reference's value, a little past pi/2
 MIDDLE_ANGLE = 1.3
 DEFAULT_STEPS = 2
+DEFAULT_PLAIN_STEPS = 20
 DEFAULT_GUIDANCE = 4.5
 DEFAULT_STRENGTH = 0.75
 _ROUNDING = 1e-6  # without it, a strength that lands on an angle could run that angle twice
@@ -36,6 +37,18 @@ def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[f
 def flow_levels(schedule: Sequence[float]) -> list[float]:
     """The share of noise in the sample at each angle."""
     return [math.sin(angle) / (math.sin(angle) + math.cos(angle)) for angle in schedule]
+
+
+def shift_for(native_side: int) -> float:
+    return 6.0 if native_side >= 4096 else 3.0
+
+
+def shifted_levels(steps: int, strength: float, shift: float) -> list[float]:
+    """Even steps from `strength` to zero, bent towards the noisy end. This is KSampler's "simple" schedule."""
+    check_whole("steps", steps, 1, MAX_STEPS)
+    check_number("strength", strength, 0, 1)
+    times = (strength * (steps - step) / steps for step in range(steps if strength else 0))
+    return [*(shift * time / (1 + (shift - 1) * time) for time in times), 0.0]
 
 
 def _checked(custom: Sequence[float]) -> list[float]:

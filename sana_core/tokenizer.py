@@ -1,4 +1,4 @@
-"""Gemma's tokenizer, from tokenizer.json or from a SentencePiece vocabulary."""
+"""Gemma's tokenizer, from tokenizer.json, a SentencePiece model or a GGUF file's vocabulary."""
 
 import functools
 import heapq
@@ -7,9 +7,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+from torch import Tensor
+
 from .errors import SanaError
 from .models.gemma import EMBEDDING
 from .weights.checkpoint import Checkpoint
+from .weights.layouts import SPIECE
+from .weights.reading import failed_download
 
 _SPACE = "\u2581"
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
@@ -39,6 +44,9 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
             return _fitting(read_tokenizer(path), path, rows)
         except SanaError as error:  # in a shared folder it may well belong to another model
             misfit = misfit or error
+    if isinstance(embedded := checkpoint.metadata.get(SPIECE), Tensor):
+        data = embedded.flatten().view(torch.uint8).numpy().tobytes()
+        return _fitting(_from_sentencepiece(data, checkpoint.path), checkpoint.path, rows)
     if "tokenizer.ggml.tokens" in checkpoint.metadata:
         return _fitting(_from_gguf(checkpoint), checkpoint.path, rows)
     raise misfit or checkpoint.error("no tokenizer was found; put Gemma 2's tokenizer.json in the same folder")
@@ -46,7 +54,8 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
 
 def _candidates(folder: Path) -> list[Path]:
     folders = (folder, folder / "tokenizer", folder.parent / "tokenizer")
-    return [each / "tokenizer.json" for each in folders if (each / "tokenizer.json").is_file()]
+    paths = (each / name for each in folders for name in ("tokenizer.json", "tokenizer.model"))
+    return [path for path in paths if path.is_file()]
 
 
 def _fitting(tokenizer: Tokenizer, path: Path, rows: int) -> Tokenizer:
@@ -64,11 +73,15 @@ def read_tokenizer(path: Path) -> Tokenizer:
         data = path.read_bytes()
     except OSError as error:
         raise SanaError(f"{path}: cannot be read ({error.strerror}); give Gemma 2's tokenizer.json") from error
+    if data.startswith(b"\n") and b"<pad>\x15" in data[:16]:  # the first piece, and the tag of its score
+        return _from_sentencepiece(data, path)
+    if cause := failed_download(data[:256]):
+        raise SanaError(f"{path}: {cause}")
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
         backend = tokenizers.Tokenizer.from_str(text)
     except Exception as error:  # the library raises nothing more specific
-        raise SanaError(f"{path}: is not a whole tokenizer.json ({str(error)[:120]}); download it again") from error
+        raise SanaError(f"{path}: is not a whole tokenizer of Gemma's ({_brief(error)}); download it again") from error
     backend.no_padding()
     backend.no_truncation()
     bos = backend.token_to_id("<bos>")
@@ -77,6 +90,29 @@ def read_tokenizer(path: Path) -> Tokenizer:
     # Counting with the added tokens would copy the whole vocabulary.
     size = max([backend.get_vocab_size(False), *(number + 1 for number in backend.get_added_tokens_decoder())])
     return Tokenizer(lambda text: backend.encode(text, add_special_tokens=False).ids, bos, size)
+
+
+def _brief(error: Exception) -> str:
+    return str(error).partition("\n")[0][:120]
+
+
+def _from_sentencepiece(data: bytes, path: Path) -> Tokenizer:
+    import sentencepiece
+
+    try:
+        backend = sentencepiece.SentencePieceProcessor(model_proto=data)
+        marks = {text: backend.piece_to_id(text) for text in ("<pad>", "<eos>", "<bos>", "<unk>")}
+        if len(set(marks.values())) < len(marks):
+            raise ValueError("it lacks Gemma's special tokens")
+    except (RuntimeError, ValueError) as error:
+        raise SanaError(f"{path}: its SentencePiece tokenizer is damaged or not Gemma's; download it again") from error
+    splitter = re.compile(f"({'|'.join(marks)})")  # SentencePiece would spell these out, and the reference does not
+
+    def pieces(text: str) -> list[int]:
+        stretches = splitter.split(text)
+        return [token for each in stretches for token in ([marks[each]] if each in marks else backend.encode(each))]
+
+    return Tokenizer(pieces, marks["<bos>"], backend.get_piece_size())
 
 
 def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import comfy.conds
 import comfy.latent_formats
@@ -22,6 +22,8 @@ from ...sana_core.weights.folders import open_part
 from ..shared import LATENT_CHANNELS
 from .patcher import WholePatcher, dtype_for, manage
 
+LORAS = "sana_loras"  # the key in transformer_options
+
 
 class SanaLatent(comfy.latent_formats.LatentFormat):
     scale_factor = LATENT_SCALE
@@ -29,15 +31,17 @@ class SanaLatent(comfy.latent_formats.LatentFormat):
     spacial_downscale_ratio = limits.CELL
 
 
-class SprintConfig(comfy.supported_models_base.BASE):
+class SanaConfig(comfy.supported_models_base.BASE):
     latent_format = SanaLatent
-    # With this shift, KSampler's "simple" schedule at two steps is Sprint's own.
-    sampling_settings: ClassVar = {"shift": math.tan(schedule.MIDDLE_ANGLE), "multiplier": 1}
 
 
 class SanaModel(comfy.model_base.BaseModel):
     def __init__(self, denoiser: Denoiser) -> None:
-        super().__init__(SprintConfig({"disable_unet_model_creation": True}), comfy.model_base.ModelType.FLOW)
+        sizes, config = denoiser.sizes, SanaConfig({"disable_unet_model_creation": True})
+        # With Sprint's shift, KSampler's "simple" schedule at two steps is Sprint's own.
+        shift = math.tan(schedule.MIDDLE_ANGLE) if sizes.is_sprint else schedule.shift_for(sizes.native_side)
+        config.sampling_settings = {"shift": shift, "multiplier": 1}
+        super().__init__(config, comfy.model_base.ModelType.FLOW)
         self.diffusion_model = denoiser
 
     def extra_conds(self, **kwargs: Any) -> dict[str, Any]:
@@ -50,8 +54,10 @@ class SanaModel(comfy.model_base.BaseModel):
         return {"c_crossattn": regular(text), "guidance": regular(torch.tensor([float(guidance)]))}
 
     def _apply_model(
-        self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, *args: Any, guidance: Tensor, **kwargs: Any
-    ) -> Tensor:
+        self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, control: Any, options: dict[str, Any],
+        *args: Any, guidance: Tensor, **kwargs: Any,
+    ) -> Tensor:  # fmt: skip
+        self.diffusion_model.use_loras(options.get(LORAS, ()))
         # The stock method would round the latent and the guidance to the network's precision.
         lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
         return self.diffusion_model.denoise(x, t, guidance, c_crossattn, lengths)
@@ -64,7 +70,7 @@ class SanaModel(comfy.model_base.BaseModel):
         return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))
 
 
-def load_model(path: Path, dtype: str) -> WholePatcher:
+def load_model(path: Path, dtype: str, native_side: int | None = None) -> WholePatcher:
     device = comfy.model_management.get_torch_device()
-    denoiser = build_denoiser(open_part(path, Part.DENOISER), dtype_for(Part.DENOISER, device, dtype))
+    denoiser = build_denoiser(open_part(path, Part.DENOISER), dtype_for(Part.DENOISER, device, dtype), native_side)
     return manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())

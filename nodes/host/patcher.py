@@ -9,6 +9,7 @@ from comfy.cli_args import args
 from torch import nn
 
 from ...sana_core.devices import choose_dtype
+from ...sana_core.errors import SanaError
 from ...sana_core.models.network import Network
 from ...sana_core.parts import Part
 
@@ -21,6 +22,23 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
 
     def partially_unload(self, *args: Any, **kwargs: Any) -> int:
         return 0
+
+    def add_patches(self, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
+        self._check_patches(patches)
+        return super().add_patches(patches, *args, **kwargs)
+
+    def add_hook_patches(self, hook: Any, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
+        self._check_patches(patches)
+        return super().add_hook_patches(hook, patches, *args, **kwargs)
+
+    def _check_patches(self, patches: dict[Any, Any]) -> None:
+        """The stock LoRA loaders match few of Sana's keys, and would take packed bytes for numbers."""
+        mend = "for a LoRA, use the Sana Sprint LoRA Loader"
+        if not patches and not self.is_clip:
+            raise SanaError(f"this node found nothing in Sana's denoiser to change; {mend}")
+        packed = {name for name, weight in self.model.named_parameters() if not weight.is_floating_point()}
+        if any((key if isinstance(key, str) else key[0]) in packed for key in patches):
+            raise SanaError(f"this node cannot change quantized weights; {mend}")
 
     # Hooks change weights in place. Every other change comes with a move, which makes a network forget by itself.
     def patch_hooks(self, *args: Any, **kwargs: Any) -> Any:

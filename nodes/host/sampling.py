@@ -15,12 +15,20 @@ from ...sana_core.errors import SanaError
 from .model import SanaModel
 
 
+def _check_is_sprint(model: Any) -> None:
+    if not isinstance(model, SanaModel):
+        raise SanaError("this MODEL is not Sana Sprint; connect the Sana Sprint Denoiser Loader")
+    if not model.diffusion_model.sizes.is_sprint:
+        raise SanaError("this MODEL is plain Sana, not Sprint; use KSampler with euler, simple, 20 steps and cfg 4.5")
+
+
 def scm_sampler(noise: scm.Noise | None = None) -> Any:
     """A SAMPLER. `noise` continues the generators that made the first noise; without it, they come from the seed."""
 
     def function(
         model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], callback: Callable[..., None], **_: Any
     ) -> Tensor:
+        _check_is_sprint(model.inner_model.inner_model)
         source = noise
         if source is None:
             source = scm.Noise([(extra_args.get("seed") or 0) + index for index in range(len(x))])
@@ -39,8 +47,7 @@ def scm_sampler(noise: scm.Noise | None = None) -> Any:
 def sample(
     model: Any, positive: list[Any], latent: dict[str, Any], levels: Sequence[float], seeds: Sequence[int]
 ) -> Tensor:
-    if not isinstance(model.model, SanaModel):
-        raise SanaError("this MODEL is not Sana Sprint; connect the Sana Sprint Denoiser Loader")
+    _check_is_sprint(model.model)
     start, mask = latent["samples"].float(), latent.get("noise_mask")
     if levels[0] >= 1 and mask is None:
         start = torch.zeros_like(start)

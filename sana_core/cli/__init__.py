@@ -8,10 +8,11 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SanaError, log
-from . import generate
+from . import generate, inspect
 
 _COMMANDS = {
     "generate": generate,
+    "inspect": inspect,
 }
 
 

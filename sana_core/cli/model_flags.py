@@ -1,8 +1,10 @@
 """The flags that choose a model and a device."""
 
 import argparse
+import os
 from typing import TYPE_CHECKING
 
+from ..limits import NATIVE_SIDES
 from ..parts import Part
 
 if TYPE_CHECKING:
@@ -15,6 +17,20 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     for part in Part:
         group.add_argument(part.flag, metavar="PATH", help=f"the {part.label}: a file or its folder")
     group.add_argument("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
+    group.add_argument(
+        "--lora",
+        type=lora_and_strength,
+        action="append",
+        default=[],
+        metavar="FILE[:STRENGTH]",
+        help="a LoRA for the denoiser (default strength: 1); repeat the flag to stack them",
+    )
+    group.add_argument(
+        "--native-size",
+        type=int,
+        choices=NATIVE_SIDES,
+        help="the size that a plain Sana was trained on, if no config.json lies beside it",
+    )
     group.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: the best one there is)")
     group.add_argument(
         "--dtype",
@@ -22,6 +38,19 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="default: by device and part",
     )
+
+
+def lora_and_strength(text: str) -> tuple[str, float]:
+    """Paths can hold colons too, as C:\\ does."""
+    file, _, strength = text.rpartition(":")
+    if not file or os.path.exists(text):
+        return text, 1.0
+    try:
+        return file, float(strength)
+    except ValueError:
+        if os.path.isfile(file):
+            raise argparse.ArgumentTypeError(f"the strength '{strength}' is not a number such as 0.8") from None
+        return text, 1.0
 
 
 def load_pipeline(args: argparse.Namespace) -> "Pipeline":
@@ -35,4 +64,6 @@ def load_pipeline(args: argparse.Namespace) -> "Pipeline":
         tokenizer=args.tokenizer,
         device=args.device,
         dtype=args.dtype,
+        loras=args.lora,
+        native_side=args.native_size,
     )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from itertools import pairwise
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -34,11 +35,18 @@ class AutoencoderSizes:
     latent_channels: int
     decoder: tuple[Level, ...]
     encoder: tuple[Level, ...] | None
+    shuffles: bool = False  # DC-AE-Lite's decoder doubles by pixel shuffle
+    ends_in_silu: bool = False
 
     @classmethod
     def of(cls, checkpoint: Checkpoint) -> "AutoencoderSizes":
         encoder = _levels(checkpoint, "encoder.down_blocks") if checkpoint.has("encoder.") else None
-        sizes = cls(checkpoint.size("decoder.conv_in.weight", 1), _levels(checkpoint, "decoder.up_blocks"), encoder)
+        decoder = _levels(checkpoint, "decoder.up_blocks")
+        shuffles = checkpoint.size(f"decoder.up_blocks.{LEVELS - 2}.0.conv.weight") == 4 * decoder[-2].channels
+        activation = checkpoint.config.get("decoder_conv_act_fn") or ("silu" if shuffles else "relu")
+        if activation not in ("relu", "silu"):
+            raise checkpoint.error(f"its config gives decoder_conv_act_fn as {activation!r}; use relu or silu")
+        sizes = cls(checkpoint.size("decoder.conv_in.weight", 1), decoder, encoder, shuffles, activation == "silu")
         for levels in filter(None, (sizes.decoder, sizes.encoder)):
             widths = [level.channels for level in levels]
             doubling = all(deeper in (own, 2 * own, 4 * own) for own, deeper in pairwise(widths))
@@ -49,7 +57,9 @@ class AutoencoderSizes:
 
 def _levels(checkpoint: Checkpoint, stem: str) -> tuple[Level, ...]:
     levels = []
-    for number in range(LEVELS):
+    # Lite's decoder has no blocks at the picture's own size: its last convolution does the last doubling.
+    skips_first = stem.startswith("decoder") and checkpoint.has("decoder.conv_out.conv.")
+    for number in range(skips_first, LEVELS):
         prefix, resamples = f"{stem}.{number}.", number < LEVELS - 1
         first = f"{prefix}{int(resamples and stem.startswith('decoder'))}."
         attends = checkpoint.has(first + "attn.")
@@ -57,7 +67,7 @@ def _levels(checkpoint: Checkpoint, stem: str) -> tuple[Level, ...]:
         if attends and channels % HEAD_SIZE:
             raise checkpoint.damaged(f"tensor {first}attn.to_q.weight does not divide into attention heads")
         levels.append(Level(channels, checkpoint.count(prefix) - resamples, attends))
-    return tuple(levels)
+    return (Level(levels[0].channels, 0, False), *levels) if skips_first else tuple(levels)
 
 
 class Stage(Layer):
@@ -166,6 +176,29 @@ class Upsample(Stage):
         return torch.cat(phases).contiguous(memory_format=torch.channels_last), self.conv.bias.repeat(4)
 
 
+class ShuffleUpsample(Stage):
+    """A 3x3 convolution to four times the channels, which become the four cells of the doubled picture."""
+
+    zoom = Fraction(2)
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.footprint = inputs + 10 * outputs
+        self.conv = Conv(inputs, 4 * outputs)
+
+    def halo(self, after: int) -> int:
+        return (after + 1) // 2 + 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.derive("phases", self._phases) if x.is_cuda else self._phases()
+        return ops.upsample_shuffle(ops.conv(x, weight), bias, x, False)
+
+    def _phases(self) -> tuple[Tensor, Tensor]:
+        assert self.conv.bias is not None
+        weight, bias = (each.unflatten(0, (-1, 4)).transpose(0, 1) for each in (self.conv.weight, self.conv.bias))
+        return weight.flatten(0, 1).contiguous(memory_format=torch.channels_last), bias.flatten()
+
+
 class Downsample(Stage):
     zoom = Fraction(1, 2)
 
@@ -206,15 +239,27 @@ class LatentExit(Stage):
 
 
 class PictureExit(Stage):
-    def __init__(self, norm: Norm, conv: Conv) -> None:
+    def __init__(self, norm: Norm, conv: Conv, silu: bool) -> None:
         super().__init__()
-        self.norm, self.conv, self.footprint = norm, conv, 3 * conv.weight.shape[1]
+        self.norm, self.conv, self.silu, self.footprint = norm, conv, silu, 3 * conv.weight.shape[1]
 
     def forward(self, x: Tensor) -> Tensor:
         # Tensor cores take channels in eights.
-        weight = F.pad(self.conv.weight, (0, 0) * 3 + (0, 8 - _COLOURS))
+        outputs = int(_COLOURS * self.zoom**2)
+        weight = F.pad(self.conv.weight, (0, 0) * 3 + (0, -outputs % 8))
         assert self.conv.bias is not None
-        return ops.conv(self.norm(x, relu=True), weight)[..., :_COLOURS] + self.conv.bias.to(x.dtype)
+        x = F.silu(self.norm(x), inplace=True) if self.silu else self.norm(x, relu=True)
+        return ops.conv(x, weight)[..., :outputs] + self.conv.bias.to(x.dtype)
+
+
+class ShuffleExit(PictureExit):
+    zoom = Fraction(2)
+
+    def halo(self, after: int) -> int:
+        return (after + 1) // 2 + 1
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.pixel_shuffle(super().forward(x).permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1).contiguous()
 
 
 def _blocks(level: Level) -> list[Stage]:
@@ -222,19 +267,26 @@ def _blocks(level: Level) -> list[Stage]:
 
 
 class Decoder(nn.Module):
-    def __init__(self, levels: Sequence[Level], latent_channels: int) -> None:
+    def __init__(self, sizes: AutoencoderSizes) -> None:
         super().__init__()
+        levels, self.silu = sizes.decoder, sizes.ends_in_silu
         groups = [_blocks(level) for level in levels]
         for group, level, deeper in zip(groups, levels, levels[1:], strict=False):
-            group.insert(0, Upsample(deeper.channels, level.channels))
-        self.conv_in = Conv(latent_channels, levels[-1].channels)
+            if level.blocks:
+                group.insert(0, (ShuffleUpsample if sizes.shuffles else Upsample)(deeper.channels, level.channels))
+        self.conv_in = Conv(sizes.latent_channels, levels[-1].channels)
         self.up_blocks = nn.ModuleList(map(nn.ModuleList, groups))
         self.norm_out = Norm(levels[0].channels, bias=True)
-        self.conv_out = Conv(levels[0].channels, _COLOURS)
+        last = Conv(levels[0].channels, _COLOURS if levels[0].blocks else 4 * _COLOURS)
+        self.conv_out = last if levels[0].blocks else nn.ModuleDict({"conv": last})
         self.body = [stage for group in reversed(groups) for stage in group]
 
     def stages(self) -> list[Stage]:
-        return [Entry(self.conv_in, shortcut=True), *self.body, PictureExit(self.norm_out, self.conv_out)]
+        if isinstance(self.conv_out, Conv):
+            last = PictureExit(self.norm_out, self.conv_out, self.silu)
+        else:
+            last = ShuffleExit(self.norm_out, cast(Conv, self.conv_out["conv"]), self.silu)
+        return [Entry(self.conv_in, shortcut=True), *self.body, last]
 
 
 class Encoder(nn.Module):
@@ -258,9 +310,10 @@ class Autoencoder(Network):
     def __init__(self, sizes: AutoencoderSizes, dtype: torch.dtype) -> None:
         super().__init__(dtype)
         self.sizes = sizes
-        self.decoder = Decoder(sizes.decoder, sizes.latent_channels)
+        self.decoder = Decoder(sizes)
         self.encoder = Encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else None
 
     def reserve_bytes(self) -> int:
-        folded = (stage.conv.weight.numel() * 16 // 9 for stage in self.decoder.body if isinstance(stage, Upsample))
-        return sum(folded) * self.dtype.itemsize
+        doubling = [stage for stage in self.decoder.body if isinstance(stage, Upsample | ShuffleUpsample)]
+        phases = sum(stage.conv.weight.numel() for stage in doubling)
+        return (phases if self.sizes.shuffles else phases * 16 // 9) * self.dtype.itemsize

@@ -1,13 +1,15 @@
 """Layers that the networks share. Their parameters are empty slots until a checkpoint fills them."""
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
 from typing import Any, TypeVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import ops
+from .low_rank import JoinedLowRank, LowRank
 
 Value = TypeVar("Value")
 HEAD_SIZE = 32  # of linear attention, in the denoiser and in DC-AE
@@ -49,9 +51,13 @@ class Linear(nn.Module):
         self.quant: str | None = None
         self.weight = slot(outputs, inputs)
         self.bias = slot(outputs) if bias else None
+        self.lora: nn.Module | None = None
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weight, self.bias, self.quant)
+        result = ops.linear(x, self.weight, self.bias, self.quant)
+        if self.lora is not None:
+            self.lora(x, result)
+        return result
 
 
 def _join(linears: Sequence[Linear]) -> list[Linear]:
@@ -67,6 +73,9 @@ def _join(linears: Sequence[Linear]) -> list[Linear]:
             stack.bias = frozen(torch.cat(biases))
         for member, rows in zip(members, stack.weight.split(sizes), strict=True):
             member.weight = frozen(rows)
+        starts = zip(accumulate(sizes, initial=0), members, strict=False)
+        if branches := [(start, member.lora) for start, member in starts if member.lora is not None]:
+            stack.lora = JoinedLowRank(branches)
         joined.append(stack)
     return joined
 
@@ -91,10 +100,17 @@ class Depthwise(Layer):
         super().__init__()
         self.weight = slot(channels, 1, size, size)
         self.bias = slot(channels) if bias else None
+        self.lora: LowRank | None = None
 
     @property
     def taps(self) -> Tensor:
-        return self.derive("taps", lambda: self.weight[:, 0].permute(1, 2, 0).contiguous())
+        return self.derive("taps", self._taps)
+
+    def _taps(self) -> Tensor:
+        weight: Tensor = self.weight
+        if self.lora is not None:
+            weight = (weight + self.lora.as_weight().view_as(weight)).to(self.lora.up.dtype)
+        return weight[:, 0].permute(1, 2, 0).contiguous()
 
 
 class Norm(nn.Module):
@@ -119,8 +135,19 @@ class GatedFeedForward(nn.Module):
         self.conv_depth = Depthwise(2 * hidden, 3, bias=True)
         self.conv_point = Linear(hidden, width, bias=False)
         self.norm = Norm(width, bias=True) if norm else None
+        self.lora: LowRank | None = None  # beside the depthwise convolution, if it mixes channels
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.conv_depth.bias is not None
-        result = self.conv_point(ops.gated_depthwise(self.conv_inverted(x), self.conv_depth.taps, self.conv_depth.bias))
+        gated = ops.gated_depthwise if self.lora is None else self._gated_with_lora
+        result = self.conv_point(gated(self.conv_inverted(x), self.conv_depth.taps, self.conv_depth.bias))
         return result if self.norm is None else self.norm(result, residual=x)
+
+    def _gated_with_lora(self, x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+        """The fused operation in its steps, as the branch joins in their middle."""
+        assert self.lora is not None
+        x = F.silu(x, inplace=True)
+        mixed = ops.conv(x, taps.permute(2, 0, 1)[:, None], bias, groups=x.shape[-1])
+        self.lora(x, mixed)
+        value, gate = mixed.chunk(2, -1)
+        return F.silu(gate).mul_(value)

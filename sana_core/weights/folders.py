@@ -6,11 +6,12 @@ from pathlib import Path
 from ..errors import SanaError, log
 from ..parts import Part
 from .checkpoint import Checkpoint
-from .layouts import as_part, identify
+from .kinds import identify, why_not
+from .layouts import as_part
 from .reading import read_checkpoint
 from .safetensors_file import INDEX, SHARD, shards
 
-MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft"})
+MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft", ".pth", ".pt", ".ckpt", ".bin"})
 
 
 def open_part(location: str | Path, part: Part) -> Checkpoint:
@@ -41,9 +42,19 @@ def _model_files(folder: Path) -> list[Path]:
     return [folder / name for name in live + one_per_model(loose) if not (folder / name).is_dir()]
 
 
+def _snapshot_in(folder: Path) -> Path:
+    """The hub's cache keeps a repository's files under the commit that refs/main names."""
+    try:
+        snapshot = folder / "snapshots" / (folder / "refs" / "main").read_text("ascii").strip()
+    except (OSError, ValueError):
+        return folder
+    return snapshot if snapshot.is_dir() else folder
+
+
 def _pick(folder: Path, part: Part) -> Checkpoint:
-    inner = (folder / name for name in (part.diffusers_folder, part.comfy_folder))
-    folder = next((each for each in inner if each.is_dir()), folder)
+    folder = _snapshot_in(folder)
+    names = [part.diffusers_folder, part.comfy_folder, *["checkpoints"] * (part is Part.DENOISER)]
+    folder = next((folder / name for name in names if (folder / name).is_dir()), folder)
     readable, failures = [], []
     for path in _model_files(folder):
         try:
@@ -54,8 +65,9 @@ def _pick(folder: Path, part: Part) -> Checkpoint:
     if not matches:
         if failures:
             raise failures[0]
-        if len(readable) == 1 and folder.name in {other.diffusers_folder for other in Part}:
-            return readable[0]  # another part's folder: as_part says where it goes
+        is_a_parts_folder = folder.name in {other.diffusers_folder for other in Part}
+        if len(readable) == 1 and (is_a_parts_folder or why_not(readable[0])):
+            return readable[0]  # as_part says what it is
         raise SanaError(f"{folder}: holds no {part.label}; put one there, or name its file with {part.flag}")
     best = max(matches, key=_merit)
     for failure in failures:

@@ -1,13 +1,17 @@
-"""Which part a file holds, and its tensors under the project's names: Diffusers' and transformers' own."""
+"""A part's tensors under the project's names, which are Diffusers' and transformers' own, whatever file held them."""
 
-import re
 from dataclasses import replace
 
+from ..errors import log
+from ..limits import CELL, NATIVE_SIDES
 from ..parts import Part
-from .checkpoint import Checkpoint, Stored
+from . import original
+from .checkpoint import Checkpoint, Stored, list_some
+from .kinds import identify, looks_like_base_gemma, unprefixed, why_not
+from .packed import is_decodable
 from .reading import config_beside
 
-_PREFIXES = re.compile(r"^(model\.diffusion_model\.|first_stage_model\.|model\.)")
+SPIECE = "spiece_model"  # a tensor of bytes in ComfyUI's files, which we keep with the metadata
 _LLAMA_CPP = {
     "token_embd": "embed_tokens",
     "output_norm": "norm",
@@ -24,59 +28,79 @@ _LLAMA_CPP = {
     "post_ffw_norm": "post_feedforward_layernorm",
     "blk": "layers",
 }
-# Several signs for each part, so that a file which lacks one tensor is still known for what it is.
-_SIGNS = {
-    Part.DENOISER: re.compile(r"transformer_blocks\.\d+\.ff\.conv_(depth|inverted)\."),
-    Part.GEMMA: re.compile(r"layers\.\d+\.p(re|ost)_feedforward_layernorm\.|blk\.\d+\.post_ffw_norm\."),
-    Part.VAE: re.compile(r"decoder\.up_blocks\.\d+\.\d+\.(conv|conv1|attn)\."),
-}
-
-
-def identify(checkpoint: Checkpoint) -> Part | None:
-    names = [_PREFIXES.sub("", name) for name in checkpoint.tensors]
-    return next((part for part, sign in _SIGNS.items() if any(map(sign.match, names))), None)
+# The 2K and 4K models are the only ones that add positions. Their interpolation_scale, by their side in pixels:
+_POSITIONED = {2048: 1.0, 4096: 2.0}
 
 
 def as_part(checkpoint: Checkpoint, part: Part) -> Checkpoint:
     """The same weights under our names, with their config, or an error if the file belongs elsewhere."""
-    found = identify(checkpoint)
-    if found is None:
-        raise checkpoint.error(f"this is not a {part.label}, nor another part of Sana; choose another file")
-    if found is not part:
-        raise checkpoint.error(f"this is a {found.label}; it goes in the {found.loader} ({found.flag})")
-    tensors = {_PREFIXES.sub("", name): stored for name, stored in checkpoint.tensors.items()}
-    if len(tensors) < len(checkpoint.tensors):
-        raise checkpoint.damaged("it holds the same tensor under two names")
-    renamed = replace(checkpoint, tensors=tensors, config={})
-    {Part.DENOISER: _denoiser, Part.GEMMA: _gemma, Part.VAE: _vae}[part](renamed)
-    renamed.config = renamed.config | checkpoint.config  # the file's own word comes first
+    renamed = with_our_names(checkpoint, part)
+    if part is Part.GEMMA:
+        if looks_like_base_gemma(renamed):
+            log.warning("%s: looks like the base Gemma 2, which gives poor pictures; use gemma-2-2b-it", renamed.path)
+        # We keep norm weights as llama.cpp does, with Gemma's 1 already added.
+        for name, stored in () if checkpoint.has("blk.") else renamed.tensors.items():
+            if name.endswith("norm.weight"):
+                renamed.tensors[name] = Stored.of(stored.dense().float() + 1)
     return renamed
 
 
+def with_our_names(checkpoint: Checkpoint, part: Part) -> Checkpoint:
+    """As much of `as_part` as the header alone allows."""
+    found = identify(checkpoint)
+    if found is None:
+        unknown = f"this is not a {part.label}, nor another part of Sana; choose another file"
+        raise checkpoint.error(why_not(checkpoint) or unknown)
+    if found is not part:
+        raise checkpoint.error(f"this is a {found.label}; it goes in the {found.loader} ({found.flag})")
+    renamed = replace(checkpoint, metadata=dict(checkpoint.metadata), config={})
+    renamed.rename(lambda name: [unprefixed(name)])
+    {Part.DENOISER: _denoiser, Part.GEMMA: _gemma, Part.VAE: _vae}[part](renamed)
+    renamed.config = renamed.config | checkpoint.config  # the file's own word comes first
+    for name, stored in renamed.tensors.items():
+        is_float = stored.data.is_floating_point() and stored.data.itemsize > 1
+        if not (is_decodable(stored.quant) if stored.quant else is_float):
+            kind = stored.quant or stored.data.dtype
+            raise checkpoint.error(f"tensor {list_some([name])} is of type {kind}; use a BF16, F16, F32 or Q8_0 file")
+    return renamed
+
+
+def config_for_side(side: int) -> dict[str, float | None]:
+    """What sets apart the Sana that was trained on pictures of this side."""
+    return {"sample_size": side // CELL, "interpolation_scale": _POSITIONED.get(side)}
+
+
 def _denoiser(checkpoint: Checkpoint) -> None:
+    table = checkpoint.tensors.get("pos_embed")
+    if checkpoint.has("blocks."):
+        original.rename_denoiser(checkpoint)
+    checkpoint.rename(lambda name: [name.replace("time_embed.emb.", "time_embed.")])
+    # NVIDIA's files hold a table of positions whether they use it or not. In Sana 1.0 its size gives the model away.
+    if table and not any(".norm_q." in name for name in checkpoint.tensors):
+        sides = (side for side in NATIVE_SIDES if table.shape[1:2] == ((side // CELL) ** 2,))
+        checkpoint.config = config_for_side(next(sides, 1024))
     # In a shared models folder, config.json may well describe another file.
     config = config_beside(checkpoint.path)
     if config.get("_class_name") == "SanaTransformer2DModel":
-        width = checkpoint.size("patch_embed.proj.weight")
-        if config.get("cross_attention_dim", width) == width:
+        own = {
+            "cross_attention_dim": checkpoint.size("patch_embed.proj.weight"),
+            "num_layers": checkpoint.count("transformer_blocks."),
+            "guidance_embeds": checkpoint.has("time_embed.guidance_embedder."),
+        }
+        if all(config.get(key) in (value, None) for key, value in own.items()):
             checkpoint.config = config
 
 
 def _gemma(checkpoint: Checkpoint) -> None:
+    if spiece := checkpoint.tensors.pop(SPIECE, None):
+        checkpoint.metadata[SPIECE] = spiece.data
     if checkpoint.has("blk."):
-        checkpoint.tensors = {
-            ".".join(_LLAMA_CPP.get(word, word) for word in name.split(".")): stored
-            for name, stored in checkpoint.tensors.items()
-        }
+        checkpoint.rename(lambda name: [".".join(_LLAMA_CPP.get(word, word) for word in name.split("."))])
         checkpoint.config = {
             "head_dim": checkpoint.metadata.get("gemma2.attention.key_length"),
             "attn_logit_softcapping": checkpoint.metadata.get("gemma2.attn_logit_softcapping"),
         }
     else:
-        # We keep norm weights as llama.cpp does, with Gemma's 1 already added.
-        for name, stored in checkpoint.tensors.items():
-            if name.endswith("norm.weight"):
-                checkpoint.tensors[name] = Stored.of(stored.dense().float() + 1)
         config = config_beside(checkpoint.path)
         if config.get("model_type") == "gemma2" and config.get("hidden_size") == checkpoint.size("norm.weight"):
             checkpoint.config = config
@@ -85,7 +109,14 @@ def _gemma(checkpoint: Checkpoint) -> None:
 
 
 def _vae(checkpoint: Checkpoint) -> None:
+    if checkpoint.has("decoder.stages."):
+        original.rename_vae(checkpoint)
     # GGUF files hold the grouped 1x1 convolution as one matrix for each group.
     for name, stored in checkpoint.tensors.items():
         if ".to_qkv_multiscale." in name and name.endswith("proj_out.weight") and len(stored.shape) == 3:
-            checkpoint.tensors[name] = Stored.of(stored.dense().flatten(0, 1))
+            groups, rows, columns = stored.shape
+            checkpoint.tensors[name] = Stored(stored.data.flatten(0, 1), (groups * rows, columns), stored.quant)
+    config = config_beside(checkpoint.path)
+    attends = any(name.startswith("decoder.") and ".attn." in name for name in checkpoint.tensors)
+    if config.get("_class_name") == "AutoencoderDC" and attends == ("ViT" in str(config.get("decoder_block_types"))):
+        checkpoint.config = config

@@ -45,6 +45,10 @@ class Lora:
     path: Path
     factors: dict[str, Factors]  # by the name of the weight that they change
 
+    @property
+    def values(self) -> int:
+        return sum(each.up.numel() + each.down.numel() for each in self.factors.values())
+
     def delta(self, name: str) -> Tensor | None:
         """What to add to a weight, as a float32 matrix with one row for each output. None if it stays as it is."""
         factors = self.factors.get(name)
@@ -55,8 +59,10 @@ class Lora:
         return (factors.up.float() * factors.scale) @ factors.down.float().flatten(1)
 
 
-def is_lora(checkpoint: Checkpoint) -> bool:
-    return any((key := _KEY.fullmatch(name)) and key["side"] for name in checkpoint.tensors)
+def ranks(checkpoint: Checkpoint) -> list[int]:
+    """The ranks that occur in a LoRA. Any other file has none."""
+    keys = ((_KEY.fullmatch(name), stored.shape) for name, stored in checkpoint.tensors.items() if "lora" in name)
+    return sorted({shape[0] for key, shape in keys if key and shape and _ROLES[key["side"]] == "down"})
 
 
 def read_lora(location: str | Path, shapes: Mapping[str, Sequence[int]], strength: float = 1.0) -> Lora:
@@ -66,7 +72,7 @@ def read_lora(location: str | Path, shapes: Mapping[str, Sequence[int]], strengt
     for method, signs in _OTHER_METHODS.items():
         if any(sign in name for name in checkpoint.tensors for sign in signs):
             raise checkpoint.error(f"this is a {method} adapter, which is not supported; use a plain LoRA")
-    if not is_lora(checkpoint):
+    if not ranks(checkpoint):
         raise checkpoint.error("this is not a LoRA; `sana-sprint inspect` says what it is and where it goes")
 
     targets = _targets(shapes)

@@ -8,6 +8,7 @@ from ..errors import SanaError
 from .checkpoint import Checkpoint
 from .gguf_file import read_gguf
 from .safetensors_file import INDEX, read_safetensors
+from .torch_file import read_torch
 
 _MAX_CONFIG_BYTES = 2**20
 
@@ -19,26 +20,42 @@ def read_checkpoint(path: Path) -> Checkpoint:
             head = file.read(256)
         if head.startswith(b"GGUF"):
             return read_gguf(path)
-        if head[8:9] == b"{" or INDEX.fullmatch(path.name):
+        if head.startswith(b"PK\x03\x04"):
+            return read_torch(path)
+        if _is_safetensors(head) or INDEX.fullmatch(path.name):
             return read_safetensors(path)
     except FileNotFoundError:
         raise SanaError(f"{path}: no such file; check the path") from None
     except OSError as error:
         raise SanaError(f"{path}: cannot be read ({error.strerror or error}); check its permissions") from error
-    raise SanaError(f"{path}: {_what_else(head)}")
+    raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
 
 
-def _what_else(head: bytes) -> str:
+def _is_safetensors(head: bytes) -> bool:
+    """The header's length, then the header. Text can have a brace there too, but no zero before it."""
+    return head[8:9] == b"{" and b"\0" in head[:8]
+
+
+def failed_download(head: bytes) -> str | None:
+    """What came in the file's place, and what to do, if its first bytes show that."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
         return "the file is empty; download it again"
     if text.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not the model; run `git lfs pull` or download the file itself"
+        return "this is a Git LFS pointer, not the file; run `git lfs pull` or download the file itself"
     if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
-        return "this is an HTML page, not the model; use the page's download link"
+        return "this is an HTML page, not the file; use the page's download link"
+    if len(head) > 8 and not any(head):
+        return "the file starts with zeros, as an unfinished download does; download it again"
+    return None
+
+
+def _what_else(head: bytes) -> str:
+    if head.startswith(b"\x80\x02\x8a\x0a"):
+        return "this is PyTorch's format from before 1.6, which is not safe to open; save it again as safetensors"
     if len(head) < 9:
         return "the file is truncated; download it again"
-    return "this is not a GGUF or safetensors model; check that you have the right file"
+    return "this is not a GGUF, safetensors or PyTorch model; check that you have the right file"
 
 
 def config_beside(path: Path, name: str = "config.json") -> dict[str, Any]:

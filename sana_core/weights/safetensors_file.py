@@ -18,7 +18,7 @@ def read_safetensors(path: Path) -> Checkpoint:
     checkpoint = Checkpoint(path, {})
     for shard in shards(path):
         if not shard.is_file():
-            raise SanaError(f"{path}: the shard {shard.name} is missing; put it in the same folder")
+            raise SanaError(f"{path}: the shard {list_some([shard.name])} is missing; put it in the same folder")
         try:
             with safe_open(shard, framework="pt") as file:
                 names = file.keys()
@@ -37,9 +37,9 @@ def shards(path: Path) -> list[Path]:
         try:
             names = json.loads(path.read_bytes())["weight_map"].values()
             return [path.parent / Path(name).name for name in sorted(set(names))]
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OSError) as error:
             raise SanaError(f"{path}: this index of shards is damaged; download it again") from error
     if match := SHARD.fullmatch(path.name):
-        numbers = range(1, int(match["total"]) + 1)
+        numbers = range(1, max(1, int(match["total"])) + 1)
         return [path.with_name(f"{match['stem']}{number:05d}{match['tail']}") for number in numbers]
     return [path]

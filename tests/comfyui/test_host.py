@@ -5,6 +5,7 @@ import torch
 
 import support.comfy_path  # noqa: F401
 from sana_pack.sana_core import SanaError, schedule
+from support.models import random_lora, tensors_of, write_lora
 
 LEVELS = schedule.flow_levels(schedule.angles(2))
 TEXT = [[torch.ones(1, 5, 256), {}]]
@@ -86,3 +87,18 @@ def test_the_vae_takes_tiny_pictures_and_refuses_other_latents(comfyui_dir, tiny
     assert vae.encode(torch.rand(1, 16, 16, 4)).shape == (1, 32, 1, 1)
     with pytest.raises(SanaError, match="latent is from another model"):
         vae.decode(torch.rand(1, 4, 8, 8))
+
+
+def test_a_loras_memory_is_counted_and_its_base_is_untouched(model, sample, tiny, tmp_path):
+    from sana_pack.nodes.host.lora import with_lora
+
+    file = write_lora(tmp_path / "a.sft", random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_k"]))
+    base, adapted = sample(model, TEXT, EMPTY, LEVELS, [0]), with_lora(model, file, 1.0)
+    changed = sample(adapted.clone(), TEXT, EMPTY, LEVELS, [0])
+    held = sum(each.nbytes for each in model.model.diffusion_model.buffers())
+    assert adapted.clone().model_size() - model.model_size() == held > 0
+    assert not torch.equal(changed, base)
+    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [0]), base)
+    assert not list(model.model.diffusion_model.buffers())
+    adapted.detach()
+    assert torch.equal(sample(adapted, TEXT, EMPTY, LEVELS, [0]), changed)

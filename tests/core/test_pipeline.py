@@ -9,7 +9,7 @@ from hypothesis import given, strategies
 from PIL import Image
 
 from sana_core import Pipeline, SanaError, prompt, schedule
-from support.compare import level_gap, psnr
+from support.compare import latent_of, level_gap, psnr, relative_error
 from support.models import edited
 
 SMALL = {"width": 64, "height": 32}
@@ -23,6 +23,18 @@ def test_each_picture_of_a_batch_can_be_drawn_alone(pipeline):
         assert level_gap(picture, pipeline(prompts[number // 2], seed=10 + number, steps=3, **SMALL)[0]) <= 1
     assert psnr(batch[0], batch[1]) < 30
     assert level_gap(pipeline(prompts[::-1], seed=[13, 10], steps=3, **SMALL)[1], batch[0]) <= 1
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_short_and_a_long_prompt_in_one_batch(pipeline, monkeypatch, order):
+    prompts = ["a red fox", "old cat " * 20][::order]
+    assert sorted(len(prompt.tokenize(pipeline._tokenizer, each).own) for each in prompts) == [3, 40]
+    batches, denoise = [], pipeline._denoiser.denoise
+    monkeypatch.setattr(pipeline._denoiser, "denoise", lambda *args: batches.append(len(args[0])) or denoise(*args))
+    together = latent_of(pipeline, prompts)
+    assert batches == [2, 2]
+    for seed, text in enumerate(prompts):
+        assert relative_error(together[seed], latent_of(pipeline, text, seed=seed)[0]) < 1e-5
 
 
 def test_the_largest_seed_wraps(pipeline):
@@ -119,8 +131,11 @@ def test_float16_survives_overflow(tiny, tmp_path, caplog, part, folder, name, f
     assert caplog.text.count("overflowed float16") == 1
 
 
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (4, 8), (6, 6), (1, 40)])
+@pytest.mark.parametrize(
+    ("dtype", "rows", "columns"),
+    [(dtype, *cells) for dtype in ("float16", "bfloat16") for cells in ((1, 1), (4, 8), (6, 6), (1, 40))]
+    + [("bfloat16", 33, 47)],
+)
 def test_half_precision(tiny, pipeline, dtype, rows, columns):
     size = {"width": 32 * columns, "height": 32 * rows}
     (picture,) = Pipeline.load(tiny / "diffusers", dtype=dtype)("a cat", **size)

@@ -3,7 +3,8 @@
 import pytest
 
 CONTRACT = {
-    "SanaSprintDenoiserLoader": ("unet_name:COMBO", "dtype:COMBO", "MODEL"),
+    "SanaSprintDenoiserLoader": ("unet_name:COMBO", "dtype:COMBO native_size:COMBO", "MODEL"),
+    "SanaSprintLoraLoader": ("model:MODEL lora_name:COMBO strength_model:FLOAT", "", "MODEL"),
     "SanaSprintGemmaLoader": ("clip_name:COMBO", "dtype:COMBO device:COMBO", "CLIP"),
     "SanaSprintVAELoader": ("vae_name:COMBO", "dtype:COMBO", "VAE"),
     "SanaSprintTextEncode": ("clip:CLIP text:STRING", "use_instruction:BOOLEAN instruction:STRING", "CONDITIONING"),

@@ -1,11 +1,13 @@
 import json
 import shutil
+from dataclasses import replace
 
 import gguf
+import torch
 from safetensors.torch import load_file, save_file
 
 from benchmarks.random_gguf import write_gguf_package
-from benchmarks.random_models import Shapes, denoiser_config, vae_config, write_diffusers_folder
+from benchmarks.random_models import Shapes, denoiser_config, vae_config, write_denoiser, write_diffusers_folder
 
 TINY = Shapes(
     denoiser_config(width=64, blocks=2, cross_heads=16, text_width=256),
@@ -41,8 +43,42 @@ def edited(source, target, edit=None, config=None):
     return target
 
 
-def write_gguf(path, tensors, kind_of):
+def tensors_of(folder):
+    return load_file(next(folder.glob("*.safetensors")))
+
+
+def write_plain(folder, **config):
+    """A small Sana that is not Sprint."""
+    write_denoiser(folder, replace(TINY, denoiser=TINY.denoiser | {"guidance_embeds": False, **config}))
+    return folder
+
+
+def random_lora(tensors, endings, rank=2, seed=0):
+    """(down, up) for each module of the denoiser whose name has one of the endings."""
+    generator = torch.Generator().manual_seed(seed)
+    modules = {name.removesuffix(".weight"): weight for name, weight in tensors.items()}
+    return {
+        module: (
+            torch.randn(rank, *weight.shape[1:], generator=generator) * weight[0].numel() ** -0.5,
+            torch.randn(len(weight), rank, *[1] * (weight.ndim - 2), generator=generator) * 0.1,
+        )
+        for module, weight in modules.items()
+        if module.endswith(tuple(endings))
+    }
+
+
+def write_lora(path, factors, key="transformer.{}.lora_{}.weight", sides="AB", metadata=None, extra=None):
+    named = {
+        key.format(module, side): each for module in factors for side, each in zip(sides, factors[module], strict=True)
+    }
+    save_file(named | (extra or {}), path, metadata)
+    return path
+
+
+def write_gguf(path, tensors, kind_of=lambda *_: "F32", metadata=None):
     writer = gguf.GGUFWriter(path, "sana")
+    for key, value in (metadata or {}).items():
+        (writer.add_string if isinstance(value, str) else writer.add_uint32)(key, value)
     for name, tensor in tensors.items():
         kind = gguf.GGMLQuantizationType[kind_of(name, tensor)]
         writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind)

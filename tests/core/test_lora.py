@@ -1,0 +1,246 @@
+import json
+import math
+
+import peft
+import pytest
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from safetensors.torch import save_file
+
+from benchmarks.reference import draw, load_reference
+from sana_core import Pipeline, SanaError
+from sana_core.cli import main
+from sana_core.cli.model_flags import lora_and_strength
+from sana_core.models import layers
+from sana_core.models.dcae import LATENT_SCALE
+from sana_core.parts import Part
+from sana_core.weights.folders import open_part
+from sana_core.weights.lora import read_lora
+from support.compare import latent_of, level_gap, relative_error
+from support.models import edited, random_lora, tensors_of, write_lora, write_plain
+
+LINEARS = ["to_q", "to_k", "to_v", "to_out.0", "conv_inverted", "conv_point", "linear_1", "proj_out", "proj"]
+QUERY = "transformer_blocks.0.attn1.to_q"
+
+
+@pytest.fixture(scope="module")
+def weights(tiny):
+    return {name: tensor.float() for name, tensor in tensors_of(tiny / "diffusers/transformer").items()}
+
+
+@pytest.fixture(scope="module")
+def shapes(weights):
+    return {name: tensor.shape for name, tensor in weights.items()}
+
+
+@pytest.fixture(scope="module")
+def factors(weights):
+    return random_lora(weights, [*LINEARS, "conv_depth"])
+
+
+@pytest.fixture
+def joined(monkeypatch):
+    """Sibling layers run as one product, as they do on CUDA."""
+
+    def project(self, key, x, linears):
+        return torch.cat([linear(x) for linear in self.derive(key, lambda: layers._join(linears))], -1)
+
+    monkeypatch.setattr(layers.Layer, "project", project)
+
+
+def load(tiny, **settings):
+    return Pipeline.load(tiny / "diffusers", device="cpu", **settings)
+
+
+def merged(tiny, target, weights, *scaled):
+    weights = dict(weights)
+    for factors, scale in scaled:
+        for module, (down, up) in factors.items():
+            weight = weights[f"{module}.weight"]
+            weights[f"{module}.weight"] = weight + scale * (up.flatten(1) @ down.flatten(1)).view_as(weight)
+    return load(tiny, denoiser=edited(tiny / "diffusers/transformer", target, lambda tensors: tensors.update(weights)))
+
+
+@pytest.mark.parametrize("settings", [{}, {"use_rslora": True}, {"alpha_pattern": {"attn2.to_k": 3}}])
+def test_files_that_diffusers_and_peft_saved(tiny, tmp_path, record_property, settings):
+    reference = load_reference(tiny / "diffusers", torch.float32)
+    config = peft.LoraConfig(r=2, lora_alpha=8, target_modules=LINEARS, init_lora_weights=False, **settings)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        wrapped = peft.get_peft_model(reference.transformer, config)
+    wrapped.save_pretrained(tmp_path / "peft")
+    state = {
+        key.removeprefix("base_model.model."): each for key, each in peft.get_peft_model_state_dict(wrapped).items()
+    }
+    reference.save_lora_weights(tmp_path / "diffusers", state, transformer_lora_adapter_metadata=config.to_dict())
+    reference.transformer = wrapped.merge_and_unload()
+    expected = draw(reference, "a red fox", width=96, height=64, output_type="latent")
+
+    assert relative_error(latent_of(load(tiny)) * LATENT_SCALE, expected) > 0.1
+    for saved in ("diffusers/pytorch_lora_weights.safetensors", "peft"):
+        error = relative_error(latent_of(load(tiny, loras=[tmp_path / saved])) * LATENT_SCALE, expected)
+        record_property("error", error)
+        assert error < 1e-4
+
+
+@pytest.mark.parametrize("files", ["diffusers", "gguf"])
+@pytest.mark.parametrize("join", [False, True])
+def test_stacked_loras_equal_merged_weights_and_come_off(tiny, tmp_path, request, factors, weights, files, join):
+    if join:
+        request.getfixturevalue("joined")
+    few = random_lora(weights, ["attn1.to_k", "1.attn2.to_v"], rank=3, seed=1)
+    loras = [(write_lora(tmp_path / "a.sft", factors), 0.7), (write_lora(tmp_path / "b.sft", few), -2)]
+    stored = open_part(tiny / files, Part.DENOISER).tensors
+    dense = {name: each.dense().float().reshape(weights[name].shape) for name, each in stored.items()}
+    expected = latent_of(merged(tiny, tmp_path / "merged", dense, (factors, 0.7), (few, -2)))
+    ours = load(tiny, denoiser=tiny / files)
+    base = latent_of(ours)
+
+    ours.use_loras(loras)
+    assert relative_error(latent_of(ours), expected) < 1e-4 < 0.1 < relative_error(base, expected)
+    assert (ours._denoiser.blocks[0].attn1.to_q.weight.dtype == torch.uint8) == (files == "gguf")
+    for none in ([], [(loras[0][0], 0)]):
+        ours.use_loras(loras)
+        latent_of(ours)
+        ours.use_loras(none)
+        assert torch.equal(latent_of(ours), base)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_graphs_follow_the_lora(tiny, tmp_path, factors):
+    ours, file = Pipeline.load(tiny / "gguf", device="cuda"), write_lora(tmp_path / "a.sft", factors)
+
+    def replayed(loras):
+        ours.use_loras(loras)
+        eager, before = latent_of(ours), ours._denoiser.graphs.replays
+        latents = [latent_of(ours) for _ in range(4)]
+        assert ours._denoiser.graphs.replays > before
+        assert torch.equal(latents[-1], eager)
+        return eager
+
+    base = replayed([])
+    assert relative_error(replayed([file]), base) > 0.1
+    assert torch.equal(replayed([(file, 0)]), base)
+    assert torch.equal(replayed([]), base)
+
+
+def test_changing_loras_drops_the_graphs(tiny, tmp_path, factors):
+    ours = load(tiny)
+    for loras in ([write_lora(tmp_path / "a.sft", factors)], []):
+        ours._denoiser.graphs._graphs["recorded"] = object()
+        ours.use_loras(loras)
+        assert len(ours._denoiser.graphs) == 0
+
+
+@pytest.mark.parametrize(
+    ("key", "sides", "dot"),
+    [
+        ("{}.lora_{}.default.weight", "AB", "."),
+        ("diffusion_model.{}.lora_{}.weight", "AB", "."),
+        ("transformer.{}.lora.{}.weight", ("down", "up"), "."),
+        ("lora_transformer.{}.lora_{}.weight", ("down", "up"), "."),
+        ("lora_transformer_{}.lora_{}.weight", ("down", "up"), "_"),
+        ("lora_unet_{}.lora_{}.weight", ("down", "up"), "_"),
+    ],
+)
+def test_every_form_gives_the_same_deltas(tmp_path, factors, shapes, key, sides, dot):
+    named = {module.replace(".", dot): pair for module, pair in factors.items()}
+    alphas = {key.partition("}")[0].replace("{", module) + ".alpha": torch.tensor(3) for module in named}
+    lora = read_lora(write_lora(tmp_path / "a.sft", named, key, sides, extra=alphas), shapes, 2.0)
+    assert lora.factors.keys() == {f"{module}.weight" for module in factors}
+    for module, (down, up) in factors.items():
+        assert relative_error(lora.delta(f"{module}.weight"), 3 * up.flatten(1) @ down.flatten(1)) < 1e-6
+    assert lora.delta("caption_norm.weight") is None
+
+
+def test_nvidias_fused_names(tmp_path, shapes):
+    down, up = torch.rand(2, 64), torch.rand(192, 2)
+    file = write_lora(tmp_path / "a.sft", {"blocks_1_attn_qkv": (down, up)}, "lora_unet_{}.lora_{}.weight")
+    deltas = [read_lora(file, shapes).delta(f"transformer_blocks.1.attn1.to_{each}.weight") for each in "qkv"]
+    assert torch.allclose(torch.cat(deltas), up @ down)
+
+
+def test_plain_sanas_time_embedding(tiny, tmp_path):
+    folder = write_plain(tmp_path / "plain")
+    file = write_lora(tmp_path / "a.sft", random_lora(tensors_of(folder), ["emb.timestep_embedder.linear_2"]))
+    (lora,) = load(tiny, denoiser=folder, loras=[file])._denoiser.loras
+    assert list(lora.factors) == ["time_embed.timestep_embedder.linear_2.weight"]
+
+
+@pytest.mark.parametrize("outputs", [1, 320])
+def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny, tmp_path, shapes, outputs):
+    generator, module = torch.Generator().manual_seed(0), "transformer_blocks.1.ff.conv_depth"
+    down, up = (torch.randn(*shape, generator=generator) / 5 for shape in ((2, 320, 3, 3), (outputs, 2, 1, 1)))
+    file = write_lora(tmp_path / "a.sft", {module: (down, up)}, "lora_transformer.{}.lora_{}.weight", ("down", "up"))
+    reference = load_reference(tiny / "diffusers", torch.float32)
+    reference.transformer.get_submodule(module).register_forward_hook(
+        lambda _, inputs, result: result + F.conv2d(F.conv2d(inputs[0], down, padding=1), up)
+    )
+    expected = draw(reference, "a red fox", width=96, height=64, output_type="latent")
+    errors = [relative_error(latent_of(load(tiny, loras=each)) * LATENT_SCALE, expected) for each in ([file], [])]
+    assert errors[0] < 1e-4 < 0.01 < errors[1]
+    with pytest.raises(SanaError, match="cannot be merged"):
+        read_lora(file, shapes).delta(f"{module}.weight")
+
+
+@pytest.mark.parametrize(
+    "metadata",
+    [
+        {"lora_adapter_metadata": json.dumps({"transformer.r": 2, "transformer.lora_alpha": 8})},
+        {"lora_adapter_metadata": json.dumps({"r": 2, "lora_alpha": 8})},
+        {"ss_network_alpha": "8.0"},
+    ],
+)
+def test_rank_2_with_alpha_8_only_in_the_header_is_scale_4(tmp_path, factors, shapes, metadata):
+    lora = read_lora(write_lora(tmp_path / "a.sft", factors, metadata=metadata), shapes)
+    assert {each.scale for each in lora.factors.values()} == {4}
+
+
+def test_unmatched_keys_are_reported(tmp_path, factors, shapes, caplog):
+    extra = {f"lora_te_layers_0_mlp_up_proj.lora_{side}.weight": torch.ones(2, 2) for side in ("down", "up")}
+    assert len(read_lora(write_lora(tmp_path / "a.sft", factors, extra=extra), shapes).factors) == len(factors)
+    assert "left out lora_te_layers_0_mlp_up_proj.lora_down.weight (and 1 more)" in caplog.text
+
+
+def pair(module=QUERY, width=64, value=1.0):
+    return {f"{module}.lora_A.weight": torch.full((2, width), value), f"{module}.lora_B.weight": torch.ones(width, 2)}
+
+
+@pytest.mark.parametrize(
+    ("tensors", "message"),
+    [
+        (pair("lora_unet_double_blocks_0_img_attn_qkv"), "no key matches"),
+        (pair(width=96), "another size of Sana"),
+        (pair(value=math.nan), "lora_A.weight does not hold finite"),
+        ({f"{QUERY}.lora_A.weight": torch.ones(2, 64)}, "lacks its other half"),
+        (pair() | {f"{QUERY}.alpha": torch.ones(2)}, "alpha .* is not a number"),
+        (pair() | {f"{QUERY}.lora_A.second.weight": torch.ones(2, 64)}, "several adapters"),
+        (pair() | {f"{QUERY}.dora_scale": torch.ones(64)}, "DoRA"),
+        ({f"{QUERY}.lokr_w1": torch.ones(8, 8)}, "LoKr"),
+        ({f"{QUERY}.weight": torch.ones(64, 64)}, "not a LoRA"),
+    ],
+)
+def test_refusals(tmp_path, shapes, tensors, message):
+    save_file(tensors, tmp_path / "bad.safetensors")
+    with pytest.raises(SanaError, match=rf"bad\.safetensors: .*{message}"):
+        read_lora(tmp_path / "bad.safetensors", shapes)
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision(tiny, tmp_path, factors, dtype):
+    loras = [write_lora(tmp_path / "a.sft", factors)]
+    assert relative_error(latent_of(load(tiny, loras=loras, dtype=dtype)), latent_of(load(tiny, loras=loras))) < 0.05
+
+
+def test_the_command_line(tiny, tmp_path, factors, capsys):
+    file = write_lora(tmp_path / "风格 1.SAFETENSORS", factors)
+    flags = ["generate", "-m", tiny / "diffusers", "--device", "cpu", "-p", "cat", "-W", 64, "-H", 32, "--lora", file]
+    flags = [*map(str, flags), "-o", str(tmp_path / "a.png"), "--lora"]
+    assert main([*flags, f"{file}:-0.25"]) == 0
+    (expected,) = load(tiny, loras=[(file, 0.75)])("cat", width=64, height=32, seed=42)
+    assert level_gap(Image.open(tmp_path / "a.png"), expected) <= 1
+    assert main([*flags, f"{file}:nan"]) == 1
+    assert "strength must be a number" in capsys.readouterr().err
+    assert lora_and_strength(r"C:\loras\a.safetensors") == (r"C:\loras\a.safetensors", 1)
+    assert lora_and_strength(r"C:\loras\a.safetensors:.5") == (r"C:\loras\a.safetensors", 0.5)
