@@ -8,11 +8,12 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SanaError, log
-from . import generate, inspect
+from . import convert, generate, inspect
 
 _COMMANDS = {
     "generate": generate,
     "inspect": inspect,
+    "convert": convert,
 }
 
 

@@ -1,0 +1,1 @@
+"""Writers for the packages that other runtimes read. The nodes never import them."""

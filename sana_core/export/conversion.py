@@ -1,0 +1,80 @@
+"""From a source model to a GGUF file, and how far the file's output lies from the source's."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from .. import codec
+from ..errors import SanaError, log
+from ..loading import build_autoencoder, build_denoiser
+from ..models.dcae import LATENT_SCALE, Autoencoder
+from ..models.denoiser import Denoiser
+from ..parts import Part
+from ..schedule import DEFAULT_GUIDANCE
+from ..weights.checkpoint import Checkpoint
+from ..weights.folders import open_part
+from ..weights.lora import read_lora
+from .gguf_writer import write_gguf
+from .recipes import plan
+from .unpacking import shapes
+
+Progress = Callable[[str, float], None]
+
+# The probe is small, so that measuring takes seconds on a CPU.
+_DENOISER_CELLS, _DECODER_CELLS, _TEXT_ROWS, _NOISE_LEVEL = 16, 4, 32, 0.8
+
+
+@dataclass(frozen=True)
+class Summary:
+    counts: Counter[str]  # tensors of each type
+    error: float  # the norm of the change in the output, over the norm of the source's output
+
+
+def convert(
+    source: Checkpoint,
+    part: Part,
+    recipe: str,
+    target: Path,
+    decoder_only: bool,
+    lora_files: Sequence[tuple[str, float]],
+    progress: Progress,
+) -> Summary:
+    network = _build(source, part)
+    entries = plan(network, source, recipe, decoder_only)
+    loras = [read_lora(file, shapes(network), strength) for file, strength in lora_files]
+    for file in (source.path, *(lora.path for lora in loras)):
+        if target.exists() and target.samefile(file):
+            raise SanaError(f"{target}: is a source, which is never overwritten; choose another name")
+    if any(source.tensors[entry.name].quant not in (None, entry.kind) for entry in entries):
+        log.warning(
+            "%s is quantized already, and its error stays; an unquantized source gives a better file", source.path
+        )
+    write_gguf(target, network, source, loras, entries, lambda done: progress("write", done))
+    progress("check", 0)
+    if isinstance(network, Denoiser):
+        network.use_loras(loras)
+    expected = _probe(network)
+    progress("check", 0.5)
+    found = _probe(_build(open_part(target, part), part))
+    progress("check", 1)
+    return Summary(Counter(entry.kind for entry in entries), float((found - expected).norm() / expected.norm()))
+
+
+def _build(checkpoint: Checkpoint, part: Part) -> Denoiser | Autoencoder:
+    return (build_denoiser if part is Part.DENOISER else build_autoencoder)(checkpoint, torch.float32)
+
+
+@torch.inference_mode()
+def _probe(network: Denoiser | Autoencoder) -> Tensor:
+    """The output for a fixed random input."""
+    generator, channels = torch.Generator().manual_seed(0), network.sizes.latent_channels
+    if isinstance(network, Autoencoder):
+        latent = torch.randn(1, channels, _DECODER_CELLS, _DECODER_CELLS, generator=generator)
+        return next(codec.decode(network, latent / LATENT_SCALE))
+    latent = torch.randn(1, channels, _DENOISER_CELLS, _DENOISER_CELLS, generator=generator)
+    text = torch.randn(1, _TEXT_ROWS, network.sizes.text_width, generator=generator)
+    return network(latent, text, *(torch.tensor([each]) for each in (_TEXT_ROWS, _NOISE_LEVEL, DEFAULT_GUIDANCE)))

@@ -1,0 +1,91 @@
+"""Writing a denoiser or a DC-AE as GGUF, one tensor at a time."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..files import replacing
+from ..limits import CELL
+from ..models.dcae import Autoencoder
+from ..models.denoiser import Denoiser
+from ..models.network import Network, is_finite
+from ..weights import packed
+from ..weights.checkpoint import Checkpoint
+from ..weights.gguf_file import FORMAT_VERSION
+from ..weights.lora import Lora
+from . import kquants
+from .recipes import Entry
+from .unpacking import merged
+
+_FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}
+
+
+def write_gguf(
+    target: Path,
+    network: Network,
+    source: Checkpoint,
+    loras: Sequence[Lora],
+    entries: Sequence[Entry],
+    progress: Callable[[float], None],
+) -> None:
+    sizes = [_bytes(entry) for entry in entries]
+    with replacing(target) as scratch, closing(gguf.GGUFWriter(scratch, "sana")) as writer:
+        writer.add_uint32("sana.format_version", FORMAT_VERSION)
+        writer.add_string("sana.config", json.dumps(_config(network, source), sort_keys=True))
+        for entry, size in zip(entries, sizes, strict=True):
+            # The NumPy type only says that the shape counts values, not bytes.
+            kind = gguf.GGMLQuantizationType[entry.kind]
+            writer.add_tensor_info(entry.label, entry.padded_shape, np.dtype(np.float32), size, kind)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        for number, entry in enumerate(entries):
+            writer.write_tensor_data(_encoded(entry, source, loras).numpy())
+            progress(sum(sizes[: number + 1]) / sum(sizes))
+
+
+def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
+    # Diffusers' own keys begin with an underscore, and one of them holds a path on the user's machine.
+    config = {key: value for key, value in source.config.items() if not key.startswith("_")}
+    if isinstance(network, Denoiser):
+        sizes = network.sizes
+        config["num_cross_attention_heads"] = sizes.cross_heads
+        if not sizes.is_sprint:  # defaults are spelt out, or a stray config.json beside the file would set them
+            config["sample_size"] = sizes.native_side // CELL
+            config = {"interpolation_scale": None, "timestep_scale": 1.0} | config
+    elif isinstance(network, Autoencoder):
+        config["decoder_conv_act_fn"] = "silu" if network.sizes.ends_in_silu else "relu"
+    return config
+
+
+def _bytes(entry: Entry) -> int:
+    values, size = packed.block_layout(entry.kind)
+    return math.prod(entry.padded_shape) // values * size
+
+
+def _encoded(entry: Entry, source: Checkpoint, loras: Sequence[Lora]) -> Tensor:
+    stored = source.tensors[entry.name]
+    changing = [lora for lora in loras if entry.name in lora.factors]
+    rows = stored.dense().reshape(entry.shape[0], -1)[:, : math.prod(entry.shape[1:])]  # without padding
+    rows = merged(entry.name, rows, changing)
+    # Within float16's range, no block's scale can overflow either.
+    if not is_finite(rounded := rows.to(_FLOATS.get(entry.kind, torch.float16))):
+        mend = "lower the LoRA's strength" if changing else "it may be damaged, so download it again"
+        raise source.error(f"tensor {entry.name} has values that {entry.kind} cannot hold; {mend}")
+    if entry.kind in _FLOATS:
+        return rounded.flatten().contiguous().view(torch.uint8)
+    if stored.quant == entry.kind and not changing:
+        return stored.data.contiguous()  # packing it again would only add error
+    rows = F.pad(rows, (0, entry.padded_shape[1] - entry.shape[1]))
+    if entry.kind in kquants.ENCODERS:
+        return kquants.encode(rows, entry.kind)
+    return torch.from_numpy(gguf.quantize(rows.numpy(), gguf.GGMLQuantizationType[entry.kind]))
