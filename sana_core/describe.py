@@ -1,6 +1,7 @@
 """What a model file is, in words. No weight is read."""
 
 import math
+import os
 from collections import Counter
 from pathlib import Path
 
@@ -23,7 +24,7 @@ _TYPES = {"torch.float64": "F64", "torch.float32": "F32", "torch.float16": "F16"
 
 def describe(path: Path) -> dict[str, str]:
     """Lines by their labels. A file that would not load is an error that says why."""
-    if path.is_dir():
+    if os.path.isdir(path):
         raise SanaError(f"{path}: is a folder; name one of the files in it")
     checkpoint = read_checkpoint(path)
     if part := identify(checkpoint):

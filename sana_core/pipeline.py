@@ -1,5 +1,6 @@
 """The Python API: load a pipeline, call it, get pictures."""
 
+import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -58,7 +59,7 @@ class Pipeline:
         """
         target = choose_device(device)
         dtypes = {part: choose_dtype(part, target, dtype) for part in Part}
-        if model is not None and not Path(model).is_dir():
+        if model is not None and not os.path.isdir(model):
             raise SanaError(f"{model}: is not a folder; give a Diffusers folder, a folder of GGUF files, or each part")
         files = {}
         for part, own in ((Part.DENOISER, denoiser), (Part.GEMMA, text_encoder), (Part.VAE, vae)):

@@ -2,6 +2,7 @@
 
 import functools
 import heapq
+import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -36,7 +37,7 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
     rows = checkpoint.size(EMBEDDING)
     if given is not None:
         path = Path(given)
-        path = next(iter(_candidates(path)), path / "tokenizer.json") if path.is_dir() else path
+        path = next(iter(_candidates(path)), path / "tokenizer.json") if os.path.isdir(path) else path
         return _fitting(read_tokenizer(path), path, rows)
     misfit = None
     for path in _candidates(checkpoint.path.absolute().parent):
@@ -55,7 +56,7 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
 def _candidates(folder: Path) -> list[Path]:
     folders = (folder, folder / "tokenizer", folder.parent / "tokenizer")
     paths = (each / name for each in folders for name in ("tokenizer.json", "tokenizer.model"))
-    return [path for path in paths if path.is_file()]
+    return [path for path in paths if os.path.isfile(path)]
 
 
 def _fitting(tokenizer: Tokenizer, path: Path, rows: int) -> Tokenizer:

@@ -1,12 +1,13 @@
 """Finding a part in a folder: Diffusers' layout, ComfyUI's, or loose files."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import SanaError, log
 from ..parts import Part
 from .checkpoint import Checkpoint
-from .kinds import identify, why_not
+from .kinds import identify, looks_like_base_gemma, why_not
 from .layouts import as_part
 from .reading import read_checkpoint
 from .safetensors_file import INDEX, SHARD, shards
@@ -17,7 +18,7 @@ MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft", ".pth", ".pt", ".ck
 def open_part(location: str | Path, part: Part) -> Checkpoint:
     """The part in a file or in a folder, under the project's tensor names."""
     path = Path(location)
-    return as_part(_pick(path, part) if path.is_dir() else read_checkpoint(path), part)
+    return as_part(_pick(path, part) if os.path.isdir(path) else read_checkpoint(path), part)
 
 
 def one_per_model(names: Iterable[str]) -> list[str]:
@@ -54,7 +55,7 @@ def _snapshot_in(folder: Path) -> Path:
 def _pick(folder: Path, part: Part) -> Checkpoint:
     folder = _snapshot_in(folder)
     names = [part.diffusers_folder, part.comfy_folder, *["checkpoints"] * (part is Part.DENOISER)]
-    folder = next((folder / name for name in names if (folder / name).is_dir()), folder)
+    folder = next((folder / name for name in names if os.path.isdir(folder / name)), folder)
     readable, failures = [], []
     for path in _model_files(folder):
         try:
@@ -77,9 +78,12 @@ def _pick(folder: Path, part: Part) -> Checkpoint:
     return best
 
 
-def _merit(checkpoint: Checkpoint) -> tuple[int, bool, bool, int]:
-    """The whole model before a decoder alone, the default Q8_0 denoiser, no variant suffix, then the most bits."""
+def _merit(checkpoint: Checkpoint) -> tuple[bool, int, bool, bool, int]:
+    """Sprint and the tuned Gemma first; then the whole model, the default Q8_0, no variant suffix, the most bits."""
     tensors = checkpoint.tensors.values()
-    is_default = identify(checkpoint) is Part.DENOISER and {stored.quant for stored in tensors} == {None, "Q8_0"}
+    part = identify(checkpoint)
+    is_sprint = any("guidance_embedder." in name or "cfg_embedder." in name for name in checkpoint.tensors)
+    is_meant = is_sprint or (part is Part.GEMMA and not looks_like_base_gemma(checkpoint))
+    is_default = part is Part.DENOISER and {stored.quant for stored in tensors} == {None, "Q8_0"}
     is_variant = any(f".{variant}" in checkpoint.path.name.lower() for variant in ("fp16", "bf16", "fp32"))
-    return len(tensors), is_default, not is_variant, sum(stored.data.nbytes for stored in tensors)
+    return is_meant, len(tensors), is_default, not is_variant, sum(stored.data.nbytes for stored in tensors)

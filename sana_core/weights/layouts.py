@@ -81,14 +81,16 @@ def _denoiser(checkpoint: Checkpoint) -> None:
         checkpoint.config = config_for_side(next(sides, 1024))
     # In a shared models folder, config.json may well describe another file.
     config = config_beside(checkpoint.path)
-    if config.get("_class_name") == "SanaTransformer2DModel":
+    if config and config.get("_class_name") in ("SanaTransformer2DModel", None):
         own = {
             "cross_attention_dim": checkpoint.size("patch_embed.proj.weight"),
             "num_layers": checkpoint.count("transformer_blocks."),
             "guidance_embeds": checkpoint.has("time_embed.guidance_embedder."),
         }
-        if all(config.get(key) in (value, None) for key, value in own.items()):
-            checkpoint.config = config
+        if differing := [key for key, value in own.items() if config.get(key) not in (value, None)]:
+            log.warning("%s: the config.json beside it is left out, as its %s differs", checkpoint.path, differing[0])
+        else:
+            checkpoint.config |= config
 
 
 def _gemma(checkpoint: Checkpoint) -> None:

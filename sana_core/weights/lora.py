@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -104,7 +105,7 @@ def read_lora(location: str | Path, shapes: Mapping[str, Sequence[int]], strengt
 def _file_in(path: Path) -> Path:
     """Trainers write a folder, with the weights under a fixed name."""
     stems, suffixes = ("pytorch_lora_weights", _PEFT_WEIGHTS), (".safetensors", ".bin")
-    if not path.is_dir():
+    if not os.path.isdir(path):
         return path
     found = next((file for stem in stems for end in suffixes if (file := path / (stem + end)).is_file()), None)
     if found is None:

@@ -1,6 +1,7 @@
 """Opening a model file by what it holds, whatever it is called."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except FileNotFoundError:
         raise SanaError(f"{path}: no such file; check the path") from None
     except OSError as error:
-        raise SanaError(f"{path}: cannot be read ({error.strerror or error}); check its permissions") from error
+        raise SanaError(
+            f"{path}: cannot be read ({error.strerror or error}); check its path and permissions"
+        ) from error
     raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
 
 
@@ -66,4 +69,15 @@ def config_beside(path: Path, name: str = "config.json") -> dict[str, Any]:
         config = json.loads(config_path.read_bytes())  # from bytes, so that a BOM or UTF-16 reads the same
     except (ValueError, OSError, RecursionError) as error:
         raise SanaError(f"{config_path}: is not readable JSON ({error}); mend or remove it") from error
-    return config if isinstance(config, dict) else {}
+    if not isinstance(config, dict):
+        raise SanaError(f"{config_path}: is not a JSON object of settings; mend or remove it")
+    return {key: _as_meant(value) for key, value in config.items()}
+
+
+def _as_meant(value: Any) -> Any:
+    """Edited by hand, 16 may have become "16" or 16.0."""
+    if isinstance(value, str):
+        value = value.strip()
+        with suppress(ValueError):
+            value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -182,8 +182,14 @@ def test_a_mutated_header_loads_or_gets_our_error(samples, tmp_path_factory, kin
 
 
 @pytest.mark.parametrize("key", ["num_cross_attention_heads", "sample_size", "interpolation_scale", "timestep_scale"])
-@pytest.mark.parametrize("value", [0, "16", [1], float("nan")])
+@pytest.mark.parametrize("value", [0, "many", [1], float("nan")])
 def test_a_bad_value_in_the_config_is_named(tmp_path, key, value):
     folder = write_plain(tmp_path)
     (folder / "config.json").write_text(json.dumps({"_class_name": "SanaTransformer2DModel", key: value}))
     assert key in refusal(build_denoiser, open_part(folder, Part.DENOISER), torch.float32)
+
+
+def test_a_name_that_the_system_refuses(tmp_path):
+    file = tmp_path / ("a" * 5000)
+    for line in (refusal(open_part, file, Part.VAE), refusal(read_lora, file, {})):
+        assert "check" in line

@@ -3,9 +3,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sana_core import SanaError
+from sana_core import Pipeline, SanaError
 from sana_core.devices import choose_device, choose_dtype
 from sana_core.parts import Part
+from support.compare import psnr
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
 
@@ -39,3 +40,11 @@ def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):
 def test_an_absent_device(name):
     with pytest.raises(SanaError, match=f"device '{name}' is not available"):
         choose_device(name)
+
+
+def test_the_picture_of_a_card_without_bfloat16(tiny, pipeline, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    monkeypatch.setattr("sana_core.pipeline.choose_dtype", lambda part, *_: choose_dtype(part, torch.device("cuda")))
+    old_card = Pipeline.load(tiny / "diffusers", device="cpu")
+    assert (old_card._gemma.dtype, old_card._denoiser.dtype, old_card._vae.dtype) == (F16, F16, F32)
+    assert psnr(old_card("a cat", width=96, height=64)[0], pipeline("a cat", width=96, height=64)[0]) > 30

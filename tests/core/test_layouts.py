@@ -92,10 +92,27 @@ def test_our_own_metadata_wins_over_a_config_beside_the_file(tiny, tmp_path):
             open_part(write_gguf(tmp_path / "b.gguf", tensors_of(folder), metadata=metadata | change), Part.DENOISER)
 
 
-def test_another_models_config_beside_the_file_is_passed_over(tiny, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_config_edited_by_hand_reads_the_same(tiny, tmp_path, encoding):
+    file = shutil.copy(next(tiny.glob("diffusers/transformer/*.safetensors")), tmp_path)
+    config = {"_class_name": "SanaTransformer2DModel ", "num_cross_attention_heads": 4.0, "num_layers": "2"}
+    (tmp_path / "config.json").write_text(json.dumps(config), encoding)
+    assert load(tiny, denoiser=file)._denoiser.sizes.cross_heads == 4
+
+
+def test_another_models_config_beside_the_file_is_passed_over(tiny, tmp_path, caplog):
     other = {"num_cross_attention_heads": 4, "guidance_embeds": False}
     folder = edited(tiny / "diffusers/transformer", tmp_path / "shared", config=other)
     assert load(tiny, denoiser=folder)._denoiser.sizes.cross_heads == 16
+    assert "its guidance_embeds differs" in caplog.text
+
+
+def test_a_shared_folder_gives_sprint_and_the_tuned_gemma(tiny, tmp_path):
+    folder = shutil.copytree(tiny / "gguf", tmp_path / "models")
+    shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", folder / "gemma_2_2b_fp16.safetensors")
+    shutil.copy(next(write_plain(tmp_path / "plain", num_layers=3).glob("*.safetensors")), folder)
+    assert open_part(folder, Part.DENOISER).path.name == "sana-sprint-q8_0.gguf"
+    assert open_part(folder, Part.GEMMA).path.name == "gemma-2-2b-it-q4_k_m.gguf"
 
 
 @pytest.fixture(scope="module")

@@ -61,12 +61,20 @@ def from_config(published, name, make):
         return config, {key: Stored.of(tensor) for key, tensor in make(config).state_dict().items()}
 
 
-@pytest.mark.parametrize("name", ["sprint-0.6b", "sprint-1.6b"])
+@pytest.mark.parametrize("name", ["sprint-0.6b", "sprint-1.6b", "sana-0.6b", "sana-1.6b-4k.derived", "sana1.5-4.8b"])
 def test_denoiser_configs(published, tmp_path, name):
     config, tensors = from_config(published, name, diffusers.SanaTransformer2DModel.from_config)
     sizes = build(Part.DENOISER, tensors, tmp_path).sizes
     assert (sizes.width, sizes.blocks) == (config["cross_attention_dim"], config["num_layers"])
     assert sizes.cross_heads == config["num_cross_attention_heads"]
+    assert (sizes.is_sprint, sizes.norms_queries) == (name.startswith("sprint"), "qk_norm" in config)
+
+
+def test_dc_ae_lite_config(published, tmp_path):
+    config, tensors = from_config(published, "dc-ae-lite.derived", diffusers.AutoencoderDC.from_config)
+    sizes = build(Part.VAE, tensors, tmp_path).sizes
+    assert [level.blocks for level in sizes.decoder] == config["decoder_layers_per_block"]
+    assert sizes.shuffles and sizes.ends_in_silu
 
 
 def test_gemma_config(published, tmp_path):
