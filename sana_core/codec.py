@@ -18,7 +18,9 @@ Progress = Callable[[float], None]  # the share that is done
 _MOST_VALUES = 7 * 2**28  # 2048 px runs whole; cuDNN slows down on larger tensors
 _CPU_VALUES = 2**27  # larger pieces are no faster on a CPU
 _LEAST_VALUES = 2**22
-_USABLE_SHARE = 0.7  # of free memory; the rest is for the pictures between stages, workspaces and fragmentation
+# Shares of free memory. Tiles come in many sizes, each of which the allocator caches, so they need more slack.
+_WHOLE_SHARE = 0.7
+_TILE_SHARE = 0.35
 
 
 def decode(
@@ -51,7 +53,16 @@ def check_can_encode(vae: Autoencoder) -> None:
 def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
     """What it takes to run a picture of this size whole. Less will do, at some cost in time."""
     values = tiling.peak_values(vae.decoder.stages(), height * width // CELL**2)
-    return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _USABLE_SHARE)
+    return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _WHOLE_SHARE)
+
+
+def _room(free: int | None, whole: int, dtype: torch.dtype) -> int:
+    """How many values to hold at once, of the `whole` that a picture would take."""
+    if free is None:
+        return min(whole, _CPU_VALUES)
+    if whole * dtype.itemsize <= free * _WHOLE_SHARE:
+        return whole
+    return min(whole, max(_LEAST_VALUES, int(free * _TILE_SHARE) // dtype.itemsize))
 
 
 def _each(
@@ -71,16 +82,15 @@ def _each(
 
     def run(item: Tensor) -> Tensor:
         nonlocal limit
+        whole = tiling.peak_values(stages, item.shape[1] * item.shape[2])
         while True:
-            room = _CPU_VALUES if free is None else int(free * _USABLE_SHARE) // vae.dtype.itemsize
-            budget = min(limit, max(room, _LEAST_VALUES))
+            budget = min(limit, _room(free, whole, vae.dtype))
             try:
                 return tiling.run(stages, item.to(vae.dtype).contiguous(), budget, tick)
             except (RuntimeError, MemoryError) as error:
-                tried = min(budget, tiling.peak_values(stages, item.shape[1] * item.shape[2]))
-                if not is_out_of_memory(error) or tried <= _LEAST_VALUES:
+                if not is_out_of_memory(error) or budget <= _LEAST_VALUES:
                     raise
-            limit = tried // 2
+            limit = budget // 2
             log.info("The DC-AE ran out of memory, and goes on in smaller tiles")
 
     for item in batch.split(1):

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeVar
 
 import torch
@@ -39,9 +39,7 @@ class Tokens:
 def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) -> Tokens:
     if not isinstance(prompt, str):
         raise SanaError(f"a prompt must be text, not {type(prompt).__name__}")
-    alone = tokenizer(_encodable(instruction[:_MAX_CHARACTERS]))
-    if len(alone) > _MAX_INSTRUCTION_TOKENS or len(instruction) > _MAX_CHARACTERS:
-        raise SanaError(f"the instruction is longer than {_MAX_INSTRUCTION_TOKENS} tokens; shorten it")
+    alone = _instruction_ids(tokenizer, instruction)
     # The instruction's last token may merge with the prompt, so the window starts there.
     window = max(1, len(alone) - 1)
     ids = tokenizer(_encodable(instruction + prompt.strip()[:_MAX_CHARACTERS].lower()))
@@ -49,6 +47,14 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
         log.warning("The prompt is longer than %d tokens; the rest is left out", MAX_PROMPT_TOKENS)
     common = next((at for at in range(window) if at == len(ids) or ids[at] != alone[at]), window)
     return Tokens(tuple(ids[:common]), tuple(ids[common : window + MAX_PROMPT_TOKENS]), window - common)
+
+
+@lru_cache(maxsize=2)
+def _instruction_ids(tokenizer: Tokenizer, instruction: str) -> list[int]:
+    ids = tokenizer(_encodable(instruction[:_MAX_CHARACTERS]))
+    if len(ids) > _MAX_INSTRUCTION_TOKENS or len(instruction) > _MAX_CHARACTERS:
+        raise SanaError(f"the instruction is longer than {_MAX_INSTRUCTION_TOKENS} tokens; shorten it")
+    return ids
 
 
 def _encodable(text: str) -> str:

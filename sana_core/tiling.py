@@ -29,9 +29,9 @@ class _Step:
 
 def peak_values(stages: Sequence[Stage], cells: int) -> int:
     """The most values held at once when `stages` run whole on an input of so many cells."""
-    peak, area = 0, Fraction(cells)
+    peak = 0
     for stage in stages:
-        peak, area = max(peak, int(area * stage.footprint)), area * stage.zoom**2
+        peak, cells = max(peak, cells * stage.footprint), cells * stage.zoom.numerator**2 // stage.zoom.denominator**2
     return peak
 
 

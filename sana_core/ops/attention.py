@@ -1,5 +1,7 @@
 """Attention. Queries, keys and values are (batch, tokens, heads, head size)."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -18,10 +20,13 @@ def attention_sums(key: Tensor, value: Tensor) -> Tensor:
 
     The last column holds the sums of the keys alone. The type is wide, since these sums overflow float16.
     """
-    kind = wide(key.dtype)
-    key = key.transpose(1, 2).to(kind, memory_format=torch.contiguous_format, copy=True).relu_()
-    value = value.transpose(1, 2).to(kind, memory_format=torch.contiguous_format)
-    return torch.cat([key.mT @ value, key.sum(2)[..., None]], -1)[:, None]
+    kind, tokens = wide(key.dtype), key.shape[1]
+    # One product for each head would leave most of a GPU idle.
+    shares = math.gcd(tokens, 1 << (tokens // 256).bit_length()) if key.is_cuda else 1
+    key, value = (each.unflatten(1, (shares, -1)).transpose(2, 3) for each in (key, value))
+    key = key.to(kind, memory_format=torch.contiguous_format, copy=True).relu_()
+    value = value.to(kind, memory_format=torch.contiguous_format)
+    return torch.cat([key.mT @ value, key.sum(3)[..., None]], -1)
 
 
 @has_kernel

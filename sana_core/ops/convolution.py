@@ -41,8 +41,11 @@ def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
 
     `taps` is (size, size, channels) and `mix` is (channels, group size).
     """
-    wider = conv(_depthwise(x, taps), mix[..., None, None], groups=mix.shape[0] // mix.shape[1])
-    return torch.cat([x, wider], -1)
+    size = mix.shape[1]
+    groups = _depthwise(x, taps).view(-1, len(mix) // size, size).transpose(0, 1)
+    # As one batched product: cuDNN would launch several kernels for every group.
+    wider = torch.bmm(groups, mix.to(x.dtype).view(-1, size, size).mT).transpose(0, 1)
+    return torch.cat([x, wider.reshape(x.shape)], -1)
 
 
 @has_kernel

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..devices import is_out_of_memory
+from ..devices import free_memory, is_out_of_memory
 from ..errors import log
 from .dispatch import fast_paths, is_nvidia
 
 MAX_GRAPHS = 8
 _MAX_CANDIDATES = 64
+_ROOMY_BYTES = 2**34
 _IDLE_CALLS = 256  # a full cache gives up a graph only after this many calls without it, so it cannot thrash
 
 
@@ -100,6 +101,8 @@ class Graphs:
             with torch.cuda.stream(side):
                 # This run gives the answer, and builds every kernel and workspace before the capture starts.
                 output = function(*kept)
+                if (free_memory(device) or 0) < _ROOMY_BYTES:
+                    torch.cuda.empty_cache()  # the allocator cannot hand its cache back during a capture
                 try:
                     graph.capture_begin(pool=pool, capture_error_mode="thread_local")
                     try:

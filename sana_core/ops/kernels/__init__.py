@@ -1,6 +1,7 @@
 """Triton twins of the plain operations, under the same names and arguments. Importing this needs Triton."""
 
-from .convolution import bias_silu, gated_depthwise, multiscale, upsample_shuffle
+from .convolution import bias_silu, upsample_shuffle
+from .depthwise import gated_depthwise, multiscale
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
 from .products import packed_linear, unpack

@@ -88,7 +88,7 @@ def add_modulated(
         _add_modulated, (batch * tokens,),
         branch, stream, stream if gate is None else gate, stream if modulation is None else modulation, summed, out,
         tokens, width, 0 if gate is None else gate.stride(0), 0 if modulation is None else modulation.stride(0), eps,
-        int(gate is not None), int(modulation is not None), padded(width), warps=4 if width <= 2048 else 8,
+        int(gate is not None), int(modulation is not None), padded(width), warps=2 if width <= 2048 else 4,
     )  # fmt: skip
     return summed, out
 

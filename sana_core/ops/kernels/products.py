@@ -84,18 +84,15 @@ def _word(quant: str) -> int:
     return 16 if quant in ("Q4_K", "Q5_K") else 2
 
 
-UNPACK = (8, 4, 4)
-
-
 def unpack(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tensor:
     if quant not in _QUANTS or dtype == torch.float64:
         return NotImplemented
     rows, word = len(weight), _word(quant)
     out = weight.new_empty(rows, columns, dtype=dtype)
-    tile, runs, warps = UNPACK
+    tile, runs = 16, 4
     launch(
         _unpack, (blocks(rows, tile) * blocks(columns, runs * 32),), weight, out,
-        rows, columns, weight.stride(0) // word, quant, word, tile, runs, warps=warps,
+        rows, columns, weight.stride(0) // word, quant, word, tile, runs,
     )  # fmt: skip
     return out
 
@@ -136,7 +133,7 @@ def _add_shares(
 
 _FEW_TOKENS = 32
 _MAX_SHARES = 18
-PRODUCT = (64, 4, 4, 2, 1024)
+_PROGRAMS = 1024  # enough to fill a large GPU
 
 
 def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) -> Tensor:
@@ -144,16 +141,16 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) ->
     tokens = x.numel() // columns
     if quant not in _QUANTS or tokens > _FEW_TOKENS:
         return NotImplemented
-    tile, runs, warps, stages, programs = PRODUCT
+    tile, runs = 64, 2
     # The rows alone are too few to fill the GPU, so the columns are shared out too, and added in a fixed order.
     tiles, steps, word = blocks(rows, tile), blocks(columns, runs * 32), _word(quant)
-    share_steps = blocks(steps, min(_MAX_SHARES, blocks(programs, tiles)))
+    share_steps = blocks(steps, min(_MAX_SHARES, blocks(_PROGRAMS, tiles)))
     shares = blocks(steps, share_steps)
     parts, out = x.new_empty(shares, tokens, rows, dtype=torch.float32), x.new_empty(*x.shape[:-1], rows)
     launch(
         _packed_linear, (tiles, shares), x.contiguous(), weight, parts,
         tokens, rows, columns, weight.stride(0) // word, share_steps * runs,
-        quant, word, dot_precision(x), _FEW_TOKENS, tile, runs, warps=warps, stages=stages,
+        quant, word, dot_precision(x), _FEW_TOKENS, tile, runs, stages=3,
     )  # fmt: skip
     launch(
         _add_shares, (blocks(out.numel(), 512),), parts, out if bias is None else bias, out,

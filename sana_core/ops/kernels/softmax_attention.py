@@ -102,11 +102,11 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, past: Tensor, sc
     query, key, value = _by_token(query), _by_token(key), _by_token(value)
     past_key, past_value = (past[0].contiguous(), past[1].contiguous()) if past.numel() else (key, value)
     # Consumer cards have about 100 KB of shared memory for each block.
-    keys_at_once = 16 if query.dtype == torch.float32 else 32
+    keys_at_once = 16 if query.dtype == torch.float32 else 64
     launch(
         _causal, (blocks(tokens, 16), heads, batch), query, key, value, past_key, past_value, out,
         tokens, past.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
-        dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, stages=3,
+        dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, warps=8,
     )  # fmt: skip
     return out
 

@@ -1,0 +1,110 @@
+"""Start-up time and memory. Each figure comes from a fresh process."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from sana_core import Pipeline, codec
+from sana_core.loading import build_autoencoder
+from sana_core.parts import Part
+from sana_core.weights.folders import open_part
+
+from .flags import parser_for, prepare
+from .measures import median_ms, seconds
+from .prompts import new_prompt
+
+Figures = dict[str, Any]
+
+
+def first_picture(args: argparse.Namespace) -> Figures:
+    start = time.perf_counter()
+    pipeline = Pipeline.load(args.gguf)
+    return {"load, s": time.perf_counter() - start, "first picture, s": seconds(lambda: pipeline(new_prompt()))}
+
+
+@contextmanager
+def _capped(gigabytes: float) -> Iterator[Figures]:
+    torch.cuda.set_per_process_memory_fraction(gigabytes * 1e9 / torch.cuda.mem_get_info()[1])
+    figures: Figures = {"cap, GB": gigabytes}
+    yield figures
+    figures["peak reserved, GB"] = torch.cuda.max_memory_reserved() / 1e9
+
+
+def capped_picture(args: argparse.Namespace) -> Figures:
+    with _capped(3.5) as figures:
+        pipeline = Pipeline.load(args.gguf)
+        figures["picture, ms"] = median_ms(lambda: pipeline(new_prompt()), runs=9, warm_up=6)
+        figures["graphs"] = len(pipeline._gemma.graphs) + len(pipeline._denoiser.graphs)
+    return figures
+
+
+def capped_decode(args: argparse.Namespace) -> Figures:
+    with _capped(8) as figures:
+        vae = build_autoencoder(open_part(args.gguf, Part.VAE), torch.bfloat16).cuda()
+        latent = torch.randn(1, 32, 128, 128)
+        figures["4096 px decode, ms"] = median_ms(lambda: next(codec.decode(vae, latent)).cpu(), runs=3, warm_up=1)
+    return figures
+
+
+def _on_cpu(draw: Any) -> Figures:
+    import resource  # not on Windows
+
+    wall, processor = time.perf_counter(), time.process_time()
+    draw(new_prompt())
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return {
+        "picture, s": time.perf_counter() - wall,
+        "processor time, s": time.process_time() - processor,
+        "threads": torch.get_num_threads(),
+        "peak resident, GB": peak / 1e9,
+    }
+
+
+def cpu_ours(args: argparse.Namespace) -> Figures:
+    start = time.perf_counter()
+    pipeline = Pipeline.load(args.gguf, device="cpu")
+    loaded = time.perf_counter() - start
+    pipeline("", width=32, height=32)  # caches the instruction
+    return {"load, s": loaded, **_on_cpu(pipeline)}
+
+
+def cpu_diffusers(args: argparse.Namespace) -> Figures:
+    from .reference import draw, load_reference
+
+    reference = load_reference(args.diffusers, torch.float32, exact=False)
+    return _on_cpu(lambda prompt: draw(reference, prompt))
+
+
+CASES = {case.__name__: case for case in (first_picture, capped_picture, capped_decode, cpu_ours, cpu_diffusers)}
+
+
+def main(args: argparse.Namespace) -> None:
+    if args.case:
+        figures = CASES[args.case](args)
+        print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
+        return
+    report = prepare(args)
+    on_gpu = [("cold kernel cache", first_picture), ("warm kernel cache", first_picture)]
+    on_gpu += [("GGUF package, 1024 px", capped_picture), ("DC-AE alone", capped_decode)]
+    on_cpu = [("CPU, ours", cpu_ours), ("CPU, Diffusers", cpu_diffusers)]
+    with tempfile.TemporaryDirectory() as cache:
+        for name, case in on_gpu if torch.cuda.is_available() else on_cpu:
+            command = [sys.executable, "-m", __spec__.name, "--case", case.__name__]
+            command += ["--gguf", args.gguf, "--diffusers", args.diffusers]
+            output = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": cache})
+            report.add(name, json.loads(output.splitlines()[-1]))
+
+
+if __name__ == "__main__":
+    parser = parser_for(__doc__)
+    parser.add_argument("--case", choices=CASES, help="run only this one, in this process")
+    main(parser.parse_args())

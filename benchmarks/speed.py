@@ -1,0 +1,143 @@
+"""Our time and Diffusers' on one GPU, from a new prompt to pixels on the host, whole and stage by stage."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import diffusers
+import torch
+from PIL import Image
+
+from sana_core import Pipeline, codec
+from sana_core.instruction import INSTRUCTION
+from sana_core.ops.dispatch import fast_paths
+
+from .flags import parser_for, prepare
+from .measures import Report, median_ms
+from .prompts import new_prompt
+from .random_models import ensure_models
+from .reference import draw, load_reference
+
+Work = Callable[[], object]
+
+
+class Bench:
+    def __init__(self, report: Report, runs: int) -> None:
+        self.report, self.runs = report, runs
+
+    def ours(self, name: str, work: Work) -> None:
+        self.report.add(f"{name}, ours, ms", median_ms(work, self.runs, warm_up=6))
+
+    def theirs(self, name: str, work: Work, peer: str = "Diffusers") -> None:
+        self.report.add(f"{name}, {peer}, ms", median_ms(work, self.runs, warm_up=3))
+
+
+def our_stages(bench: Bench, label: str, pipeline: Pipeline) -> None:
+    text, lengths = pipeline._encode_prompts([new_prompt()], INSTRUCTION)
+    latent, level = torch.randn(1, 32, 32, 32, device="cuda"), torch.ones(1, device="cuda")
+    bench.ours(label, lambda: pipeline(new_prompt()))
+    bench.ours(f"{label}, Gemma", lambda: pipeline._encode_prompts([new_prompt()], INSTRUCTION))
+    bench.ours(f"{label}, one step", lambda: pipeline._denoiser.denoise(latent, level, level, text, lengths))
+    bench.ours(f"{label}, decode", lambda: list(codec.decode(pipeline._vae, latent)))
+    bench.ours(f"{label}, 299 tokens", lambda: pipeline(new_prompt(299)))
+
+
+@torch.no_grad()
+def their_stages(bench: Bench, label: str, reference: Any) -> None:
+    def encode() -> Any:
+        return reference.encode_prompt(new_prompt(), complex_human_instruction=[INSTRUCTION], device="cuda")
+
+    text, mask = encode()
+    latent, level = torch.randn(1, 32, 32, 32, device="cuda").bfloat16(), torch.ones(1, device="cuda")
+    bench.theirs(label, lambda: draw(reference, new_prompt()))
+    bench.theirs(f"{label}, Gemma", encode)
+    bench.theirs(f"{label}, one step", lambda: reference.transformer(latent, text, level, level, mask))
+    bench.theirs(f"{label}, decode", lambda: reference.vae.decode(latent))
+    bench.theirs(f"{label}, 299 tokens", lambda: draw(reference, new_prompt(299)))
+
+
+def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
+    photo: Image.Image = pipeline(new_prompt())[0]
+    # Both make one model call: Diffusers drops one of two steps, and so does our schedule.
+    bench.ours("image-to-image", lambda: pipeline(new_prompt(), image=photo, strength=0.5))
+    bench.ours("8 prompts", lambda: pipeline([new_prompt() for _ in range(8)]))
+    bench.ours("2048 px", lambda: pipeline(new_prompt(), width=2048, height=2048))
+    if reference:
+        from_picture = diffusers.SanaSprintImg2ImgPipeline(**reference.components)
+        from_picture.set_progress_bar_config(disable=True)
+        bench.theirs("image-to-image", lambda: draw(from_picture, new_prompt(), image=photo, strength=0.5))
+        bench.theirs("8 prompts", lambda: draw(reference, [new_prompt() for _ in range(8)]))
+
+
+def changing_shapes(bench: Bench, pipeline: Pipeline) -> None:
+    """Every run has a new size and prompt length. cuDNN meets each size once beforehand, outside the timing."""
+    jobs = [(512 + 32 * (number % 6), 512 + 32 * (number // 6), 5 + 53 * number % 290) for number in range(18)]
+
+    def run_all() -> None:
+        for width, height, tokens in jobs:
+            pipeline(new_prompt(tokens), width=width, height=height)
+
+    for graphs in (False, False, True):
+        fast_paths.graphs = graphs
+        for network in (pipeline._gemma, pipeline._denoiser):
+            network.graphs.clear()
+        mean = median_ms(run_all, runs=1, warm_up=0) / len(jobs)
+        bench.report.add(f"changing shapes, graphs {'on' if graphs else 'off'}, mean ms", mean)
+
+
+def compiled(bench: Bench, reference: Any) -> None:
+    for module, method in (
+        (reference.text_encoder, "forward"),
+        (reference.transformer, "forward"),
+        (reference.vae.decoder, "forward"),
+    ):
+        setattr(module, method, torch.compile(getattr(module, method), mode="reduce-overhead"))
+    encode_prompt = reference.encode_prompt
+    # A graph's output is overwritten by the next graph, so the conditioning has to be copied.
+    reference.encode_prompt = lambda *args, **kwargs: [each.clone() for each in encode_prompt(*args, **kwargs)]
+    reference.text_encoder.config.use_cache = False
+    bench.report.add("Diffusers' compile, s", median_ms(lambda: draw(reference, new_prompt()), 1, 0) / 1000)
+    bench.theirs("0.6B BF16", lambda: draw(reference, new_prompt()), peer="compiled Diffusers")
+
+
+def main(args: argparse.Namespace) -> None:
+    bench = Bench(prepare(args), args.runs)
+
+    def peer(denoiser: Path | None = None) -> Any:
+        return (
+            None
+            if args.alone
+            else load_reference(args.diffusers, torch.bfloat16, "cuda", denoiser=denoiser, exact=False)
+        )
+
+    pipeline, reference = Pipeline.load(args.diffusers, dtype="bfloat16"), peer()
+    our_stages(bench, "0.6B BF16", pipeline)
+    bench.report.add("kernels", {"used": sorted(fast_paths.kernels_used), "failed": fast_paths.kernels_failed})
+    if reference:
+        their_stages(bench, "0.6B BF16", reference)
+    other_uses(bench, pipeline, reference)
+    changing_shapes(bench, pipeline)
+    fast_paths.kernels = False
+    our_stages(bench, "without Triton", pipeline)
+    fast_paths.kernels = True
+    our_stages(bench, "GGUF package", Pipeline.load(args.gguf, dtype="bfloat16"))
+
+    if args.large is None:
+        ensure_models(args.random, args.tokenizer, large=True)
+    large = args.large or args.random / "1.6b"
+    our_stages(bench, "1.6B BF16", Pipeline.load(args.diffusers, denoiser=large, dtype="bfloat16"))
+    if reference:
+        their_stages(bench, "1.6B BF16", peer(large))
+    if reference and args.compile:
+        compiled(bench, reference)
+        bench.ours("0.6B BF16, again", lambda: pipeline(new_prompt()))
+
+
+if __name__ == "__main__":
+    parser = parser_for(__doc__)
+    parser.add_argument("--large", type=Path, help="the real 1.6B transformer folder, in place of random weights")
+    parser.add_argument("--runs", type=int, default=15, help="timed runs for each median")
+    parser.add_argument("--compile", action="store_true", help="also time compiled Diffusers, which takes minutes")
+    parser.add_argument("--alone", action="store_true", help="leave Diffusers out")
+    main(parser.parse_args())

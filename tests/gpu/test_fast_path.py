@@ -1,0 +1,59 @@
+import pytest
+import torch
+
+from sana_core import Pipeline
+from sana_core.ops import graphs
+from sana_core.ops.dispatch import fast_paths
+from support.compare import level_gap, psnr
+
+SIZE = {"width": 224, "height": 160}
+
+
+def warmed(folder, **settings):
+    pipeline = Pipeline.load(folder, device="cuda", **settings)
+    for number in range(4):
+        pipeline("warm " * (number + 1), **SIZE)
+    return pipeline
+
+
+@pytest.mark.parametrize("kernels", [True, False])
+@pytest.mark.parametrize("files", ["diffusers", "gguf"])
+def test_replayed_graphs_give_the_cpus_picture(tiny, monkeypatch, files, kernels):
+    monkeypatch.setattr(fast_paths, "kernels", kernels)
+    pipeline = warmed(tiny / files, dtype="float16")
+    replays = pipeline._gemma.graphs.replays, pipeline._denoiser.graphs.replays
+    (picture,) = pipeline("a red fox", seed=3, guidance=6, **SIZE)
+    assert (pipeline._gemma.graphs.replays, pipeline._denoiser.graphs.replays) == (replays[0] + 1, replays[1] + 2)
+    assert psnr(picture, Pipeline.load(tiny / files, device="cpu")("a red fox", seed=3, guidance=6, **SIZE)[0]) > 45
+    assert not fast_paths.kernels_failed
+
+
+def test_a_replay_equals_the_eager_run(tiny):
+    eager = Pipeline.load(tiny / "gguf", device="cuda")("a red fox", **SIZE)[0]
+    assert level_gap(warmed(tiny / "gguf")("a red fox", **SIZE)[0], eager) == 0
+
+
+def test_prompts_of_different_lengths_share_a_batch(tiny):
+    pipeline, prompts = warmed(tiny / "diffusers", dtype="float16"), ["a red fox", "old stone bridge " * 14]
+    for prompt, picture in zip(prompts, pipeline(prompts, seed=[1, 1], **SIZE), strict=True):
+        assert psnr(picture, Pipeline.load(tiny / "diffusers", device="cpu")(prompt, seed=1, **SIZE)[0]) > 45
+
+
+def test_graphs_go_when_the_weights_move(tiny):
+    pipeline = warmed(tiny / "gguf")
+    (before,) = pipeline("a red fox", **SIZE)
+    for network in (pipeline._gemma, pipeline._denoiser):
+        assert len(network.graphs) == 1
+        assert len(network.cpu().graphs) == 0
+        network.cuda()
+    assert level_gap(pipeline("a red fox", **SIZE)[0], before) == 0
+
+
+def test_graphs_are_bounded_and_a_new_shape_is_not_recorded():
+    cache = graphs.Graphs("test", patience=2)
+    for size in range(1, 30):
+        cache.run(torch.neg, [torch.ones(size, device="cuda")])
+    assert len(cache) == 0
+    for size in [*range(1, 30)] * 2:
+        assert cache.run(torch.neg, [torch.full((size,), 2.0, device="cuda")]).tolist() == [-2] * size
+    assert len(cache) == graphs.MAX_GRAPHS

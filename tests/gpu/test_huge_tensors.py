@@ -1,0 +1,73 @@
+"""Kernels past 2^31 elements: the last item of a huge batch must come out as the plain twin gives it alone."""
+
+import pytest
+import torch
+
+from sana_core.ops.dispatch import fast_paths
+from support.compare import relative_error
+from support.kernel_cases import Maker, plain_twin
+
+LIMIT = 2**31
+
+
+def huge(*shape, dtype=torch.bfloat16, times=1):
+    return torch.randn(times * LIMIT // torch.Size(shape).numel() + 2, *shape, device="cuda", dtype=dtype)
+
+
+def batch_like(tensor, *shape, dtype=torch.bfloat16):
+    return torch.randn(len(tensor), *shape, device="cuda", dtype=dtype)
+
+
+def many_blocks(new):
+    return new.blocks(1024, 2304, "Q4_K").repeat(LIMIT // 1296 // 1024 + 1, 1)
+
+
+CASES = {
+    "rms_norm": lambda new: (x := huge(63, 130), new.wide(130), 1e-5, new.wide(130), torch.randn_like(x)),
+    "add_modulated": lambda new: (
+        x := huge(999, 1152), x.float(), batch_like(x, 1152).float(), batch_like(x, 2, 1152).float(), 1e-6,
+    ),
+    "add_normed": lambda new: (x := huge(99, 2304), x.float(), new.wide(2304), new.wide(2304), 1e-6),
+    "attention_sums": lambda new: (x := huge(999, 36, 32), x),
+    "attention_apply": lambda new: (x := huge(999, 36, 32), batch_like(x, 1, 36, 32, 33).float().abs()),
+    "cross_attention": lambda new: (
+        x := huge(999, 16, 72), batch_like(x, 9, 16, 72), batch_like(x, 9, 16, 72),
+        torch.full((len(x),), 7, dtype=torch.int32, device="cuda"),
+    ),
+    "rotate": lambda new: (huge(99, 12, 256), new.wide(99, 128), new.wide(99, 128)),
+    "causal_attention": lambda new: (x := huge(99, 8, 256), x[:, :, :4], x[:, :, 4:], new(2, 9, 4, 256), 1 / 16, 50.0),
+    "bias_silu": lambda new: (huge(63, 130), new(130)),
+    "gated_depthwise": lambda new: (huge(33, 47, 512, times=2), new(3, 3, 512), new(512)),
+    "multiscale": lambda new: (huge(33, 47, 192), new(5, 5, 192), new(192, 32)),
+    "upsample_shuffle": lambda new: (x := huge(34, 48, 512), new(512), batch_like(x, 33, 47, 256), True),
+}  # fmt: skip
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    torch.cuda.empty_cache()
+    if torch.cuda.mem_get_info()[0] < 40e9:
+        pytest.skip("needs 40 GB of GPU memory")
+    monkeypatch.setattr(fast_paths, "kernels", False)
+    return pytest.importorskip("sana_core.ops.kernels", reason="needs Triton")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_last_item(kernels, name):
+    arguments = CASES[name](Maker(torch.bfloat16, "cuda"))
+    batch = len(arguments[0])
+    last = [each[-1:].clone() if torch.is_tensor(each) and len(each) == batch else each for each in arguments]
+    result, expected = getattr(kernels, name)(*arguments), plain_twin(name)(*last)
+    if isinstance(result, tuple):
+        result, expected = result[1], expected[1]
+    if name == "attention_sums":
+        result = result[-1:].sum(1, keepdim=True)
+    assert relative_error(result[-1:], expected) < 2e-2
+
+
+def test_the_last_packed_rows(kernels):
+    new = Maker(torch.bfloat16, "cuda")
+    weight, x = many_blocks(new), new(3, 2304)
+    expected = plain_twin("unpack")(weight[-64:], "Q4_K", 2304, torch.bfloat16)
+    assert relative_error(kernels.unpack(weight, "Q4_K", 2304, torch.bfloat16)[-64:], expected) < 1e-3
+    assert relative_error(kernels.packed_linear(x, weight, None, "Q4_K")[:, -64:], x @ expected.T) < 1e-2
