@@ -125,6 +125,7 @@ def main(args: argparse.Namespace) -> None:
                 "kernels are on",
                 "graphs are on for the Sana",
                 "graphs are on for the Gemma",
+                "graphs are on for the DC-AE",
                 "without",
                 "could not",
             )

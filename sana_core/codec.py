@@ -7,15 +7,16 @@ import torch
 from torch import Tensor
 
 from . import tiling
-from .devices import free_memory, is_out_of_memory, upload
+from .devices import ROOMY_BYTES, free_memory, is_out_of_memory, upload
 from .errors import SanaError, log
 from .limits import CELL, check_size
-from .models.dcae import Autoencoder, Stage
+from .models.dcae import GRAPHS, Autoencoder, Stage
 from .models.denoiser import check_latent
 
 Progress = Callable[[float], None]  # the share that is done
 
 _MOST_VALUES = 7 * 2**28  # 2048 px runs whole; cuDNN slows down on larger tensors
+_GRAPH_VALUES = 7 * 2**26  # a little over 1024 px
 _CPU_VALUES = 2**27  # larger pieces are no faster on a CPU
 _LEAST_VALUES = 2**22
 # Shares of free memory. Tiles come in many sizes, each of which the allocator caches, so they need more slack.
@@ -56,6 +57,13 @@ def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
     return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
+def graph_bytes(vae: Autoencoder, device: torch.device) -> int:
+    """The most that graphs will keep on this device."""
+    if not vae.graphs.usable_on(device) or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES:
+        return 0
+    return int(GRAPHS * _GRAPH_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
+
+
 def _room(free: int | None, whole: int, dtype: torch.dtype) -> int:
     """How many values to hold at once, of the `whole` that a picture would take."""
     if free is None:
@@ -73,6 +81,12 @@ def _each(
     free = free_memory(device)
     limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
 
+    # A graph keeps its working memory. It pays only for a lone picture: in a batch, the host runs ahead anyway.
+    roomy = free is not None and free >= ROOMY_BYTES
+    replayable = roomy and len(batch) == 1 and vae.graphs.usable_on(device)
+    if not roomy:
+        vae.graphs.clear()
+
     def tick(x: Tensor, share: float) -> None:
         nonlocal done
         done += share / len(stages) / len(batch)
@@ -86,7 +100,12 @@ def _each(
         while True:
             budget = min(limit, _room(free, whole, vae.dtype))
             try:
-                return tiling.run(stages, item.to(vae.dtype).contiguous(), budget, tick)
+                x = item.to(vae.dtype).contiguous()
+                if not (replayable and budget == whole <= _GRAPH_VALUES):
+                    return tiling.run(stages, x, budget, tick)
+                x = vae.graphs.run(partial(tiling.run, stages, budget=whole, tick=lambda *_: None), [x])
+                tick(x, len(stages))
+                return x
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or budget <= _LEAST_VALUES:
                     raise

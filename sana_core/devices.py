@@ -6,7 +6,9 @@ from torch import Tensor
 from .errors import SanaError
 from .parts import Part
 
+CPU = torch.device("cpu")
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+ROOMY_BYTES = 2**34  # with this much free, a GPU can spend memory to save time
 _AMD_WITH_BFLOAT16 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
 
 

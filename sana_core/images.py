@@ -81,11 +81,14 @@ class Arriving:
     """A picture (1, height, width, 3) from 0 to 1, on its way to the host while the device works on the next."""
 
     def __init__(self, pixels: Tensor) -> None:
-        levels = (pixels[0] * 255).round_().to(torch.uint8, memory_format=torch.contiguous_format)
+        levels = (pixels[0] * 255).round_().to(torch.uint8)
+        levels = F.pad(levels, (0, 1), value=255).contiguous()  # Pillow keeps four bytes for each pixel
         self._levels = levels.to("cpu", non_blocking=levels.is_cuda)
         self._arrived = torch.cuda.current_stream(levels.device).record_event() if levels.is_cuda else None
 
     def image(self) -> Image.Image:
+        image = Image.new("RGB", (self._levels.shape[1], self._levels.shape[0]), 1)  # maps its memory while we wait
         if self._arrived:
             self._arrived.synchronize()
-        return Image.fromarray(self._levels.numpy())
+        image.frombytes(self._levels.numpy().data, "raw", "RGBX")
+        return image

@@ -84,7 +84,7 @@ class Pipeline:
         with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
             found = pool.submit(find_tokenizer, files[Part.GEMMA], tokenizer)
             for network in (built_denoiser, gemma, autoencoder):
-                network.to(target)
+                network.place(target)
             return cls(built_denoiser, gemma, found.result(), autoencoder)
 
     @property

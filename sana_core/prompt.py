@@ -92,8 +92,7 @@ def _continue(gemma: Gemma, group: Sequence[Tokens]) -> list[Tensor]:
         return [bos_row] * len(group)
     bucket = next((size for size in _BUCKETS if size >= longest), longest)
     rows = bucket if gemma.graphs.usable_on(device) else longest
-    ids = torch.tensor([tokens.own + (0,) * (longest - len(tokens.own)) for tokens in group])
-    stream = torch.nn.functional.pad(upload(gemma.embed(ids), device), (0, 0, 0, rows - longest))
+    stream = gemma.embed([tokens.own + (0,) * (rows - len(tokens.own)) for tokens in group])
     hidden = gemma.graphs.run(lambda stream: gemma(stream, past), [stream], context=shared)
     return [torch.cat([bos_row, own[each.skipped : len(each.own)]]) for own, each in zip(hidden, group, strict=True)]
 
@@ -101,7 +100,7 @@ def _continue(gemma: Gemma, group: Sequence[Tokens]) -> list[Tensor]:
 def _begin(gemma: Gemma, shared: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The row of BOS, and the keys and values of the shared tokens."""
     record: list[Tensor] = []
-    hidden = gemma(upload(gemma.embed(torch.tensor([shared])), gemma.device), gemma.no_past(), record)
+    hidden = gemma(gemma.embed([shared]), gemma.no_past(), record)
     return hidden[0, :1].clone(), torch.stack(record)
 
 

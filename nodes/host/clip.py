@@ -41,8 +41,8 @@ class SanaGemma(Holder):
 
     def encode_token_weights(self, tokens: dict[str, prompt.Tokens]) -> tuple[Tensor, None]:
         text, _ = prompt.encode(self.network, [tokens[_KEY]])
-        text = text.float().to(comfy.model_management.intermediate_device())
-        require_finite(finite_flag(text), Part.GEMMA)
+        finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
+        require_finite(finite, Part.GEMMA)
         return text, None
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
@@ -50,6 +50,12 @@ class SanaGemma(Holder):
 
     def reset_clip_options(self) -> None:
         """There are none to reset."""
+
+
+class SanaCLIP(comfy.sd.CLIP):
+    def load_model(self, *args: Any, **kwargs: Any) -> Any:
+        self.patcher.make_ready(0)
+        return self.patcher
 
 
 def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
@@ -62,7 +68,7 @@ def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
     target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)
     # An initial device that is never the load device keeps CLIP from loading through the patcher that we replace.
     places = {"load_device": device, "offload_device": offload_device, "initial_device": torch.device("meta")}
-    clip = comfy.sd.CLIP(target, model_options={**places, "dtype": gemma.dtype})
+    clip = SanaCLIP(target, model_options={**places, "dtype": gemma.dtype})
     patcher = manage(encoder, gemma, device, offload_device)
     patcher.is_clip, patcher.hook_mode = True, clip.patcher.hook_mode
     clip.patcher = patcher

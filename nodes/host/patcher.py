@@ -8,10 +8,12 @@ import torch
 from comfy.cli_args import args
 from torch import nn
 
-from ...sana_core.devices import choose_dtype
+from ...sana_core.devices import choose_dtype, free_memory
 from ...sana_core.errors import SanaError
 from ...sana_core.models.network import Network
 from ...sana_core.parts import Part
+
+_SPARE_BYTES = 2**32
 
 
 class WholePatcher(comfy.model_patcher.ModelPatcher):
@@ -22,6 +24,12 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
 
     def partially_unload(self, *args: Any, **kwargs: Any) -> int:
         return 0
+
+    def make_ready(self, working_bytes: int) -> None:
+        """Asking ComfyUI takes milliseconds even when it has nothing to do, so it is asked only when it might."""
+        is_loaded = self.loaded_size() > 0 and self.model.current_weight_patches_uuid == self.patches_uuid
+        if not is_loaded or self.hook_backup or (free_memory(self.load_device) or 0) < working_bytes + _SPARE_BYTES:
+            comfy.model_management.load_models_gpu([self], memory_required=working_bytes)
 
     def add_patches(self, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
         self._check_patches(patches)

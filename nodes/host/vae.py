@@ -45,6 +45,7 @@ class SanaVAE(comfy.sd.VAE):
         self.vae_dtype = network.dtype
         self.disable_offload = True
         self.patcher = manage(self.first_stage_model, network, device, comfy.model_management.vae_offload_device())
+        self.patcher.size += codec.graph_bytes(network, device)
         self.memory_used_decode = lambda shape, _: codec.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
         self.memory_used_encode = lambda shape, _: codec.working_bytes(network, shape[2], shape[3])
 
@@ -67,8 +68,6 @@ class SanaVAE(comfy.sd.VAE):
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
             finite, pixels = finite_flag(picture), images.from_signed(picture)
-            if pixels.is_cuda:
-                place.zero_()  # maps the fresh pages while the GPU is still at work
             place.copy_(pixels)
             require_finite(finite, Part.VAE)
         return result
@@ -81,14 +80,14 @@ class SanaVAE(comfy.sd.VAE):
             pixels = images.fit(pixels, *images.nearest_size(pixels.shape[2], pixels.shape[1]))
         pixels = self.vae_encode_crop_pixels(pixels)
         self._load(pixels.shape[1], pixels.shape[2], tile)
-        latents = codec.encode(self._network, pixels * 2 - 1, tile, _slow_progress()).float().to(self.output_device)
+        latents = codec.encode(self._network, pixels * 2 - 1, tile, _slow_progress())
         require_finite(finite_flag(latents), Part.VAE)
-        return latents
+        return latents.float().to(self.output_device)
 
     def _load(self, height: int, width: int, tile: int | None) -> None:
         side = min(tile or _ROOMY_SIDE, _ROOMY_SIDE)
         needed = min(codec.working_bytes(self._network, *sides) for sides in ((height, width), (side, side)))
-        comfy.model_management.load_models_gpu([self.patcher], memory_required=needed)
+        self.patcher.make_ready(needed)
 
 
 def _slow_progress() -> codec.Progress:

@@ -19,6 +19,7 @@ from .network import Network
 
 LATENT_SCALE = 0.41407
 LEVELS = 6  # resolutions, from the picture's to the latent's
+GRAPHS = 2
 _COLOURS = 3
 _WIDE_VIEW = 5
 
@@ -115,9 +116,12 @@ class MultiscaleAttention(Layer):
         self.to_out = Linear(2 * channels, channels, bias=False)
         self.norm_out = Norm(channels, bias=True)
 
+    def siblings(self) -> dict[str, Sequence[Linear]]:
+        return {"qkv": (self.to_q, self.to_k, self.to_v)}
+
     def heads(self, x: Tensor) -> Sequence[Tensor]:
         """Queries, keys and values. Whatever the layers are called, they take turns along the channels."""
-        both = self.to_qkv_multiscale(self.project("qkv", x, (self.to_q, self.to_k, self.to_v)))
+        both = self.to_qkv_multiscale(self.project("qkv", x))
         return both.flatten(1, 2).unflatten(2, (-1, 3, HEAD_SIZE)).unbind(3)
 
     def forward(self, x: Tensor, sums: Tensor | None) -> Tensor:
@@ -212,8 +216,12 @@ class Downsample(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         result = self.conv(x)
-        unshuffled = x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
-        return result.add_(unshuffled.reshape(*result.shape, -1).mean(-1))
+        # The shortcut: each channel's four cells become one, two or four channels, averaging neighbours to fit.
+        kept = result.shape[3] // x.shape[3]
+        cells = x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
+        for _ in range({4: 0, 2: 1, 1: 2}[kept]):
+            cells = cells[..., 0] + cells[..., 1]
+        return result.unflatten(3, cells.shape[3:]).add_(cells, alpha=kept / 4).flatten(3)
 
 
 class Entry(Stage):
@@ -308,7 +316,7 @@ class Autoencoder(Network):
     part = Part.VAE
 
     def __init__(self, sizes: AutoencoderSizes, dtype: torch.dtype) -> None:
-        super().__init__(dtype)
+        super().__init__(dtype, graph_patience=3, most_graphs=GRAPHS)
         self.sizes = sizes
         self.decoder = Decoder(sizes)
         self.encoder = Encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else None

@@ -50,7 +50,7 @@ class DenoiserSizes:
         if width % HEAD_SIZE or width % cross_heads:
             raise checkpoint.damaged(f"its width, {width}, does not divide into attention heads")
         is_sprint = checkpoint.has("time_embed.guidance_embedder.")
-        cells = 32 if is_sprint else checkpoint.setting("sample_size", 32)
+        cells = checkpoint.setting("sample_size", 32)
         stretch = None if is_sprint else checkpoint.setting("interpolation_scale", None)
         return cls(
             width=width,
@@ -125,8 +125,11 @@ class Attention(Layer):
 
 
 class SelfAttention(Attention):
+    def siblings(self) -> dict[str, Sequence[Linear]]:
+        return {"qkv": (self.to_q, self.to_k, self.to_v)}
+
     def forward(self, x: Tensor) -> Tensor:
-        query, key, value = self.project("qkv", x, (self.to_q, self.to_k, self.to_v)).chunk(3, -1)
+        query, key, value = self.project("qkv", x).chunk(3, -1)
         norm_q, norm_k = self.norm_q, self.norm_k
         key, gain = (norm_k(key), norm_q.weight) if norm_q and norm_k else (key, None)
         query, key, value = (each.unflatten(2, (-1, HEAD_SIZE)) for each in (query, key, value))
@@ -191,13 +194,19 @@ class Denoiser(Network):
         _, x = ops.add_modulated(branch, stream, gate, self.scale_shift_table + embedded[:, None], _LAYER_NORM_EPS)
         return self.proj_out(x).mT.unflatten(2, (height, width))
 
+    def siblings(self) -> dict[str, Sequence[Linear]]:
+        return {
+            "keys": [block.attn2.to_k for block in self.blocks],
+            "values": [block.attn2.to_v for block in self.blocks],
+        }
+
     def _text_keys_and_values(self, text: Tensor) -> tuple[Tensor, Tensor]:
         """For all blocks at once, as (batch, tokens, block, heads, head size)."""
         projection = self.caption_projection
         text = self.caption_norm(projection.linear_2(F.gelu(projection.linear_1(text), approximate="tanh")))
         layers = [block.attn2 for block in self.blocks]
-        keys = self.project("keys", text, [layer.to_k for layer in layers]).unflatten(2, (len(layers), -1))
-        values = self.project("values", text, [layer.to_v for layer in layers])
+        keys = self.project("keys", text).unflatten(2, (len(layers), -1))
+        values = self.project("values", text)
         if norms := [norm for layer in layers if (norm := layer.norm_k)]:
             gains = self.derive("gains", lambda: torch.stack([norm.weight for norm in norms]))
             keys = ops.rms_norm(keys, gains, norms[0].eps)

@@ -1,5 +1,6 @@
 """Gemma 2 as a text encoder, able to continue from tokens that it has already seen."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -58,9 +59,12 @@ class Attention(Layer):
         self.k_proj, self.v_proj = (Linear(sizes.width, sizes.key_heads * sizes.head_size, False) for _ in range(2))
         self.o_proj = Linear(sizes.heads * sizes.head_size, sizes.width, bias=False)
 
+    def siblings(self) -> dict[str, Sequence[Linear]]:
+        return {"qkv": (self.q_proj, self.k_proj, self.v_proj)}
+
     def forward(self, x: Tensor, past: Tensor, cos: Tensor, sin: Tensor, record: list[Tensor] | None) -> Tensor:
         sizes = self.sizes
-        heads = self.project("qkv", x, (self.q_proj, self.k_proj, self.v_proj)).unflatten(2, (-1, sizes.head_size))
+        heads = self.project("qkv", x).unflatten(2, (-1, sizes.head_size))
         query, key = ops.rotate(heads[:, :, : -sizes.key_heads], cos, sin).split([sizes.heads, sizes.key_heads], 2)
         value = heads[:, :, -sizes.key_heads :]
         if record is not None:
@@ -74,8 +78,11 @@ class FeedForward(Layer):
         self.gate_proj, self.up_proj = (Linear(sizes.width, sizes.hidden, bias=False) for _ in range(2))
         self.down_proj = Linear(sizes.hidden, sizes.width, bias=False)
 
+    def siblings(self) -> dict[str, Sequence[Linear]]:
+        return {"gate_up": (self.gate_proj, self.up_proj)}
+
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.project("gate_up", x, (self.gate_proj, self.up_proj)).chunk(2, -1)
+        gate, value = self.project("gate_up", x).chunk(2, -1)
         return self.down_proj(F.gelu(gate, approximate="tanh").mul_(value))
 
 
@@ -101,9 +108,9 @@ class Gemma(Network):
         self.layers = nn.ModuleList(self.blocks)
         self.norm = Norm(sizes.width, eps=_EPS)
 
-    def embed(self, ids: Tensor) -> Tensor:
-        """The wide residual stream for these tokens, on the CPU."""
-        return self.embedding.rows(ids).to(wide(self.dtype)) * self.sizes.width**0.5
+    def embed(self, ids: Sequence[Sequence[int]]) -> Tensor:
+        """The wide residual stream for these tokens."""
+        return self.embedding.rows(ids, self.device).to(wide(self.dtype)) * self.sizes.width**0.5
 
     def no_past(self) -> Tensor:
         shape = (self.sizes.layers, 2, 0, self.sizes.key_heads, self.sizes.head_size)

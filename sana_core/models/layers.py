@@ -35,9 +35,17 @@ class Layer(nn.Module):
             self.derived[key] = build()
         return self.derived[key]
 
-    def project(self, key: str, x: Tensor, linears: Sequence["Linear"]) -> Tensor:
-        """The results of several linear layers side by side, in as few products as their formats allow."""
-        joined = self.derive(key, lambda: _join(linears)) if x.is_cuda else linears
+    def siblings(self) -> dict[str, Sequence["Linear"]]:
+        """Groups of linear layers that take the same input, by name."""
+        return {}
+
+    def joined(self, group: str, device: torch.device) -> Sequence["Linear"]:
+        """A group of siblings on `device`, as few layers as their formats allow."""
+        return self.derive(group, lambda: _join(self.siblings()[group], device))
+
+    def project(self, group: str, x: Tensor) -> Tensor:
+        """The results of a group of siblings, side by side. On a CPU, joining would only unmap them from the file."""
+        joined = self.joined(group, x.device) if x.is_cuda else self.siblings()[group]
         results = [linear(x) for linear in joined]
         return results[0] if len(results) == 1 else torch.cat(results, -1)
 
@@ -60,7 +68,7 @@ class Linear(nn.Module):
         return result
 
 
-def _join(linears: Sequence[Linear]) -> list[Linear]:
+def _join(linears: Sequence[Linear], device: torch.device) -> list[Linear]:
     """Stack neighbours of one format. The originals become views of the stack, so no memory is spent twice."""
     joined = []
     for _, neighbours in groupby(linears, lambda each: (each.quant, each.weight.dtype, each.weight.shape[1])):
@@ -68,11 +76,11 @@ def _join(linears: Sequence[Linear]) -> list[Linear]:
         sizes = [member.outputs for member in members]
         stack = Linear(members[0].inputs, sum(sizes), bias=False)
         stack.quant = members[0].quant
-        stack.weight = frozen(torch.cat([member.weight for member in members]))
+        stack.weight = frozen(members[0].weight.new_empty(sum(sizes), members[0].weight.shape[1], device=device))
         if biases := [member.bias.data for member in members if member.bias is not None]:
             stack.bias = frozen(torch.cat(biases))
         for member, rows in zip(members, stack.weight.split(sizes), strict=True):
-            member.weight = frozen(rows)
+            member.weight = frozen(rows.copy_(member.weight))
         starts = zip(accumulate(sizes, initial=0), members, strict=False)
         if branches := [(start, member.lora) for start, member in starts if member.lora is not None]:
             stack.lora = JoinedLowRank(branches)

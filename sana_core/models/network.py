@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..errors import SanaError, log
-from ..ops.graphs import Graphs
+from ..ops.graphs import MAX_GRAPHS, Graphs
 from ..parts import Part
 from .layers import Layer
 
@@ -16,10 +16,10 @@ from .layers import Layer
 class Network(Layer):
     part: ClassVar[Part]
 
-    def __init__(self, dtype: torch.dtype, graph_patience: int = 1) -> None:
+    def __init__(self, dtype: torch.dtype, graph_patience: int, most_graphs: int = MAX_GRAPHS) -> None:
         super().__init__()
         self.dtype = dtype  # of the activations; weights that are stored narrower are widened as they are used
-        self.graphs = Graphs(self.part.label, graph_patience)
+        self.graphs = Graphs(self.part.label, graph_patience, most_graphs)
         self.on_pulse: Callable[[], None] | None = None  # called between layers; it may raise to cancel
 
     @property
@@ -39,6 +39,22 @@ class Network(Layer):
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self.forget()
         return super()._apply(*args, **kwargs)
+
+    def place(self, device: torch.device) -> None:
+        """Like `to`, but straight into the layout that a GPU uses: rearranging later leaves holes in its memory."""
+        if device.type != "cuda":
+            self.to(device)
+            return
+        groups = [(layer, group) for layer in self.modules() if isinstance(layer, Layer) for group in layer.siblings()]
+        to_join = {id(linear.weight) for layer, group in groups for linear in layer.siblings()[group]}
+
+        def move(tensor: Tensor) -> Tensor:
+            moved = tensor if id(tensor) in to_join else tensor.to(device)
+            return moved.contiguous(memory_format=torch.channels_last) if moved.ndim == 4 else moved
+
+        self._apply(move)
+        for layer, group in groups:
+            layer.joined(group, device)
 
     def reserve_bytes(self) -> int:
         """An upper estimate of the device memory that derived state keeps, on top of the weights."""

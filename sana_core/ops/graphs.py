@@ -8,13 +8,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..devices import free_memory, is_out_of_memory
+from ..devices import ROOMY_BYTES, free_memory, is_out_of_memory
 from ..errors import log
 from .dispatch import fast_paths, is_nvidia
 
 MAX_GRAPHS = 8
 _MAX_CANDIDATES = 64
-_ROOMY_BYTES = 2**34
 _IDLE_CALLS = 256  # a full cache gives up a graph only after this many calls without it, so it cannot thrash
 
 
@@ -39,11 +38,11 @@ class Graphs:
     The graphs share one memory pool. That is safe because they run one at a time and keep no result in it.
     """
 
-    def __init__(self, label: str, patience: int) -> None:
+    def __init__(self, label: str, patience: int, most: int = MAX_GRAPHS) -> None:
         self.label = label
         self.enabled = True
         self.replays = 0
-        self._patience = patience
+        self._patience, self._most = patience, most
         self._calls = 0
         self._graphs: dict[Hashable, _Graph] = {}
         self._candidates: OrderedDict[Hashable, int] = OrderedDict()
@@ -82,7 +81,7 @@ class Graphs:
         return calls >= self._patience
 
     def _make_room(self) -> bool:
-        if len(self._graphs) >= MAX_GRAPHS:
+        if len(self._graphs) >= self._most:
             stalest = min(self._graphs, key=lambda key: self._graphs[key].last_call)
             if self._calls - self._graphs[stalest].last_call < _IDLE_CALLS:
                 return False
@@ -101,7 +100,7 @@ class Graphs:
             with torch.cuda.stream(side):
                 # This run gives the answer, and builds every kernel and workspace before the capture starts.
                 output = function(*kept)
-                if (free_memory(device) or 0) < _ROOMY_BYTES:
+                if (free_memory(device) or 0) < ROOMY_BYTES:
                     torch.cuda.empty_cache()  # the allocator cannot hand its cache back during a capture
                 try:
                     graph.capture_begin(pool=pool, capture_error_mode="thread_local")

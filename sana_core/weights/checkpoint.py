@@ -1,12 +1,15 @@
 """A model file in memory: named tensors that still lie in the mapped file."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 
+from ..devices import CPU, upload
 from ..errors import SanaError
 from . import packed
 
@@ -26,8 +29,10 @@ class Stored:
     def dense(self) -> Tensor:
         return packed.decode(self.data, self.quant).reshape(self.shape) if self.quant else self.data
 
-    def rows(self, indices: Tensor) -> Tensor:
-        picked = self.data[indices]
+    def rows(self, indices: Sequence[Any] | Tensor, device: torch.device = CPU) -> Tensor:
+        # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
+        picked = torch.from_numpy(self.data.view(torch.uint8).numpy().take(np.asarray(indices), axis=0))
+        picked = upload(picked, device).view(self.data.dtype)
         return packed.decode(picked, self.quant) if self.quant else picked
 
 

@@ -43,8 +43,8 @@ def factors(weights):
 def joined(monkeypatch):
     """Sibling layers run as one product, as they do on CUDA."""
 
-    def project(self, key, x, linears):
-        return torch.cat([linear(x) for linear in self.derive(key, lambda: layers._join(linears))], -1)
+    def project(self, group, x):
+        return torch.cat([linear(x) for linear in self.joined(group, x.device)], -1)
 
     monkeypatch.setattr(layers.Layer, "project", project)
 

@@ -1,10 +1,11 @@
 import pytest
 import torch
 
-from sana_core import Pipeline
+from sana_core import Pipeline, codec
 from sana_core.ops import graphs
 from sana_core.ops.dispatch import fast_paths
 from support.compare import level_gap, psnr
+from support.models import edited
 
 SIZE = {"width": 224, "height": 160}
 
@@ -57,3 +58,19 @@ def test_graphs_are_bounded_and_a_new_shape_is_not_recorded():
     for size in [*range(1, 30)] * 2:
         assert cache.run(torch.neg, [torch.full((size,), 2.0, device="cuda")]).tolist() == [-2] * size
     assert len(cache) == graphs.MAX_GRAPHS
+
+
+def test_float16_overflow_under_graphs(tiny, tmp_path):
+    name = "caption_projection.linear_2.weight"
+    loud = edited(tiny / "diffusers/transformer", tmp_path / "loud", lambda tensors: tensors[name].mul_(1e5))
+    (picture,) = warmed(tiny / "diffusers", denoiser=loud, dtype="float16")("a cat", **SIZE)
+    assert psnr(picture, Pipeline.load(tiny / "diffusers", denoiser=loud, device="cpu")("a cat", **SIZE)[0]) > 45
+
+
+def test_tiles_and_image_to_image(tiny, monkeypatch):
+    on_cpu, on_gpu = Pipeline.load(tiny / "gguf", device="cpu"), warmed(tiny / "gguf", dtype="float16")
+    (photo,) = on_cpu("a boat", **SIZE)
+    (expected,) = on_cpu("a cat", image=photo)
+    assert min(psnr(on_gpu("a cat", image=photo)[0], expected) for _ in range(4)) > 45
+    monkeypatch.setattr(codec, "_MOST_VALUES", 2**17)
+    assert psnr(on_gpu("a cat", image=photo)[0], expected) > 45
