@@ -24,6 +24,12 @@ def replacing(target: Path) -> Iterator[Path]:
         raise SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place") from error
 
 
+def remove_scraps(folder: Path) -> None:
+    """The scratch files of a process that was killed."""
+    for scrap in folder.glob(f".{'[0-9a-f]' * 32}.part"):
+        scrap.unlink(missing_ok=True)
+
+
 def check_writable(target: Path) -> None:
     """Fail before the work, not after it."""
     if target.is_dir():

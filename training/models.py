@@ -65,6 +65,7 @@ def denoiser() -> SanaTransformer2DModel:
         cross_attention_dim=width,
         caption_channels=TEXT_WIDTH,
         mlp_ratio=2.5,
+        sample_size=8,  # 256 px, which becomes the default size
         guidance_embeds=True,
         qk_norm="rms_norm_across_heads",
     )

@@ -8,10 +8,12 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SanaError, log
-from . import convert, generate, inspect
+from . import check, convert, download, generate, inspect
 
 _COMMANDS = {
     "generate": generate,
+    "download": download,
+    "check": check,
     "inspect": inspect,
     "convert": convert,
 }

@@ -8,13 +8,20 @@ from typing import Any
 
 from .. import limits, schedule
 from ..errors import SanaError, log
-from .model_flags import add_model_flags, load_pipeline
+from .model_flags import add_model_flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-p", "--prompt", required=True, help="what to draw, in English or Chinese")
-    add("-o", "--output", type=Path, default=Path("output.png"), help="a .png, .jpg or .webp (default: output.png)")
+    source = parser.add_mutually_exclusive_group(required=True).add_argument
+    source("-p", "--prompt", help="what to draw, in English or Chinese")
+    source("--prompts", type=Path, metavar="FILE", help="one prompt a line, or JSON Lines with settings for each")
+    add(
+        "-o",
+        "--output",
+        type=Path,
+        help="a .png, .jpg or .webp, or a folder for --prompts (default: output.png, output)",
+    )
     add("-W", "--width", type=int, help="a multiple of 32 (default: as the model or the input picture)")
     add("-H", "--height", type=int, help="likewise")
     add("--steps", type=int, help="Sprint is made for 1 to 4 (default: 2, and 20 for plain Sana)")
@@ -37,55 +44,46 @@ def _angles(text: str) -> list[float]:
         raise argparse.ArgumentTypeError(f"'{text}' is not a list of numbers such as 1.5708,1.3,0") from None
 
 
-def _settings_for(is_sprint: bool, args: argparse.Namespace) -> dict[str, Any]:
-    """The flags whose meaning depends on the model."""
-    name, method = ("Sana Sprint", "scm") if is_sprint else ("plain Sana, not Sprint", "euler")
-    if args.sampling_method not in (None, method):
-        raise SanaError(f"this denoiser is {name}; use --sampling-method {method}, or leave the flag out")
-    if not is_sprint:
-        guidance = args.guidance if args.cfg_scale is None else args.cfg_scale
-        return {"negative_prompt": args.negative_prompt, "guidance": guidance}
-    if args.negative_prompt:
-        log.warning("Sprint takes no negative prompt, so -n is ignored")
-    if args.cfg_scale not in (None, 1):
-        log.warning("Sprint has no classifier-free guidance, so --cfg-scale is ignored; use --guidance")
-    return {}
-
-
-def run(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> int:
     # Before the slow imports, so that the commonest slip is answered at once.
     limits.check_size(*(limits.CELL if side is None else side for side in (args.width, args.height)))
-
-    from ..images import open_image
-    from ..request import Request
-    from .pictures import output_paths, save_picture
-    from .progress import StageBars
-
-    if args.init_img is None and args.strength not in (None, 1):
-        raise SanaError("--strength needs a picture to start from; add -i PICTURE")
+    limits.check_whole("--batch-count", args.batch_count, 1, limits.MAX_BATCH)
     if args.cfg_scale is not None:
         limits.check_number("--cfg-scale", args.cfg_scale, 0, limits.MAX_GUIDANCE)
     if args.seed < 0:
         args.seed = secrets.randbits(32)
         log.info("Seed: %d", args.seed)
     settings = {
+        "prompt": args.prompt or "",
+        "negative_prompt": args.negative_prompt,
+        "seed": args.seed,
         "width": args.width,
         "height": args.height,
         "steps": args.steps,
         "guidance": args.guidance,
-        "seed": args.seed,
-        "batch_size": args.batch_count,
-        "image": None if args.init_img is None else open_image(args.init_img),
+        "image": args.init_img,
         "strength": args.strength,
         "angles": args.sigmas,
     }
-    request = Request.checked(args.prompt, **settings)
-    paths = output_paths(args.output, len(request.prompts))
+    if args.prompts is None:
+        _draw_one(args, settings)
+        return 0
+    from .batch import draw_all
+
+    return draw_all(args, settings)
+
+
+def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
+    from .painter import Painter, check_settings
+    from .pictures import output_paths, record_of, save_picture
+    from .progress import StageBars
+
+    if args.init_img is None and args.strength not in (None, 1):
+        raise SanaError("--strength needs a picture to start from; add -i PICTURE")
+    request = check_settings(settings, args.batch_count)
+    paths = output_paths(args.output or Path("output.png"), args.batch_count)
     with closing(StageBars()) as bars:
-        pictures = request.unchanged_input()
-        if pictures is None:
-            pipeline = load_pipeline(args)
-            pictures = pipeline(args.prompt, **settings | _settings_for(pipeline.is_sprint, args), progress=bars)
-    for picture, path in zip(pictures, paths, strict=True):
-        save_picture(picture, path)
+        pictures = request.unchanged_input() or Painter(args)(settings, batch_size=args.batch_count, progress=bars)
+    for picture, path, seed in zip(pictures, paths, request.seeds, strict=True):
+        save_picture(picture, path, record_of(settings | {"seed": seed}, args))
         log.info("Saved %s", path)

@@ -2,8 +2,10 @@
 
 import argparse
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from .. import hub, packages
+from ..errors import SanaError
 from ..limits import NATIVE_SIDES
 from ..parts import Part
 
@@ -13,7 +15,13 @@ if TYPE_CHECKING:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("model")
-    group.add_argument("-m", "--model", metavar="FOLDER", help="a Diffusers folder, or a folder of GGUF files")
+    group.add_argument(
+        "-m",
+        "--model",
+        metavar="FOLDER|NAME",
+        help=f"a Diffusers folder, a folder of GGUF files, or one of {', '.join(packages.NAMES)},"
+        " downloaded on first use (default: the first; mini is the install check, and needs no download)",
+    )
     for part in Part:
         group.add_argument(part.flag, metavar="PATH", help=f"the {part.label}: a file or its folder")
     group.add_argument("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
@@ -53,15 +61,41 @@ def lora_and_strength(text: str) -> tuple[str, float]:
         return text, 1.0
 
 
+def _model_name(args: argparse.Namespace) -> str | None:
+    """The package that the flags ask for by name. A folder of that name comes first."""
+    if args.model is None:
+        return None if args.diffusion_model or args.llm or args.vae else packages.DEFAULT_PACKAGE
+    if os.path.isdir(args.model):
+        return None
+    if args.model not in packages.NAMES:
+        raise SanaError(f"{args.model}: is not a folder, nor one of {', '.join(packages.NAMES)}; check --model")
+    return args.model
+
+
+def locate_model(args: argparse.Namespace) -> dict[str, Any]:
+    """`Pipeline.load`'s arguments for the files. Of a package, only the parts that no flag gives are fetched."""
+    given = {Part.DENOISER: args.diffusion_model, Part.GEMMA: args.llm, Part.VAE: args.vae}
+    tokenizer, name = args.tokenizer, _model_name(args)
+    if name:
+        package = packages.package(name)
+        files = [file for file in package.files if not given[file.part] and not (tokenizer and file.is_tokenizer)]
+        paths = hub.fetch(package, files, lambda _: "in one folder for --model")
+        for file in files:
+            if file.is_tokenizer:
+                tokenizer = paths[file]
+            else:
+                given[file.part] = given[file.part] or paths[file]
+    parts = dict(zip(("denoiser", "text_encoder", "vae"), given.values(), strict=True))
+    return {"model": None if name else args.model, "tokenizer": tokenizer, **parts}
+
+
 def load_pipeline(args: argparse.Namespace) -> "Pipeline":
+    from ..devices import choose_device
     from ..pipeline import Pipeline
 
+    choose_device(args.device)  # a slip here should not wait for a download
     return Pipeline.load(
-        args.model,
-        denoiser=args.diffusion_model,
-        text_encoder=args.llm,
-        vae=args.vae,
-        tokenizer=args.tokenizer,
+        **locate_model(args),
         device=args.device,
         dtype=args.dtype,
         loras=args.lora,

@@ -7,15 +7,12 @@ from PIL import Image
 
 from benchmarks.server import ROOT
 from sana_core import Pipeline
-from sana_core.cli import main
+from support.cli import run
 from support.compare import level_gap
 
 
 def generate(*args):
-    try:
-        return main(["generate", *map(str, args)])
-    except SystemExit as stop:
-        return stop.code
+    return run("generate", *args)
 
 
 def test_stable_diffusion_cpp_flags(tiny, tmp_path):
@@ -76,6 +73,7 @@ def test_strength_zero_loads_no_model(tmp_path):
         (["--vae", "absent.gguf"], "absent.gguf: no such file"),
         (["--vae", __file__], "not a GGUF"),
         (["--device", "tpu"], "device 'tpu'"),
+        (["--model", "sprint"], "nor one of sprint-0.6b-gguf"),
         (["-o", "fox.txt"], "must end in"),
         (["-o", f"{__file__}/fox.png"], "cannot be written"),
     ],

@@ -1,0 +1,125 @@
+"""Drawing a file of prompts into a folder. A run that was killed goes on where it stopped."""
+
+import argparse
+import os
+import re
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+from tqdm import tqdm
+
+from ..errors import SanaError, log
+from ..files import check_writable, remove_scraps
+from ..limits import MAX_SEED, check_seed
+from .painter import Painter, Settings, check_settings
+from .pictures import numbered, record_of, recorded_in, save_picture
+from .prompt_file import Line, read_prompts
+
+_GPU_BATCH = 8
+_PLAIN_NAME = re.compile(r'[^\\/:*?"<>|\x00-\x1f.][^\\/:*?"<>|\x00-\x1f]{0,79}')
+
+
+@dataclass(frozen=True)
+class _Job:
+    line: int
+    path: Path
+    settings: Settings
+    record: dict[str, Any]
+
+
+class _Batch:
+    def __init__(self, args: argparse.Namespace, defaults: Settings) -> None:
+        self.args, self.defaults = args, defaults
+        self.folder: Path = args.output or Path("output")
+        self.faulty_lines: set[int] = set()
+        self.done = 0
+        self._names: set[str] = set()
+
+    def report(self, line: int, fault: object) -> None:
+        if line not in self.faulty_lines:
+            self.faulty_lines.add(line)
+            with tqdm.external_write_mode():
+                log.error("error: %s, line %d: %s", self.args.prompts, line, fault)
+
+    def plan(self, lines: Sequence[Line]) -> Iterator[_Job]:
+        """The pictures that are still to draw."""
+        for place, line in enumerate(lines):
+            try:
+                yield from self._jobs(place, line)
+            except SanaError as error:
+                self.report(line.number, error)
+
+    def _jobs(self, place: int, line: Line) -> Iterator[_Job]:
+        if line.fault:
+            raise SanaError(line.fault)
+        count = self.args.batch_count
+        settings = self.defaults | {"seed": (self.defaults["seed"] + place * count) & MAX_SEED} | line.settings
+        if "image" in line.settings:
+            settings["image"] = self.args.prompts.parent / line.settings["image"]
+        name = re.sub(r"(?i)\.png$", "", settings.pop("name", f"{place + 1:05d}"))
+        if not _PLAIN_NAME.fullmatch(name):
+            raise SanaError(f"the name {name[:80]!r} must be a plain file name of up to 80 characters")
+        check_seed(settings["seed"])
+        for offset, path in enumerate(numbered(self.folder / f"{name}.png", count)):
+            own = settings | {"seed": (settings["seed"] + offset) & MAX_SEED}
+            record = record_of(own, self.args)
+            if path.name.casefold() in self._names:
+                raise SanaError(f"an earlier line has the name {path.name} too; give each its own")
+            self._names.add(path.name.casefold())
+            if not os.path.lexists(path):
+                if own["image"] is None:  # a picture is checked when its turn comes, so that it is read once
+                    check_settings(own)
+                yield _Job(line.number, path, own, record)
+            elif recorded_in(path) == record:
+                self.done += 1
+            else:
+                raise SanaError(f"{path} is there with other settings; move it, or choose another folder")
+
+    def draw(self, painter: Painter, jobs: Sequence[_Job]) -> list[tuple[_Job, Image.Image]]:
+        shared = {"prompt": [job.settings["prompt"] for job in jobs], "seed": [job.settings["seed"] for job in jobs]}
+        try:
+            return list(zip(jobs, painter(jobs[0].settings | shared), strict=True))
+        except SanaError as error:
+            if len(jobs) > 1:
+                return [drawn for job in jobs for drawn in self.draw(painter, [job])]
+            self.report(jobs[0].line, error)
+            return []
+
+
+def _groups(jobs: Sequence[_Job], size: int) -> Iterator[Sequence[_Job]]:
+    """Pictures can share a call if they differ only in prompt and seed."""
+    alike = defaultdict(list)
+    for job in jobs:
+        alike[repr(job.settings | {"prompt": None, "seed": None})].append(job)
+    for group in alike.values():
+        yield from (group[start : start + size] for start in range(0, len(group), size))
+
+
+def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
+    batch, lines = _Batch(args, defaults), read_prompts(args.prompts)
+    check_writable(batch.folder / "picture.png")
+    remove_scraps(batch.folder)
+    jobs, drawn = list(batch.plan(lines)), 0
+    if jobs:
+        painter = Painter(args)
+        size = _GPU_BATCH if painter.is_on_gpu else 1
+        writing: deque[Future[None]] = deque()
+        bar = tqdm(total=batch.done + len(jobs), initial=batch.done, unit="picture", delay=0.5)
+        with bar, ThreadPoolExecutor(min(os.cpu_count() or 1, 2 * size)) as writers:
+            for group in _groups(jobs, size):
+                for job, picture in batch.draw(painter, group):
+                    writing.append(writers.submit(save_picture, picture, job.path, job.record))
+                    drawn += 1
+                # A full disk stops the run, and a slow one does not fill the memory.
+                while writing and (writing[0].done() or len(writing) > 3 * size):
+                    writing.popleft().result()
+                bar.update(len(group))
+            for pending in writing:
+                pending.result()
+    log.info("%s: %d drawn, %d there already, %d bad lines", batch.folder, drawn, batch.done, len(batch.faulty_lines))
+    return int(bool(batch.faulty_lines))

@@ -1,0 +1,23 @@
+import torch
+
+from sana_core import ops
+from support.cli import run
+
+
+def test_a_sound_device_passes(capsys):
+    assert run("check", "--model", "mini", "--dtype", "bfloat16") == 0
+    report = capsys.readouterr().out
+    assert [line.split()[0] for line in report.splitlines() if line.endswith(" ok")] == [
+        "Gemma",
+        "denoiser",
+        "decode",
+        "encode",
+    ]
+    assert all(words in report for words in (torch.__version__, "CUDA graphs:", "Triton kernels:"))
+
+
+def test_a_faulty_operation_is_traced_to_its_stage(monkeypatch, capsys):
+    sound = ops.upsample_shuffle
+    monkeypatch.setattr(ops, "upsample_shuffle", lambda x, *rest: sound(-x if x.dtype == torch.bfloat16 else x, *rest))
+    assert run("check", "--model", "mini", "--dtype", "bfloat16") == 1
+    assert capsys.readouterr().out.splitlines()[-1].startswith("FAILED: decode.")

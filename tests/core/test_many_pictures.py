@@ -1,0 +1,103 @@
+import json
+import subprocess
+import sys
+import time
+
+import pytest
+from PIL import Image
+
+from benchmarks.server import ROOT
+from sana_core.cli import painter
+from sana_core.cli.prompt_file import read_prompts
+from support.cli import run
+from support.compare import level_gap
+
+PROMPTS = ["a red fox", "雪林中的红狐狸", "{red|blue} cat, #2"]
+
+
+@pytest.fixture
+def flags(tiny, tmp_path):
+    words = ["--model", tiny / "diffusers", "--device", "cpu", "-W", 32, "-H", 32]
+    return ["generate", *words, "--prompts", tmp_path / "prompts.txt", "-o", tmp_path / "out"]
+
+
+def record(path):
+    return json.loads(Image.open(path).info["sana_sprint"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \r\n\t\r\n"])
+def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, ending):
+    (tmp_path / "p.txt").write_bytes(ending.join(PROMPTS).encode(encoding))
+    assert [line.settings for line in read_prompts(tmp_path / "p.txt")] == [{"prompt": each} for each in PROMPTS]
+
+
+def test_a_legacy_encoding_is_reported_not_guessed(tmp_path):
+    (tmp_path / "p.txt").write_bytes("cat\n红狐狸".encode("gbk"))
+    assert [(line.number, "UTF-8" in (line.fault or "")) for line in read_prompts(tmp_path / "p.txt")] == [
+        (1, False),
+        (2, True),
+    ]
+
+
+@pytest.mark.parametrize("batched", [False, True])
+def test_each_picture_is_its_own_prompt_and_seed(flags, pipeline, tmp_path, monkeypatch, batched):
+    monkeypatch.setattr(painter.Painter, "is_on_gpu", batched)
+    (tmp_path / "prompts.txt").write_text("\n\n".join(PROMPTS), "utf-8")
+    assert run(*flags, "-s", 7) == 0
+    for place, prompt in enumerate(PROMPTS):
+        path = tmp_path / f"out/{place + 1:05d}.png"
+        assert (record(path)["prompt"], record(path)["seed"]) == (prompt, 7 + place)
+        assert level_gap(Image.open(path), pipeline(prompt, seed=7 + place, width=32, height=32)[0]) <= 1
+
+
+def test_bad_lines_are_reported_and_the_rest_go_on(flags, pipeline, tmp_path, capsys):
+    photo = Image.new("RGB", (32, 32), "teal")
+    photo.save(tmp_path / "in.png")
+    lines = [
+        '{"prompt": "cat", "seed": 3, "steps": 1.0, "width": 64, "name": "wide", "guidance": null}',
+        '{"prompt": "cat"',
+        "",
+        '{"prompt": "cat", "width": 50}',
+        '{"prompt": "cat", "sead": 1}',
+        '{"prompt": "cat", "name": "../escape"}',
+        '{"prompt": "cat", "name": "WIDE"}',
+        '{"prompt": "cat", "image": "absent.png"}',
+        '{"prompt": 5}',
+        '{"prompt": "cat", "guidance": NaN}',
+        '{"prompt": "cat", "angles": [[1]]}',
+        '{"prompt": "dog", "image": "in.png", "strength": 0.5, "seed": 0, "name": "dog.png"}',
+    ]
+    (tmp_path / "prompts.txt").write_text("\n".join(lines))
+    assert run(*flags) == 1
+    errors = capsys.readouterr().err
+    assert [number for number in range(1, 13) if f", line {number}: " in errors] == [2, 4, 5, 6, 7, 8, 9, 10, 11]
+    assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["dog.png", "wide.png"]
+    assert (
+        level_gap(Image.open(tmp_path / "out/wide.png"), pipeline("cat", seed=3, steps=1, width=64, height=32)[0]) <= 1
+    )
+    assert level_gap(Image.open(tmp_path / "out/dog.png"), pipeline("dog", image=photo, strength=0.5)[0]) <= 1
+
+
+def test_a_killed_run_resumes(flags, tmp_path):
+    (tmp_path / "prompts.txt").write_text("\n".join(f"cat {number}" for number in range(40)))
+    with subprocess.Popen([sys.executable, "-m", "sana_core", *map(str, flags)], cwd=ROOT) as process:
+        while process.poll() is None and not (tmp_path / "out/00003.png").exists():
+            time.sleep(0.002)
+        process.kill()
+    kept = {file: file.stat().st_mtime_ns for file in (tmp_path / "out").glob("*.png")}
+    assert 0 < len(kept) < 40
+    (tmp_path / "out" / f".{'a' * 32}.part").write_bytes(b"half")
+
+    assert run(*flags) == 0
+
+    files = sorted((tmp_path / "out").iterdir())
+    assert [record(file)["prompt"] for file in files if Image.open(file).load()] == [f"cat {n}" for n in range(40)]
+    assert {file: file.stat().st_mtime_ns for file in kept} == kept
+
+
+def test_a_picture_with_other_settings_is_kept(flags, tmp_path, capsys):
+    (tmp_path / "prompts.txt").write_text("cat")
+    assert (run(*flags), run(*flags), run(*flags, "--steps", 3)) == (0, 0, 1)
+    assert "is there with other settings" in capsys.readouterr().err
+    assert record(tmp_path / "out/00001.png").get("steps") != 3
