@@ -8,7 +8,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SanaError, log
-from . import check, convert, download, generate, inspect
+from . import check, convert, download, export_mnn, generate, inspect
 
 _COMMANDS = {
     "generate": generate,
@@ -16,6 +16,7 @@ _COMMANDS = {
     "check": check,
     "inspect": inspect,
     "convert": convert,
+    "export-mnn": export_mnn,
 }
 
 

@@ -59,8 +59,8 @@ def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
     if isinstance(network, Denoiser):
         sizes = network.sizes
         config["num_cross_attention_heads"] = sizes.cross_heads
+        config["sample_size"] = sizes.native_side // CELL
         if not sizes.is_sprint:  # defaults are spelt out, or a stray config.json beside the file would set them
-            config["sample_size"] = sizes.native_side // CELL
             config = {"interpolation_scale": None, "timestep_scale": 1.0} | config
     elif isinstance(network, Autoencoder):
         config["decoder_conv_act_fn"] = "silu" if network.sizes.ends_in_silu else "relu"

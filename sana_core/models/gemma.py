@@ -121,16 +121,22 @@ class Gemma(Network):
 
         For a batch of one, `record` gathers each layer's keys and values, which stacked are the next `past`.
         """
+        return self.advance(stream, past, slice(None), record)[1]
+
+    def advance(
+        self, stream: Tensor, past: Tensor, layers: slice, record: list[Tensor] | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The stream after these layers, and its norm: the next layer's input, or the last hidden states."""
         cos, sin = self._rotations(past.shape[2], stream)
         norms = [block.input_layernorm.weight for block in self.blocks] + [self.norm.weight]
-        x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[0]).to(self.dtype)
-        for block, own_past, next_norm in zip(self.blocks, past, norms[1:], strict=True):
+        x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0]).to(self.dtype)
+        for block, own_past, next_norm in zip(self.blocks[layers], past[layers], norms[1:][layers], strict=True):
             self.pulse(x)
             branch = block.self_attn(x, own_past, cos, sin, record)
             after, before = block.post_attention_layernorm.weight, block.pre_feedforward_layernorm.weight
             stream, x = ops.add_normed(branch, stream, after, before, _EPS)
             stream, x = ops.add_normed(block.mlp(x), stream, block.post_feedforward_layernorm.weight, next_norm, _EPS)
-        return x
+        return stream, x
 
     def _rotations(self, start: int, stream: Tensor) -> tuple[Tensor, Tensor]:
         size = self.sizes.head_size

@@ -4,40 +4,26 @@ import re
 import shutil
 from pathlib import Path
 
-import diffusers
 import gguf
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
 
-from benchmarks.random_models import denoiser_config, random_weights
+from benchmarks.random_models import denoiser_config
 from sana_core import Pipeline
 from sana_core.loading import outline
 from sana_core.parts import Part
 from sana_core.weights.folders import open_part
+from support import cli
 from support.compare import level_gap, psnr, relative_error
-from support.models import TINY, edited, write_lora
+from support.models import edited, write_lora
+from support.parts import LITE, write_part
 
 SPRINT = denoiser_config(width=96, blocks=5, cross_heads=3, text_width=256)
 SANA_15 = SPRINT | {"guidance_embeds": False, "timestep_scale": 0.001}
 SANA_4K = SPRINT | {"guidance_embeds": False, "qk_norm": None, "sample_size": 128, "interpolation_scale": 2.0}
-LITE = TINY.vae | {
-    "decoder_block_types": "ResBlock",
-    "decoder_block_out_channels": (8, 8, 16, 32, 32, 64),
-    "decoder_layers_per_block": (0, 1, 1, 1, 1, 1),
-    "decoder_conv_act_fn": "silu",
-    "upsample_block_type": "pixel_shuffle",
-}
 MATRIX = "transformer_blocks.2.attn2.to_q.weight"
-
-
-def write_part(folder, config, dtype=torch.bfloat16):
-    with torch.device("meta"):
-        model = (diffusers.SanaTransformer2DModel if "num_layers" in config else diffusers.AutoencoderDC)(**config)
-    model.save_config(folder)
-    save_file(random_weights(model, dtype, 0, "cpu"), folder / "diffusion_pytorch_model.safetensors")
-    return folder
 
 
 @pytest.fixture(scope="module")
@@ -47,11 +33,11 @@ def sprint(tmp_path_factory):
 
 
 @pytest.fixture
-def convert(command, tmp_path, capsys):
+def convert(tmp_path, capsys):
     """Returns the file, and the error that the command reports."""
 
     def run(source, kind, *flags, name="模型 [1] 100%.gguf"):
-        assert command("convert", source, "--type", kind, "-o", tmp_path / "out" / name, *flags) == 0
+        assert cli.run("convert", source, "--type", kind, "-o", tmp_path / "out" / name, *flags) == 0
         return tmp_path / "out" / name, float(re.search(r"source: ([\d.]+)%", capsys.readouterr().out)[1]) / 100
 
     return run
@@ -75,8 +61,8 @@ def test_bf16_draws_the_same_picture(convert, sprint, tiny):
     assert error == 0 and level_gap(draw(tiny, denoiser=file), draw(tiny, denoiser=sprint)) == 0
 
 
-def test_the_summary(command, sprint, tmp_path, capsys):
-    assert command("convert", sprint, "--type", "q4_k_m", "-o", tmp_path / "a.gguf") == 0
+def test_the_summary(sprint, tmp_path, capsys):
+    assert cli.run("convert", sprint, "--type", "q4_k_m", "-o", tmp_path / "a.gguf") == 0
     said = capsys.readouterr().out
     # The outer blocks' conv_point is 240 wide, which Q8_0's blocks of 32 do not fit.
     assert "68 BF16, 38 Q8_0, 21 F32, 4 Q6_K, 4 Q4_K" in said and "licence applies" in said
@@ -159,10 +145,10 @@ def test_loras_are_merged(convert, sprint, tmp_path, source):
     assert error < 0.02  # against the source with its LoRAs
 
 
-def test_a_lora_that_no_weight_can_hold_is_refused(command, sprint, tmp_path, capsys):
+def test_a_lora_that_no_weight_can_hold_is_refused(sprint, tmp_path, capsys):
     factors = {"transformer_blocks.0.ff.conv_depth": (torch.ones(2, 480, 3, 3), torch.ones(480, 2, 1, 1))}
     lora = write_lora(tmp_path / "lora.safetensors", factors)
-    assert command("convert", sprint, "--type", "q8_0", "--lora", lora, "-o", tmp_path / "a.gguf") == 1
+    assert cli.run("convert", sprint, "--type", "q8_0", "--lora", lora, "-o", tmp_path / "a.gguf") == 1
     assert "cannot be merged" in capsys.readouterr().err and list(tmp_path.iterdir()) == [lora]
 
 
@@ -193,30 +179,30 @@ def test_the_format_is_pinned(convert, tmp_path):
         ("nothing --type q8_0", "no such file"),
     ],
 )
-def test_bad_requests(command, tiny, tmp_path, capsys, words, message):
+def test_bad_requests(tiny, tmp_path, capsys, words, message):
     source, *flags = words.split()
-    assert command("convert", tiny / source, *flags, "-o", tmp_path / "a.gguf")
+    assert cli.run("convert", tiny / source, *flags, "-o", tmp_path / "a.gguf")
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize("how", ["same", "folder", "link", "suffix"])
-def test_the_source_is_never_overwritten(command, tiny, tmp_path, capsys, how):
+def test_the_source_is_never_overwritten(tiny, tmp_path, capsys, how):
     source = target = Path(shutil.copy(tiny / "gguf" / "sana-sprint-q8_0.gguf", tmp_path))
     before = source.read_bytes()
     if how == "link":
         os.link(source, target := tmp_path / "link.gguf")
     elif how == "suffix":
         target = tmp_path / "config.json"
-    assert command("convert", tmp_path if how == "folder" else source, "--type", "bf16", "-o", target) == 1
+    assert cli.run("convert", tmp_path if how == "folder" else source, "--type", "bf16", "-o", target) == 1
     assert re.search("never overwritten|must end in .gguf", capsys.readouterr().err)
     assert source.read_bytes() == before
 
 
 @pytest.mark.parametrize(("name", "value"), [(MATRIX, torch.nan), (MATRIX, 1e9), ("proj_out.bias", torch.inf)])
-def test_a_failure_leaves_the_old_file(command, sprint, tmp_path, capsys, name, value):
+def test_a_failure_leaves_the_old_file(sprint, tmp_path, capsys, name, value):
     source = edited(sprint, tmp_path / "source", lambda tensors: tensors[name][0].fill_(value))
     (tmp_path / "old.gguf").write_text("old")
-    assert command("convert", source, "--type", "q4_k_m", "-o", tmp_path / "old.gguf") == 1
+    assert cli.run("convert", source, "--type", "q4_k_m", "-o", tmp_path / "old.gguf") == 1
     assert f"tensor {name} has values" in capsys.readouterr().err
     assert (tmp_path / "old.gguf").read_text() == "old" and len(list(tmp_path.iterdir())) == 2

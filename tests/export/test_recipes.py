@@ -15,6 +15,7 @@ from sana_core.parts import Part
 from sana_core.weights.checkpoint import Checkpoint, Stored
 from sana_core.weights.folders import open_part
 from sana_core.weights.layouts import as_part
+from support import cli
 
 FILES = [f"sana-sprint-{kind}" for kind in ("bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m")]
 FILES += ["dc-ae-f16", "dc-ae-q8_0", "dc-ae-decoder-f16"]
@@ -41,10 +42,10 @@ def squared_errors(tensors, source):
 
 
 @pytest.mark.parametrize("file", FILES)
-def test_a_file_matches_its_twin(command, fixtures, tmp_path, file):
+def test_a_file_matches_its_twin(fixtures, tmp_path, file):
     part, kind, decoder_only = choices(file)
     folder, target = fixtures / "diffusers" / part.diffusers_folder, tmp_path / "ours.gguf"
-    assert command("convert", folder, "--type", kind, "-o", target, *["--decoder-only"] * decoder_only) == 0
+    assert cli.run("convert", folder, "--type", kind, "-o", target, *["--decoder-only"] * decoder_only) == 0
     ours, twin = (gguf.GGUFReader(path).tensors for path in (target, fixtures / "gguf" / f"{file}.gguf"))
     assert listing(ours) == listing(twin)
     found, allowed = (squared_errors(each, open_part(folder, part)) for each in (ours, twin))

@@ -1,0 +1,121 @@
+"""The folder that the Local Dream app reads."""
+
+import importlib.metadata
+import json
+import math
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import torch
+
+from ..errors import SanaError
+from ..instruction import INSTRUCTION
+from ..limits import CELL
+from ..models.gemma import EMBEDDING, Gemma
+from ..pipeline import Pipeline
+from .mnn_writer import write_mnn
+from .mobile_graphs import CHUNKS, TEXT_ROWS, DecoderGraph, DenoiserGraph, GemmaChunk, Graph
+from .unpacking import halved, shapes
+
+MARKER = "SANA"
+_SIDE, _TILE_SIDE = 1024, 640
+_LICENCE = "LICENSE-GEMMA"
+_EMBEDDING_ROWS_AT_ONCE = 4096
+
+
+def export(pipeline: Pipeline, tokenizer_json: Path, target: Path, progress: Callable[[float], None]) -> None:
+    """Fill `target`, which must be new or empty. The marker comes last, so a broken-off export is never opened."""
+    denoiser, gemma, vae, tokenizer = pipeline._denoiser, pipeline._gemma, pipeline._vae, pipeline._tokenizer
+    if not denoiser.sizes.is_sprint:
+        raise SanaError("this denoiser is a plain Sana, and Local Dream runs only Sana Sprint; give a Sprint model")
+    loras = denoiser.loras
+    denoiser.use_loras([])  # they go into the weights
+    tokens = len(tokenizer(INSTRUCTION)) + TEXT_ROWS - 2  # the rows kept are BOS, and those from the last of these on
+    graphs: dict[str, Graph] = {
+        "dit.mnn": DenoiserGraph(denoiser, _SIDE // CELL),
+        "vae_decoder.mnn": DecoderGraph(vae, _SIDE // CELL),
+        "vae_decoder_tile.mnn": DecoderGraph(vae, _TILE_SIDE // CELL),
+        **{f"gemma/gemma_chunk{number}.mnn": GemmaChunk(gemma, number, tokens) for number in range(CHUNKS)},
+    }
+    texts = {
+        "tokenizer.json": _json_text(tokenizer_json),
+        "gemma_meta.json": _meta(gemma, tokens),
+        _LICENCE: _licence(),
+    }
+    steps = 1 + len(graphs)
+    with _staged(target) as folder:
+        _require_room(target, list(graphs.values()), gemma)
+        (folder / "gemma").mkdir()
+        for name, text in texts.items():
+            (folder / "gemma" / name).write_bytes(text.encode())
+        _write_embedding(folder / "gemma" / "token_emb.bin", gemma, lambda done: progress(done / steps))
+        for number, (name, graph) in enumerate(graphs.items(), 2):
+            write_mnn(folder / name, graph, loras if isinstance(graph, DenoiserGraph) else ())
+            progress(number / steps)
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    is_new = not target.exists()
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".", suffix=".part", dir=target) as scratch:
+            yield Path(scratch)
+            for entry in list(Path(scratch).iterdir()):
+                entry.rename(target / entry.name)
+        (target / MARKER).touch()
+    except OSError as error:
+        raise SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place") from error
+    finally:
+        if is_new:
+            with suppress(OSError):
+                target.rmdir()  # only if it stayed empty
+
+
+def _require_room(target: Path, graphs: Sequence[Graph], gemma: Gemma) -> None:
+    """The converter does not notice a full disk, and would leave a short file."""
+    counts = [sum(map(math.prod, shapes(graph.weighted()).values())) for graph in graphs]
+    needed = 2 * (sum(counts) + math.prod(gemma.embedding.shape)) + 12 * max(counts)  # and scratch copies of one graph
+    free = shutil.disk_usage(target).free
+    if free < needed:
+        raise SanaError(
+            f"{target}: the export needs {needed / 1e9:.1f} GB of disk space and {free / 1e9:.1f} GB is free;"
+            " make room, or choose another place"
+        )
+
+
+def _write_embedding(path: Path, gemma: Gemma, progress: Callable[[float], None]) -> None:
+    with path.open("wb") as file:
+        for ids in torch.arange(gemma.embedding.shape[0]).split(_EMBEDDING_ROWS_AT_ONCE):
+            file.write(halved(gemma.embedding.rows(ids), EMBEDDING).numpy().astype("<f2").tobytes())
+            progress(int(ids[-1]) / gemma.embedding.shape[0])
+
+
+def _meta(gemma: Gemma, tokens: int) -> str:
+    meta = {
+        "vocab_size": gemma.embedding.shape[0],
+        "hidden_size": gemma.sizes.width,
+        "seq_len": tokens,
+        "normalizer": gemma.sizes.width**0.5,
+        "n_layers": gemma.sizes.layers,
+        "chunks": CHUNKS,
+    }
+    return json.dumps(meta, indent=2)
+
+
+def _json_text(path: Path) -> str:
+    data = path.read_bytes()
+    return data.decode(json.detect_encoding(data))
+
+
+def _licence() -> str:
+    """A checkout has it at its root, and an installed wheel in its metadata."""
+    with suppress(OSError):
+        return (Path(__file__).resolve().parents[2] / _LICENCE).read_text(encoding="utf-8")
+    with suppress(importlib.metadata.PackageNotFoundError):
+        if text := importlib.metadata.distribution("sana-sprint").read_text(f"licenses/{_LICENCE}"):
+            return text
+    raise SanaError(f"{_LICENCE} is missing from this installation, and must go with Gemma; install sana-sprint again")

@@ -1,0 +1,124 @@
+"""Forms of single operations that convert to MNN and hold up in float16. They stand in while a graph is traced."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from .. import ops
+from ..ops.attention import QUERY_NORM_EPS
+
+MASKED = -10000.0  # added to the score of a hidden token
+_SMALLEST_HALF = torch.finfo(torch.float16).smallest_normal
+_SHARE_TOKENS = 256
+
+
+@contextmanager
+def standing_in(**forms: Callable[..., Any]) -> Iterator[None]:
+    """The networks look each operation up in `ops` as they run, so this reaches all of them, in every thread."""
+    usual = {name: getattr(ops, name) for name in forms}
+    vars(ops).update(forms)
+    try:
+        yield
+    finally:
+        vars(ops).update(usual)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, quant: str | None = None) -> Tensor:
+    """On a matrix of rows, which is the one form that converts without transposed copies of the weight."""
+    return F.linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+
+
+def rms_norm(
+    x: Tensor,
+    weight: Tensor,
+    eps: float,
+    bias: Tensor | None = None,
+    residual: Tensor | None = None,
+    relu: bool = False,
+) -> Tensor:
+    """MNN makes one operation of this norm and the constant that multiplies it, whatever that constant's shape.
+
+    So the factor must be a plain vector, and `addcmul`, which first multiplies by a scalar 1, will not do.
+    """
+    normed = F.rms_norm(x, x.shape[-1:], eps=eps)
+    normed = normed * weight if weight.ndim == 1 else (normed.flatten(-2) * weight.flatten()).view(x.shape)
+    for addend in (bias, residual):
+        normed = normed if addend is None else normed + addend
+    return normed.relu() if relu else normed
+
+
+def add_normed(branch: Tensor, stream: Tensor, after: Tensor, before: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    stream = rms_norm(branch, after, eps, residual=stream)
+    return stream, rms_norm(stream, before, eps)
+
+
+def attention_sums(key: Tensor, value: Tensor) -> Tensor:
+    """Means in place of sums, which overflow float16. The factor cancels in `attention_apply`.
+
+    The mean is taken in two rounds, since a value divided by all 16,384 tokens at once would be subnormal.
+    """
+    batch, tokens, heads, size = key.shape
+    share = math.gcd(tokens, _SHARE_TOKENS)
+    value = torch.cat([value, value.new_ones(batch, tokens, heads, 1)], -1) * (1 / share)
+    key, value = (each.reshape(-1, share, heads, each.shape[-1]) for each in (key.relu(), value))
+    means = key.permute(0, 2, 3, 1) @ value.transpose(1, 2)
+    return (means * (share / tokens)).view(batch, -1, heads, size, size + 1)
+
+
+def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = None) -> Tensor:
+    """A floor under the denominator takes the place of the epsilon, which is zero in float16."""
+    if norm_weight is not None:
+        query = rms_norm(query.flatten(2), norm_weight, QUERY_NORM_EPS).view(query.shape)
+    mixed = query.relu().transpose(1, 2) @ sums.sum(1)
+    return (mixed[..., :-1] / mixed[..., -1:].clamp(min=_SMALLEST_HALF)).transpose(1, 2).flatten(2)
+
+
+def cross_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
+    """`visible` is (batch, tokens) of 1 or 0, in place of the lengths."""
+    scores = (query * query.shape[-1] ** -0.5).transpose(1, 2) @ key.permute(0, 2, 3, 1)
+    return _weighted(scores + (1 - visible[:, None, None]) * MASKED, value)
+
+
+def causal_attention(
+    query: Tensor, key: Tensor, value: Tensor, past: Tensor, scale: float, cap: float, *, mask: Tensor
+) -> Tensor:
+    """`mask` is added to the scores, and hides both the later tokens and the padding. There is no past."""
+    repeats = query.shape[2] // key.shape[2]
+    key, value = (torch.stack([each] * repeats, 3).flatten(2, 3) for each in (key, value))
+    scores = (query * scale).transpose(1, 2) @ key.permute(0, 2, 3, 1)
+    return _weighted((scores / cap).tanh() * cap + mask, value)
+
+
+def _weighted(scores: Tensor, value: Tensor) -> Tensor:
+    return (scores.softmax(-1) @ value.transpose(1, 2)).transpose(1, 2).flatten(2)
+
+
+def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, staggered: bool) -> Tensor:
+    """Without writes into slices, which would become scatters with an index for every value."""
+    batch, height, width, _ = phases.shape
+    height, width, rows = height - staggered, width - staggered, []
+    parts = iter((phases + bias).chunk(4, -1))
+    for top in (0, int(staggered)):
+        pair = [next(parts)[:, top : top + height, left : left + width] for left in (0, int(staggered))]
+        rows.append(torch.cat(pair, -1))
+    result = torch.stack(rows, 2).view(batch, 2 * height, 2 * width, -1)
+    if source is None:
+        return result
+    repeated = torch.stack([source] * (phases.shape[-1] // source.shape[-1]), -1).flatten(3)
+    return result + F.pixel_shuffle(repeated.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+
+
+SHARED_FORMS: dict[str, Callable[..., Any]] = {
+    "add_normed": add_normed,
+    "attention_apply": attention_apply,
+    "attention_sums": attention_sums,
+    "cross_attention": cross_attention,
+    "linear": linear,
+    "rms_norm": rms_norm,
+    "upsample_shuffle": upsample_shuffle,
+}
