@@ -1,6 +1,7 @@
 """The `sana-sprint` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import logging
 import sys
 from collections.abc import Sequence
@@ -33,6 +34,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     args = parser.parse_args(argv)
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a console that cannot show a path should not stop the command
+        sys.stdout.reconfigure(errors="backslashreplace")
     notices, level = logging.StreamHandler(), log.level
     log.addHandler(notices)
     log.setLevel(logging.INFO)

@@ -51,8 +51,8 @@ def read_prompts(path: Path) -> list[Line]:
         raise SanaError(f"{path}: cannot be read ({error.strerror}); check the path") from error
     if len(data) > MAX_BYTES:
         raise SanaError(f"{path}: is larger than {MAX_BYTES // 2**20} MB; split it")
-    # Files that were joined have a BOM in the middle, and old DOS tools end them with Ctrl-Z.
-    stripped = (line.strip().strip("\ufeff\x1a").strip() for line in re.split(r"\r*\n|\r", _decoded(data)))
+    # Files that were joined have a BOM in the middle, and some exports end in Ctrl-Z or zeros.
+    stripped = (line.strip().strip("\ufeff\x1a\0").strip() for line in re.split(r"\r*\n|\r", _decoded(data)))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
     if not lines:
         raise SanaError(f"{path}: holds no prompt; write one on each line")
@@ -64,8 +64,10 @@ def read_prompts(path: Path) -> list[Line]:
 
 def _decoded(data: bytes) -> str:
     encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data:  # UTF-16 without a BOM: its ASCII has a zero in every other byte
-        encoding = "utf-16-le" if data[1::2].count(0) > data[::2].count(0) else "utf-16-be"
+    lopsided = data[1::2].count(0) - data[::2].count(0)
+    # In UTF-16 without a BOM, ASCII has a zero in every other byte. A few stray zeros are only padding.
+    if encoding == "utf-8" and abs(lopsided) > 1 + len(data) // 8:
+        encoding = "utf-16-le" if lopsided > 0 else "utf-16-be"
     return data.decode(encoding, errors="replace")
 
 

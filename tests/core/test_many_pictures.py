@@ -26,7 +26,7 @@ def record(path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \r\n\t\r\n"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \r\n\t\r\n", "\0\n"])
 def test_files_read_the_same_however_they_were_saved(tmp_path, encoding, ending):
     (tmp_path / "p.txt").write_bytes(ending.join(PROMPTS).encode(encoding))
     assert [line.settings for line in read_prompts(tmp_path / "p.txt")] == [{"prompt": each} for each in PROMPTS]
