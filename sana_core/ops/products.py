@@ -5,11 +5,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..weights import packed
+from .convolution import conv
 from .dispatch import has_kernel
 
 # Values in one slice. On a CPU a slice should stay in the cache; on a GPU it should be worth a launch.
 _CPU_SLICE = 2**19
 _GPU_SLICE = 2**24
+_FEW_TOKENS = 128
+_CONVOLVES_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, quant: str | None = None) -> Tensor:
@@ -17,7 +20,7 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, quant: str | N
     if quant is not None:
         return packed_linear(x, weight, bias, quant)
     if weight.dtype == x.dtype:
-        return F.linear(x, weight, bias)
+        return _product(x, weight, bias)
     return _by_slices(x, weight, bias, None)
 
 
@@ -32,15 +35,22 @@ def unpack(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tens
     return packed.decode(weight, quant)[:, :columns].to(dtype)
 
 
+def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # oneDNN's convolutions use AVX-512 on every processor that has it; MKL's products are half as fast on AMD's.
+    if x.is_cpu and _CONVOLVES_FASTER and x.dtype == torch.float32 and x.numel() > _FEW_TOKENS * x.shape[-1]:
+        return conv(x.reshape(1, -1, 1, x.shape[-1]), weight[..., None, None], bias).view(*x.shape[:-1], -1)
+    return F.linear(x, weight, bias)
+
+
 def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str | None) -> Tensor:
     columns = x.shape[-1]
     tokens = x.numel() // columns
     # With many tokens the product outweighs the unpacking, and wants larger slices.
-    budget = _CPU_SLICE if x.device.type == "cpu" and tokens <= 128 else _GPU_SLICE
+    budget = _CPU_SLICE if x.device.type == "cpu" and tokens <= _FEW_TOKENS else _GPU_SLICE
     rows = max(64, budget // columns // 64 * 64)
     results = []
     for start in range(0, len(weight), rows):
         piece = weight[start : start + rows]
         dense = unpack(piece, quant, columns, x.dtype) if quant else piece.to(x.dtype)
-        results.append(F.linear(x, dense, None if bias is None else bias[start : start + rows]))
+        results.append(_product(x, dense, None if bias is None else bias[start : start + rows]))
     return results[0] if len(results) == 1 else torch.cat(results, -1)
