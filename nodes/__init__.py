@@ -2,6 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
+from .host import notices
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintLoraLoader, SanaSprintVAELoader
 from .sampling import SanaSprintSampler, SanaSprintSchedule
@@ -22,5 +23,8 @@ NODES: list[type[io.ComfyNode]] = [
 
 
 class SanaSprintExtension(ComfyExtension):
+    async def on_load(self) -> None:
+        notices.forward_warnings()
+
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         return NODES

@@ -3,13 +3,17 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..sana_core import images, limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
-from .shared import CATEGORY, LATENT_CHANNELS
+from .ratios import CUSTOM, SIZES
+from .shared import CATEGORY, LATENT_CHANNELS, check_choice
+
+_FITS = ("crop", "stretch")
 
 
 def _side_input(name: str) -> io.Int.Input:
@@ -26,6 +30,13 @@ def _check_vae(vae: Any) -> None:
         raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
 
 
+def _stretched(pixels: Tensor, width: int, height: int) -> Tensor:
+    if pixels.shape[1:3] == (height, width):
+        return pixels
+    scaled = F.interpolate(pixels.movedim(3, 1).float(), (height, width), mode="bicubic", antialias=True)
+    return scaled.clamp_(0, 1).movedim(1, 3)
+
+
 class SanaSprintEmptyLatent(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -38,12 +49,21 @@ class SanaSprintEmptyLatent(io.ComfyNode):
                 _side_input("width"),
                 _side_input("height"),
                 io.Int.Input("batch_size", default=1, min=1, max=limits.MAX_BATCH, tooltip="Picture i gets seed + i."),
+                io.Combo.Input(
+                    "aspect_ratio",
+                    options=[CUSTOM, *SIZES],
+                    default=CUSTOM,
+                    optional=True,
+                    tooltip="A size that the models were trained on. Any but custom wins over width and height.",
+                ),
             ],
             outputs=[io.Latent.Output()],
         )
 
     @classmethod
-    def execute(cls, width: int, height: int, batch_size: int) -> io.NodeOutput:
+    def execute(cls, width: int, height: int, batch_size: int, aspect_ratio: str = CUSTOM) -> io.NodeOutput:
+        check_choice("aspect_ratio", aspect_ratio, (CUSTOM, *SIZES))
+        width, height = SIZES.get(aspect_ratio, (width, height))
         limits.check_size(width, height, batch_size)
         return io.NodeOutput({"samples": torch.zeros(batch_size, LATENT_CHANNELS, height // CELL, width // CELL)})
 
@@ -55,17 +75,29 @@ class SanaSprintEncode(io.ComfyNode):
             node_id="SanaSprintEncode",
             display_name="Sana Sprint Encode",
             category=CATEGORY,
-            description="Turns pictures of any size into latents, fitted without stretching to a multiple of 32.",
-            inputs=[_vae_input(), io.Image.Input("pixels", tooltip="The pictures to start from.")],
+            description="Turns pictures of any size into latents, fitted to the nearest multiple of 32.",
+            inputs=[
+                _vae_input(),
+                io.Image.Input("pixels", tooltip="The pictures to start from."),
+                io.Combo.Input(
+                    "fit",
+                    options=list(_FITS),
+                    default="crop",
+                    optional=True,
+                    tooltip="crop keeps the proportions. stretch keeps the edges, so that a mask stays in place.",
+                ),
+            ],
             outputs=[io.Latent.Output()],
         )
 
     @classmethod
-    def execute(cls, vae: Any, pixels: Tensor) -> io.NodeOutput:
+    def execute(cls, vae: Any, pixels: Tensor, fit: str = "crop") -> io.NodeOutput:
         _check_vae(vae)
+        check_choice("fit", fit, _FITS)
         width, height = images.nearest_size(pixels.shape[2], pixels.shape[1])
         limits.check_size(width, height, len(pixels))
-        return io.NodeOutput({"samples": vae.encode(images.fit(pixels, width, height))})
+        fitted = images.fit(pixels, width, height) if fit == "crop" else _stretched(pixels, width, height)
+        return io.NodeOutput({"samples": vae.encode(fitted)})
 
 
 class SanaSprintDecode(io.ComfyNode):

@@ -8,9 +8,11 @@ from ..sana_core.devices import DTYPES
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.parts import Part
 from .host import folders
-from .shared import CATEGORY
+from .shared import CATEGORY, check_choice
 
 _LORAS = "loras"
+_NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
+_DEVICES = ("default", "cpu")
 
 
 def _file_input(name: str, folder: str) -> io.Combo.Input:
@@ -36,7 +38,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
                 _dtype_input(),
                 io.Combo.Input(
                     "native_size",
-                    options=["auto", *map(str, NATIVE_SIDES)],
+                    options=list(_NATIVE_SIZES),
                     default="auto",
                     optional=True,
                     tooltip="Set it for Sana's 2K and 4K models if no config.json lies beside them. Sprint ignores it.",
@@ -46,9 +48,14 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
         )
 
     @classmethod
+    def validate_inputs(cls, unet_name: str | None = None) -> bool | str:
+        return folders.validate(Part.DENOISER.comfy_folder, unet_name)
+
+    @classmethod
     def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
         from .host.model import load_model
 
+        check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
         return io.NodeOutput(load_model(folders.path(Part.DENOISER.comfy_folder, unet_name), dtype, side))
 
@@ -66,16 +73,21 @@ class SanaSprintGemmaLoader(io.ComfyNode):
                 _file_input("clip_name", Part.GEMMA.comfy_folder),
                 _dtype_input(),
                 io.Combo.Input(
-                    "device", options=["default", "cpu"], default="default", optional=True, tooltip=device_tooltip
+                    "device", options=list(_DEVICES), default="default", optional=True, tooltip=device_tooltip
                 ),
             ],
             outputs=[io.Clip.Output()],
         )
 
     @classmethod
+    def validate_inputs(cls, clip_name: str | None = None) -> bool | str:
+        return folders.validate(Part.GEMMA.comfy_folder, clip_name)
+
+    @classmethod
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
         from .host.clip import load_clip
 
+        check_choice("device", device, _DEVICES)
         return io.NodeOutput(load_clip(folders.path(Part.GEMMA.comfy_folder, clip_name), dtype, on_cpu=device == "cpu"))
 
 
@@ -90,6 +102,10 @@ class SanaSprintVAELoader(io.ComfyNode):
             inputs=[_file_input("vae_name", Part.VAE.comfy_folder), _dtype_input()],
             outputs=[io.Vae.Output()],
         )
+
+    @classmethod
+    def validate_inputs(cls, vae_name: str | None = None) -> bool | str:
+        return folders.validate(Part.VAE.comfy_folder, vae_name)
 
     @classmethod
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
@@ -120,6 +136,10 @@ class SanaSprintLoraLoader(io.ComfyNode):
             ],
             outputs=[io.Model.Output()],
         )
+
+    @classmethod
+    def validate_inputs(cls, lora_name: str | None = None) -> bool | str:
+        return folders.validate(_LORAS, lora_name)
 
     @classmethod
     def execute(cls, model: Any, lora_name: str, strength_model: float) -> io.NodeOutput:

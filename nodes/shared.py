@@ -1,8 +1,11 @@
 """What several nodes have in common."""
 
+from collections.abc import Sequence
+
 from comfy_api.latest import io
 
 from ..sana_core import limits, schedule
+from ..sana_core.errors import SanaError
 
 CATEGORY = "Sana Sprint"
 LATENT_CHANNELS = 32
@@ -17,3 +20,9 @@ def steps_input() -> io.Int.Input:
 def strength_input() -> io.Float.Input:
     tooltip = "How far to move from the latent: 0 keeps it, 1 starts from pure noise."
     return io.Float.Input("strength", default=1.0, min=0.0, max=1.0, step=0.01, tooltip=tooltip)
+
+
+def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
+    """Older ComfyUI lets any value through to a dropdown."""
+    if value not in choices:
+        raise SanaError(f"{name} cannot be {value!r}; use one of: {', '.join(choices)}")

@@ -1,1 +1,1 @@
-"""Everything that touches ComfyUI's internals. The nodes import these modules only when they run."""
+"""Everything that touches ComfyUI's internals. What needs `comfy.*` is imported only when a node runs."""

@@ -17,6 +17,7 @@ from ...sana_core.models.network import finite_flag, require_finite
 from ...sana_core.parts import Part
 from ...sana_core.tokenizer import Tokenizer, find_tokenizer
 from ...sana_core.weights.folders import open_part
+from . import habits
 from .patcher import Holder, dtype_for, manage
 
 _KEY = "sana_gemma"
@@ -30,8 +31,10 @@ class SanaTokenizer:
 
     def tokenize_with_weights(
         self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
-    ) -> dict[str, prompt.Tokens]:
-        return {_KEY: prompt.tokenize(self._tokenizer, text, instruction)}
+    ) -> dict[str, tuple[prompt.Tokens, bool]]:
+        tokens = prompt.tokenize(self._tokenizer, text, instruction)
+        habits.check_prompt(text)
+        return {_KEY: (tokens, bool(text.strip()))}
 
 
 class SanaGemma(Holder):
@@ -39,11 +42,14 @@ class SanaGemma(Holder):
     disable_offload = True
     dtypes: frozenset[torch.dtype] = frozenset()
 
-    def encode_token_weights(self, tokens: dict[str, prompt.Tokens]) -> tuple[Tensor, None]:
-        text, _ = prompt.encode(self.network, [tokens[_KEY]])
+    def encode_token_weights(
+        self, tokens: dict[str, tuple[prompt.Tokens, bool]]
+    ) -> tuple[Tensor, None, dict[str, bool]]:
+        own, has_words = tokens[_KEY]
+        text, _ = prompt.encode(self.network, [own])
         finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
         require_finite(finite, Part.GEMMA)
-        return text, None
+        return text, None, {habits.HAS_WORDS: has_words}
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         """Sana reads Gemma's last layer, whatever is asked."""

@@ -8,6 +8,7 @@ import comfy.conds
 import comfy.latent_formats
 import comfy.model_base
 import comfy.model_management
+import comfy.patcher_extension
 import comfy.supported_models_base
 import torch
 from torch import Tensor
@@ -20,6 +21,7 @@ from ...sana_core.models.network import finite_flag, require_finite
 from ...sana_core.parts import Part
 from ...sana_core.weights.folders import open_part
 from ..shared import LATENT_CHANNELS
+from . import habits, previews
 from .patcher import WholePatcher, dtype_for, manage
 
 LORAS = "sana_loras"  # the key in transformer_options
@@ -29,6 +31,15 @@ class SanaLatent(comfy.latent_formats.LatentFormat):
     scale_factor = LATENT_SCALE
     latent_channels = LATENT_CHANNELS
     spacial_downscale_ratio = limits.CELL
+
+    # ComfyUI reads these two only while previews are on.
+    @property
+    def latent_rgb_factors(self) -> list[list[float]] | None:
+        return colours.factors if (colours := previews.colours()) else None
+
+    @property
+    def latent_rgb_factors_bias(self) -> list[float] | None:
+        return colours.bias if (colours := previews.colours()) else None
 
 
 class SanaConfig(comfy.supported_models_base.BASE):
@@ -73,4 +84,6 @@ class SanaModel(comfy.model_base.BaseModel):
 def load_model(path: Path, dtype: str, native_side: int | None = None) -> WholePatcher:
     device = comfy.model_management.get_torch_device()
     denoiser = build_denoiser(open_part(path, Part.DENOISER), dtype_for(Part.DENOISER, device, dtype), native_side)
-    return manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())
+    patcher = manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())
+    patcher.add_wrapper_with_key(comfy.patcher_extension.WrappersMP.OUTER_SAMPLE, "sana_habits", habits.around_sampling)
+    return patcher

@@ -8,14 +8,14 @@ CONTRACT = {
     "SanaSprintGemmaLoader": ("clip_name:COMBO", "dtype:COMBO device:COMBO", "CLIP"),
     "SanaSprintVAELoader": ("vae_name:COMBO", "dtype:COMBO", "VAE"),
     "SanaSprintTextEncode": ("clip:CLIP text:STRING", "use_instruction:BOOLEAN instruction:STRING", "CONDITIONING"),
-    "SanaSprintEmptyLatent": ("width:INT height:INT batch_size:INT", "", "LATENT"),
+    "SanaSprintEmptyLatent": ("width:INT height:INT batch_size:INT", "aspect_ratio:COMBO", "LATENT"),
     "SanaSprintSampler": (
         "model:MODEL positive:CONDITIONING latent_image:LATENT seed:INT steps:INT guidance:FLOAT strength:FLOAT",
         "",
         "LATENT",
     ),
     "SanaSprintSchedule": ("steps:INT strength:FLOAT", "", "SIGMAS SAMPLER"),
-    "SanaSprintEncode": ("vae:VAE pixels:IMAGE", "", "LATENT"),
+    "SanaSprintEncode": ("vae:VAE pixels:IMAGE", "fit:COMBO", "LATENT"),
     "SanaSprintDecode": ("vae:VAE samples:LATENT", "", "IMAGE"),
 }
 
@@ -36,3 +36,23 @@ def test_inputs_and_outputs(nodes, node_id):
 def test_the_seed_has_its_control_widget(nodes):
     inputs = {each.id: each for each in nodes["SanaSprintSampler"].define_schema().inputs}
     assert inputs["seed"].control_after_generate
+
+
+@pytest.mark.parametrize(
+    ("node_id", "name", "choices"),
+    [
+        ("SanaSprintDenoiserLoader", "dtype", ["auto", "bfloat16", "float16", "float32"]),
+        ("SanaSprintDenoiserLoader", "native_size", ["auto", "512", "1024", "2048", "4096"]),
+        ("SanaSprintGemmaLoader", "device", ["default", "cpu"]),
+        ("SanaSprintEncode", "fit", ["crop", "stretch"]),
+        (
+            "SanaSprintEmptyLatent",
+            "aspect_ratio",
+            ["custom", "1024 x 1024 (1:1)", "1344 x 768 (1.75:1)", "832 x 1216 (1:1.46)"],
+        ),
+    ],
+)
+def test_saved_choices_stay_on_offer(nodes, node_id, name, choices):
+    (dropdown,) = (each for each in nodes[node_id].define_schema().inputs if each.id == name)
+    assert dropdown.default == choices[0]
+    assert set(choices) <= set(dropdown.options)

@@ -52,3 +52,65 @@ def test_encode_fits_any_size(nodes, size, fitted):
     vae = SimpleNamespace(latent_channels=32, downscale_ratio=32, encode=lambda pixels: pixels)
     (latent,) = nodes["SanaSprintEncode"].execute(vae=vae, pixels=torch.rand(2, *size, 3)).args
     assert latent["samples"].shape == (2, *fitted, 3)
+
+
+def test_stretching_keeps_the_edges_that_cropping_loses(nodes):
+    vae = SimpleNamespace(latent_channels=32, downscale_ratio=32, encode=lambda pixels: pixels)
+    pixels = torch.zeros(1, 64, 78, 3)
+    pixels[:, :, :5] = 1
+    cropped, stretched = (
+        nodes["SanaSprintEncode"].execute(vae, pixels, fit).args[0]["samples"] for fit in ("crop", "stretch")
+    )
+    assert cropped.shape == stretched.shape == (1, 64, 64, 3)
+    assert cropped.max() == 0
+    assert stretched[:, :, :3].min() > 0.9
+
+
+def test_the_aspect_ratios_are_the_trained_ones(nodes):
+    trained = pytest.importorskip("diffusers.pipelines.sana.pipeline_sana_sprint").ASPECT_RATIO_1024_BIN
+    node = nodes["SanaSprintEmptyLatent"]
+    offered = [
+        node.execute(64, 64, 1, label).args[0]["samples"] for label in node.define_schema().inputs[3].options[1:]
+    ]
+    assert sorted([32 * side for side in each.shape[2:]] for each in offered) == sorted(trained.values())
+    with pytest.raises(SanaError, match="aspect_ratio cannot be 'wide'"):
+        node.execute(64, 64, 1, "wide")
+
+
+def test_either_separator_finds_a_file(nodes, models):
+    (models / "vae/sana").mkdir()
+    (models / "vae/sana/a.gguf").touch()
+    validate = nodes["SanaSprintVAELoader"].validate_inputs
+    assert [validate(name) for name in ("sana/a.gguf", "sana\\a.gguf", None)] == [True] * 3
+    assert "choose sana/a.gguf" in validate("A.gguf")
+
+
+def test_windows_lists_forward_slashes(nodes, monkeypatch):
+    import folder_paths
+
+    from sana_pack.nodes.host import folders
+
+    monkeypatch.setattr(folder_paths, "get_filename_list", lambda _: ["sana\\a.gguf"])
+    monkeypatch.setattr(folders, "os", SimpleNamespace(sep="\\"))
+    assert nodes["SanaSprintVAELoader"].define_schema().inputs[0].options == ["sana/a.gguf"]
+
+
+@pytest.mark.parametrize(
+    ("loader", "name", "mend"),
+    [
+        ("Denoiser", "sana-sprint-q8_0.gguf", 'download sprint-0.6b-gguf" in'),
+        ("Denoiser", "mine\\sana-sprint-q4_k_m.gguf", "--quant q4_k_m"),
+        (
+            "Denoiser",
+            "sana-sprint-1.6b-bf16.safetensors",
+            "https://huggingface.co/Efficient-Large-Model/Sana_Sprint_1.6B",
+        ),
+        ("Gemma", "install-check\\model.safetensors", "download mini"),
+        ("VAE", "dc-ae-decoder-f16.gguf", "--decoder-only"),
+        ("Lora", "style.safetensors", "models/loras; put it there"),
+    ],
+)
+def test_a_missing_file_is_named_with_where_to_get_it(nodes, models, loader, name, mend):
+    message = nodes[f"SanaSprint{loader}Loader"].validate_inputs(name)
+    assert message.startswith(f"{name}: is not in models/")
+    assert mend in message

@@ -1,0 +1,57 @@
+import { api } from "../../scripts/api.js";
+import { app } from "../../scripts/app.js";
+
+const FILE_WIDGETS = ["unet_name", "clip_name", "vae_name", "lora_name"];
+const shown = new Set();
+
+function showOnce({ detail: { text } }) {
+  if (shown.has(text)) return;
+  shown.add(text);
+  app.extensionManager.toast.add({ severity: "warn", summary: "Sana Sprint", detail: text, life: 20000 });
+}
+
+// The loaders list files with forward slashes on every system.
+function mendSeparators(node) {
+  for (const widget of node.widgets ?? []) {
+    if (!FILE_WIDGETS.includes(widget.name) || typeof widget.value !== "string") continue;
+    const portable = widget.value.replaceAll("\\", "/");
+    if (widget.options.values.includes(portable)) widget.value = portable;
+  }
+}
+
+function onChange(widget, listener) {
+  const previous = widget.callback;
+  widget.callback = function (...args) {
+    previous?.apply(this, args);
+    listener();
+  };
+}
+
+// Keeps width, height and aspect_ratio from contradicting each other.
+function linkSizeWidgets(node) {
+  const [width, height, ratio] = ["width", "height", "aspect_ratio"].map((name) =>
+    node.widgets.find((widget) => widget.name === name),
+  );
+  onChange(ratio, () => {
+    const size = /^(\d+) x (\d+)/.exec(ratio.value);
+    if (size) [width.value, height.value] = [Number(size[1]), Number(size[2])];
+  });
+  for (const side of [width, height]) {
+    onChange(side, () => {
+      if (!ratio.value.startsWith(`${width.value} x ${height.value} `)) ratio.value = "custom";
+    });
+  }
+}
+
+app.registerExtension({
+  name: "SanaSprint",
+  setup() {
+    api.addEventListener("sana_sprint.notice", showOnce);
+  },
+  nodeCreated(node) {
+    if (node.comfyClass === "SanaSprintEmptyLatent") linkSizeWidgets(node);
+  },
+  loadedGraphNode(node) {
+    if (node.comfyClass?.startsWith("SanaSprint")) mendSeparators(node);
+  },
+});
