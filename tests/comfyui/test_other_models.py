@@ -1,11 +1,9 @@
 """LoRAs, plain Sana and NVIDIA's files, over HTTP."""
 
-import json
-
 import pytest
 import torch
 
-from benchmarks.server import ROOT, set_inputs, workflow
+from benchmarks.server import set_inputs, workflow
 from sana_core import Pipeline
 from support.compare import level_gap, psnr
 from support.graphs import SAFETENSORS, add, output_of, swap, text_to_image
@@ -79,13 +77,3 @@ def test_sprints_samplers_send_plain_sana_to_ksampler(server, plain):
     parts |= {"add_noise": True, "noise_seed": 0, "cfg": 1.0}
     with pytest.raises(RuntimeError, match="not Sprint; use KSampler"):
         server.run(swap(graph, "SanaSprintSampler", "SamplerCustom", "model positive latent_image", **parts))
-
-
-def test_the_plain_sana_template_is_wired_as_its_api_form():
-    template = json.loads((ROOT / "workflows/plain_sana.json").read_bytes())
-    inputs = {node["id"]: node["inputs"] for node in template["nodes"]}
-    drawn = {(str(to), inputs[to][at]["name"]): [str(source), slot] for _, source, slot, to, at, _ in template["links"]}
-    wired = {
-        (key, name): value for key, node in workflow("plain_sana").items() for name, value in node["inputs"].items()
-    }
-    assert drawn == {place: value for place, value in wired.items() if isinstance(value, list)}

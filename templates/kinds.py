@@ -1,0 +1,79 @@
+"""What the frontend needs to know of each node to draw it. The browser test holds this to the real definitions."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+SEED_WIDGETS = ("seed", "noise_seed")
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    sockets: str  # the inputs that take links, in order
+    outputs: str
+    widgets: dict[str, Any] = field(default_factory=dict)  # in order, with their usual values
+    room: int = 0  # extra height, for a text box or a picture
+
+
+_SEED = 42
+_SIZE = {"width": 1024, "height": 1024, "batch_size": 1}
+_PICTURE, _TEXT = 300, 110
+
+KINDS = {
+    "SanaSprintDenoiserLoader": Kind(
+        "Sana Sprint Denoiser Loader", "", "MODEL", {"unet_name": "", "dtype": "auto", "native_size": "auto"}
+    ),
+    "SanaSprintGemmaLoader": Kind(
+        "Sana Sprint Gemma Loader", "", "CLIP", {"clip_name": "", "dtype": "auto", "device": "default"}
+    ),
+    "SanaSprintVAELoader": Kind("Sana Sprint VAE Loader", "", "VAE", {"vae_name": "", "dtype": "auto"}),
+    "SanaSprintLoraLoader": Kind("Sana Sprint LoRA Loader", "model", "MODEL", {"lora_name": "", "strength_model": 1.0}),
+    "SanaSprintTextEncode": Kind(
+        "Sana Sprint Text Encode",
+        "clip",
+        "CONDITIONING",
+        {"text": "", "use_instruction": True, "instruction": ""},
+        _TEXT,
+    ),
+    "SanaSprintEmptyLatent": Kind("Sana Sprint Empty Latent", "", "LATENT", _SIZE | {"aspect_ratio": "custom"}),
+    "SanaSprintSampler": Kind(
+        "Sana Sprint Sampler",
+        "model positive latent_image",
+        "LATENT",
+        {"seed": _SEED, "steps": 2, "guidance": 4.5, "strength": 1.0},
+    ),
+    "SanaSprintEncode": Kind("Sana Sprint Encode", "vae pixels", "LATENT", {"fit": "crop"}),
+    "SanaSprintDecode": Kind("Sana Sprint Decode", "vae samples", "IMAGE"),
+    "BasicGuider": Kind("Basic Guider", "model conditioning", "GUIDER"),
+    "BasicScheduler": Kind("Basic Scheduler", "model", "SIGMAS", {"scheduler": "simple", "steps": 2, "denoise": 1.0}),
+    "CLIPTextEncode": Kind("CLIP Text Encode (Prompt)", "clip", "CONDITIONING", {"text": ""}, _TEXT),
+    "ConditioningZeroOut": Kind("Conditioning Zero Out", "conditioning", "CONDITIONING"),
+    "EmptyLatentImage": Kind("Empty Latent Image", "", "LATENT", _SIZE),
+    "FluxGuidance": Kind("Flux Guidance", "conditioning", "CONDITIONING", {"guidance": 4.5}),
+    "ImageCompositeMasked": Kind(
+        "Image Composite Masked", "destination source mask", "IMAGE", {"x": 0, "y": 0, "resize_source": True}
+    ),
+    "ImageScaleBy": Kind("Upscale Image By", "image", "IMAGE", {"upscale_method": "lanczos", "scale_by": 1.5}),
+    "ImageScaleToTotalPixels": Kind(
+        "Scale Image to Total Pixels",
+        "image",
+        "IMAGE",
+        {"upscale_method": "lanczos", "megapixels": 1.0, "resolution_steps": 32},
+    ),
+    "KSampler": Kind(
+        "KSampler",
+        "model positive negative latent_image",
+        "LATENT",
+        {"seed": _SEED, "steps": 2, "cfg": 1.0, "sampler_name": "lcm", "scheduler": "simple", "denoise": 1.0},
+    ),
+    "KSamplerSelect": Kind("KSampler Select", "", "SAMPLER", {"sampler_name": "lcm"}),
+    "LoadImage": Kind("Load Image", "", "IMAGE MASK", {"image": "example.png"}, _PICTURE),
+    "PreviewImage": Kind("Preview Image", "images", "", room=_PICTURE),
+    "RandomNoise": Kind("Random Noise", "", "NOISE", {"noise_seed": _SEED}),
+    "SamplerCustomAdvanced": Kind(
+        "Sampler Custom Advanced", "noise guider sampler sigmas latent_image", "LATENT LATENT"
+    ),
+    "SaveImage": Kind("Save Image", "images", "", {"filename_prefix": "SanaSprint"}, _PICTURE),
+    "SetLatentNoiseMask": Kind("Set Latent Noise Mask", "samples mask", "LATENT"),
+    "VAEDecode": Kind("VAE Decode", "samples vae", "IMAGE"),
+}

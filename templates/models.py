@@ -1,0 +1,45 @@
+"""A named model's loaders, and the part of the note that says where its files come from."""
+
+from sana_core import packages
+from sana_core.parts import Part
+
+from .graph import Output, Workflow
+
+HUB = "https://huggingface.co"
+_LOADERS = {
+    Part.DENOISER: ("SanaSprintDenoiserLoader", "unet_name"),
+    Part.GEMMA: ("SanaSprintGemmaLoader", "clip_name"),
+    Part.VAE: ("SanaSprintVAELoader", "vae_name"),
+}
+
+
+def load(workflow: Workflow, name: str, denoiser: str | None = None) -> tuple[Output, Output, Output]:
+    """MODEL, CLIP and VAE in a column of their own. `denoiser` is a file that takes the place of the model's."""
+    workflow.column("Models")
+    files = [file for file in packages.package(name).files if not (denoiser and file.part is Part.DENOISER)]
+    outputs = []
+    for part, (node_type, widget) in _LOADERS.items():
+        own = [file for file in files if file.part is part]
+        outputs.append(workflow.add(node_type, **{widget: own[0].comfy_name if own else denoiser}))
+        # The frontend's download button fetches one safetensors file, so it cannot serve GGUF or shards.
+        if len(own) == 1 and _has_known_address(own[0]):
+            button = {"name": own[0].comfy_name, "url": _address(own[0]), "directory": part.comfy_folder}
+            outputs[-1].node.properties["models"] = [button]
+    command = f"In the pack's folder, run\n\n`python -m sana_core download {name}`"
+    listed = "\n".join(f"- {file.part.comfy_folder}/{_linked(file)}" for file in files)
+    by_hand = "or save these under `models/` with these names:" if files[0].repository else "It copies into `models/`:"
+    workflow.note += f"\n\n**Files.** {command}\n\n{by_hand}\n\n{listed}\n\nThen press R."
+    return outputs[0], outputs[1], outputs[2]
+
+
+def _has_known_address(file: packages.File) -> bool:
+    """Of the other files, only the end of the path inside the repository is known."""
+    return file.repository is not None and "/" in file.name
+
+
+def _address(file: packages.File) -> str:
+    return f"{HUB}/{file.repository}" + (f"/resolve/main/{file.name}" if _has_known_address(file) else "")
+
+
+def _linked(file: packages.File) -> str:
+    return f"[{file.comfy_name}]({_address(file)})" if file.repository else file.comfy_name
