@@ -1,0 +1,35 @@
+"""Every node and input is explained, in English and in Chinese."""
+
+import json
+import re
+
+from benchmarks.server import ROOT
+
+CHINESE = re.compile("[\u4e00-\u9fff]")
+
+
+def test_descriptions_tooltips_and_pages(nodes):
+    for node_id, node in nodes.items():
+        schema = node.define_schema()
+        english, chinese = (
+            (ROOT / "web/docs" / name).read_text("utf-8") for name in (f"{node_id}.md", f"{node_id}/zh.md")
+        )
+        assert schema.display_name.startswith("Sana Sprint ")
+        assert english.startswith(f"# {schema.display_name}\n\n{schema.description}\n")
+        assert f"(../web/docs/{node_id}.md)" in (ROOT / "docs/nodes.md").read_text("utf-8")
+        for each in schema.inputs:
+            assert each.tooltip
+            assert f"**{each.id}**" in english
+            assert f"`{each.id}`" in chinese
+
+
+def test_the_chinese_translations(nodes):
+    translations = json.loads((ROOT / "locales/zh/nodeDefs.json").read_bytes())
+    assert translations.keys() == nodes.keys()
+    for node_id, node in nodes.items():
+        own = translations[node_id]
+        assert list(own["inputs"]) == [each.id for each in node.define_schema().inputs]
+        assert own["display_name"].startswith("Sana Sprint ")
+        for text in (own["display_name"], own["description"], *(each["tooltip"] for each in own["inputs"].values())):
+            assert CHINESE.search(text)
+            assert not set(text) & set("{}@|")  # the frontend would read these as syntax
