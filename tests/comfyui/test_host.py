@@ -1,9 +1,13 @@
 """`nodes/host` inside real ComfyUI, in this process."""
 
+import subprocess
+import sys
+
 import pytest
 import torch
 
 import support.comfy_path  # noqa: F401
+from benchmarks.server import ROOT
 from sana_pack.sana_core import SanaError, schedule
 from support.models import random_lora, tensors_of, write_lora
 
@@ -102,3 +106,41 @@ def test_a_loras_memory_is_counted_and_its_base_is_untouched(model, sample, tiny
     assert not list(model.model.diffusion_model.buffers())
     adapted.detach()
     assert torch.equal(sample(adapted, TEXT, EMPTY, LEVELS, [0]), changed)
+
+
+def test_a_soft_mask_does_not_weaken_the_noise(model, sample, monkeypatch):
+    seen = []
+
+    def denoise(noisy, level, *_):
+        seen.append((noisy.std() / level).item())
+        return torch.zeros_like(noisy)
+
+    monkeypatch.setattr(model.model.diffusion_model, "denoise", denoise)
+    sample(model, TEXT, {"samples": torch.zeros(1, 32, 16, 16), "noise_mask": torch.full((8, 8), 0.5)}, LEVELS, [0])
+    assert seen == pytest.approx([1, 1], abs=0.03)
+
+
+def test_cancelling_gemma_leaves_it_sound(comfyui_dir, tiny):
+    import comfy.model_management as management
+
+    from sana_pack.nodes.host.clip import load_clip
+
+    cancelled, fresh = (load_clip(tiny / "gguf", "auto", on_cpu=True) for _ in range(2))
+    management.interrupt_current_processing(True)
+    with pytest.raises(management.InterruptProcessingException):
+        cancelled.encode("a fox")
+    assert torch.equal(cancelled.encode("a fox"), fresh.encode("a fox"))
+
+
+def test_starting_the_pack_leaves_the_gpu_and_heavy_modules_alone(comfyui_dir):
+    script = f"""
+import asyncio, sys, torch
+from comfy.cli_args import args
+args.cpu = True
+import nodes
+before = set(sys.modules)
+torch.cuda._lazy_init = torch.cuda.is_available = None
+assert asyncio.run(nodes.load_custom_node({str(ROOT)!r}))
+print(*(name for name in set(sys.modules) - before if name.split(".")[0] in ("gguf", "triton", "tokenizers")))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=comfyui_dir, text=True).strip() == ""

@@ -1,12 +1,34 @@
 """Editing the shipped API workflows in tests."""
 
 from benchmarks.server import node_id, set_inputs, workflow
+from training.judge import judge
 
 SAFETENSORS = {
     "unet_name": "tiny/diffusion_pytorch_model.safetensors",
     "clip_name": "tiny/model.safetensors",
     "vae_name": "tiny/diffusion_pytorch_model.safetensors",
 }
+
+MINI = {
+    name: value
+    for node in workflow("install_check").values()
+    for name, value in node["inputs"].items()
+    if name in SAFETENSORS
+}
+
+
+def mini(name="install_check", **inputs):
+    """A shipped workflow on the install check's files."""
+    return set_inputs(workflow(name), **MINI | inputs)
+
+
+def asking(colour, shape, background):
+    return f"a {colour} {shape} on a {background} background"
+
+
+def shown(picture):
+    reading = judge(picture)
+    return reading.colour, reading.shape, reading.background
 
 
 def text_to_image(**inputs):
