@@ -23,8 +23,6 @@ NODES: list[type[io.ComfyNode]] = [
 
 
 class SanaSprintExtension(ComfyExtension):
-    async def on_load(self) -> None:
-        notices.forward_warnings()
-
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
+        notices.forward_warnings()  # older ComfyUI never calls on_load
         return NODES

@@ -21,7 +21,7 @@ class SanaSprintTextEncode(io.ComfyNode):
                 io.Clip.Input("clip", tooltip="From the Sana Sprint Gemma Loader."),
                 io.String.Input("text", multiline=True, tooltip="English or Chinese, up to 299 tokens."),
                 io.Boolean.Input(
-                    "use_instruction", default=True, optional=True, tooltip="Turn it off for a negative prompt."
+                    "use_instruction", default=True, optional=True, tooltip="Off for plain Sana's negative prompt."
                 ),
                 io.String.Input(
                     "instruction",

@@ -5,9 +5,11 @@ from typing import Any
 
 from .kinds import KINDS, SEED_WIDGETS, Kind
 
-WIDTH, NOTE_WIDTH = 330, 380
+WIDTH = 340
 TITLE = 30  # a node's title bar lies above its position
 _GAP, _MARGIN, _GROUP_TITLE = 24, 14, 44
+_COLUMN = WIDTH + 2 * _MARGIN + _GAP
+_NOTE_HEIGHT = 190
 _SOCKET, _WIDGET = 20, 24
 
 
@@ -58,7 +60,7 @@ class Workflow:
 
     def column(self, title: str) -> None:
         """Start a group to the right of the last one. Nodes are added to it from the top down."""
-        self.groups.append(Group(title, NOTE_WIDTH + _GAP + len(self.groups) * (WIDTH + 2 * _MARGIN + _GAP)))
+        self.groups.append(Group(title, len(self.groups) * _COLUMN))
 
     def add(self, node_type: str, title: str | None = None, **inputs: Any) -> Output:
         kind, group = KINDS[node_type], self.groups[-1]
@@ -92,8 +94,8 @@ class Workflow:
             "id": len(self.nodes) + 1,
             "type": "MarkdownNote",
             "title": self.title,
-            "pos": [0, TITLE],
-            "size": [NOTE_WIDTH, 560],
+            "pos": [0, -_NOTE_HEIGHT - _GAP],
+            "size": [2 * _COLUMN - _GAP, _NOTE_HEIGHT],
             "flags": {},
             "order": len(self.nodes),
             "mode": 0,

@@ -4,10 +4,30 @@ import { app } from "../../scripts/app.js";
 const FILE_WIDGETS = ["unet_name", "clip_name", "vae_name", "lora_name"];
 const shown = new Set();
 
+function toast(severity, detail) {
+  app.extensionManager.toast.add({ severity, summary: "Sana Sprint", detail, life: 20000 });
+}
+
 function showOnce({ detail: { text } }) {
-  if (shown.has(text)) return;
+  if (!shown.has(text)) toast("warn", text);
   shown.add(text);
-  app.extensionManager.toast.add({ severity: "warn", summary: "Sana Sprint", detail: text, life: 20000 });
+}
+
+// A loader's refusal says where to get the missing file, but the frontend keeps that text two clicks away.
+function showRefusals() {
+  const queuePrompt = api.queuePrompt;
+  api.queuePrompt = async function (...args) {
+    try {
+      return await queuePrompt.apply(this, args);
+    } catch (error) {
+      const refusals = Object.values(error?.response?.node_errors ?? {})
+        .filter((node) => node.class_type?.startsWith("SanaSprint"))
+        .flatMap((node) => node.errors)
+        .filter((each) => each.type === "custom_validation_failed");
+      if (refusals.length) toast("error", refusals.map((each) => each.details.replace(/^\w+ - /, "")).join("\n\n"));
+      throw error;
+    }
+  };
 }
 
 // The loaders list files with forward slashes on every system.
@@ -47,6 +67,7 @@ app.registerExtension({
   name: "SanaSprint",
   setup() {
     api.addEventListener("sana_sprint.notice", showOnce);
+    showRefusals();
   },
   nodeCreated(node) {
     if (node.comfyClass === "SanaSprintEmptyLatent") linkSizeWidgets(node);

@@ -44,12 +44,12 @@ class SanaGemma(Holder):
 
     def encode_token_weights(
         self, tokens: dict[str, tuple[prompt.Tokens, bool]]
-    ) -> tuple[Tensor, None, dict[str, bool]]:
+    ) -> tuple[Tensor, Tensor, dict[str, bool]]:
         own, has_words = tokens[_KEY]
         text, _ = prompt.encode(self.network, [own])
         finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
         require_finite(finite, Part.GEMMA)
-        return text, None, {habits.HAS_WORDS: has_words}
+        return text, habits.length_mark(text), {habits.HAS_WORDS: has_words}
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         """Sana reads Gemma's last layer, whatever is asked."""

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 import comfy.latent_formats
+import torch
 from torch import Tensor
 
 from ...sana_core.limits import CELL
@@ -25,14 +26,20 @@ def check_prompt(text: str) -> None:
         say("Sana has no prompt weights: it reads (word:1.2) as plain text. Say in words what matters most.")
 
 
+def length_mark(text: Tensor) -> Tensor:
+    """Stands as the pooled output, which Sana lacks. ConditioningAverage blends it, and so betrays unequal lengths."""
+    return torch.tensor([[float(text.shape[1])]])
+
+
 def around_sampling(
     executor: Any, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor,
     *args: Any, **kwargs: Any,
 ) -> Tensor:  # fmt: skip
     """Every sampler node passes through here, while its tensors are still on the CPU."""
     guider, node = executor.class_obj, job.running_node()
-    if any(_has_pixel_area(cond) for conds in guider.conds.values() for cond in conds):
-        say("Conditioning (Set Area) counts in cells of 8 px, and Sana's have 32. Use the one with percentages.")
+    for conds in guider.conds.values():
+        for cond in conds:
+            _check_conditioning(cond)
     if node.get("class_type") != "SanaSprintSampler":
         if (
             not _HOST_RESIZES_EMPTY_LATENTS
@@ -47,8 +54,17 @@ def around_sampling(
     return executor(noise, latent, sampler, sigmas, *args, **kwargs)
 
 
-def _has_pixel_area(cond: dict[str, Any]) -> bool:
-    return "area" in cond and cond["area"][0] != "percentage"
+def _check_conditioning(cond: dict[str, Any]) -> None:
+    if "area" in cond and cond["area"][0] != "percentage":
+        say("Conditioning (Set Area) counts in cells of 8 px, and Sana's have 32. Use the one with percentages.")
+    mark, text = cond.get("pooled_output"), cond.get("cross_attn")
+    length = mark.item() if mark is not None and mark.numel() == 1 else 0
+    is_uneven = length and text is not None and abs(length - text.shape[1]) > 1e-3
+    if is_uneven and any(node.get("class_type") == "ConditioningAverage" for node in job.graph().values()):
+        say(
+            "ConditioningAverage blends token by token, and these prompts differ in length, so the second is cut"
+            " or padded. Word them alike, or use Conditioning (Combine)."
+        )
 
 
 def _check_guidance(guider: Any) -> None:

@@ -43,6 +43,12 @@ def with_area():
     return set_inputs(graph, positive=add(graph, "ConditioningSetArea", conditioning=prompt(graph, "red"), **area))
 
 
+def averaging(other, strength):
+    graph = mini(seed=next(SEEDS))
+    prompts = {"conditioning_to": prompt(graph, "a red circle"), "conditioning_from": prompt(graph, other)}
+    return set_inputs(graph, positive=add(graph, "ConditioningAverage", **prompts, conditioning_to_strength=strength))
+
+
 @pytest.mark.parametrize(
     ("make", "answer"),
     [
@@ -52,6 +58,8 @@ def with_area():
         (lambda: with_negative("blurry"), "no negative prompt"),
         (lambda: ksampler(sampler_name="euler"), "Choose the lcm sampler"),
         (lambda: redrawing(0.7), "above 0.667 discards the picture"),
+        (lambda: averaging(asking(*GREEN), 0.5), "differ in length"),
+        (lambda: averaging("green", 0.0), "differ in length"),
         (with_area, "percentages"),
         (lambda: mini("inpainting", megapixels=0.06), "mask is empty"),
         (lambda: mini(text="red " * 400), "longer than 299 tokens"),
@@ -67,6 +75,7 @@ def test_a_habit_gets_its_one_answer(client, make, answer):
     [
         lambda: mini(text="a poster (16:9), at 12:30 (noon)"),
         ksampler,
+        lambda: averaging("a green square", 0.3),
         lambda: with_negative(" "),
         lambda: ksampler(sampler_name="euler", steps=1),
         lambda: redrawing(0.66),

@@ -6,5 +6,4 @@ __all__ = ["ComfyExtension", "io"]
 
 
 class ComfyExtension:
-    async def on_load(self):
-        return None
+    pass
