@@ -1,4 +1,4 @@
-"""The templates."""
+"""The templates. A sampler comes last in its column, since a live preview makes it grow."""
 
 from sana_core.packages import DEFAULT_PACKAGE
 from sana_core.schedule import DEFAULT_GUIDANCE, DEFAULT_PLAIN_STEPS, DEFAULT_STRENGTH
@@ -17,24 +17,24 @@ def _prompt(flow: Workflow, clip: Output, text: str = _PROMPT) -> Output:
     return flow.add("SanaSprintTextEncode", "Prompt", clip=clip, text=text)
 
 
-def _save(flow: Workflow, images: Output) -> Workflow:
+def _save(flow: Workflow, vae: Output, latent: Output, decoder: str = "SanaSprintDecode") -> Workflow:
     flow.column("Result")
-    flow.add("SaveImage", images=images)
+    flow.add("SaveImage", images=flow.add(decoder, vae=vae, samples=latent))
     return flow
 
 
-def _draw(flow: Workflow, model: Output, clip: Output, vae: Output, text: str = _PROMPT, side: int = 1024) -> Output:
+def _draw(flow: Workflow, model: Output, clip: Output, vae: Output, text: str = _PROMPT, side: int = 1024) -> Workflow:
     flow.column("Prompt and size")
     positive = _prompt(flow, clip, text)
     empty = flow.add("SanaSprintEmptyLatent", width=side, height=side)
     flow.column("Draw")
     latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=empty)
-    return flow.add("SanaSprintDecode", vae=vae, samples=latent)
+    return _save(flow, vae, latent)
 
 
 def text_to_image(package: str, subtitle: str) -> Workflow:
     flow = Workflow("Text to image", subtitle, _DRAWS)
-    return _save(flow, _draw(flow, *load(flow, package)))
+    return _draw(flow, *load(flow, package))
 
 
 def install_check() -> Workflow:
@@ -43,9 +43,8 @@ def install_check() -> Workflow:
         " in red, green, blue, yellow, white or black. If you get a red circle on blue, the pack works."
     )
     flow = Workflow("Install check", "A miniature, no download", note, after_a_run="fixed")
-    images = _draw(flow, *load(flow, "mini"), "a red circle on a blue background", 256)
-    flow.column("Result")
-    flow.add("SaveImage", images=images, filename_prefix="InstallCheck")
+    _draw(flow, *load(flow, "mini"), "a red circle on a blue background", 256)
+    flow.nodes[-1].inputs["filename_prefix"] = "InstallCheck"
     return flow
 
 
@@ -55,7 +54,7 @@ def lora() -> Workflow:
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
     flow.column("LoRA")
     model = flow.add("SanaSprintLoraLoader", model=model, lora_name="your-lora.safetensors")
-    return _save(flow, _draw(flow, model, clip, vae))
+    return _draw(flow, model, clip, vae)
 
 
 def image_to_image() -> Workflow:
@@ -71,7 +70,7 @@ def image_to_image() -> Workflow:
     latent = flow.add(
         "SanaSprintSampler", model=model, positive=positive, latent_image=start, strength=DEFAULT_STRENGTH
     )
-    return _save(flow, flow.add("SanaSprintDecode", vae=vae, samples=latent))
+    return _save(flow, vae, latent)
 
 
 def inpainting() -> Workflow:
@@ -90,24 +89,26 @@ def inpainting() -> Workflow:
     masked = flow.add("SetLatentNoiseMask", samples=start, mask=mask)
     flow.column("Repaint")
     latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=masked, steps=4, strength=0.9)
+    flow.column("Result")
     repainted = flow.add("SanaSprintDecode", vae=vae, samples=latent)
-    return _save(flow, flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask))
+    flow.add("SaveImage", images=flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask))
+    return flow
 
 
 def upscale_and_refine() -> Workflow:
     note = "Draws a draft, enlarges it, and redraws it lightly. Raise Refine's **strength** to let it change more."
     flow = Workflow("Upscale and refine", "A draft, then a larger pass", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
-    flow.column("Prompt and size")
-    positive, empty = _prompt(flow, clip), flow.add("SanaSprintEmptyLatent")
     flow.column("Draft")
+    positive, empty = _prompt(flow, clip), flow.add("SanaSprintEmptyLatent")
     latent = flow.add("SanaSprintSampler", "Draft", model=model, positive=positive, latent_image=empty)
+    flow.column("The draft's picture")
     draft = flow.add("SanaSprintDecode", vae=vae, samples=latent)
     flow.add("PreviewImage", images=draft)
     flow.column("Upscale and refine")
     start = flow.add("SanaSprintEncode", vae=vae, pixels=flow.add("ImageScaleBy", image=draft))
     latent = flow.add("SanaSprintSampler", "Refine", model=model, positive=positive, latent_image=start, strength=0.4)
-    return _save(flow, flow.add("SanaSprintDecode", vae=vae, samples=latent))
+    return _save(flow, vae, latent)
 
 
 def _stock_prompt(flow: Workflow, clip: Output) -> Output:
@@ -122,7 +123,7 @@ def ksampler() -> Workflow:
     negative, empty = flow.add("ConditioningZeroOut", conditioning=positive), flow.add("EmptyLatentImage")
     flow.column("Draw")
     latent = flow.add("KSampler", model=model, positive=positive, negative=negative, latent_image=empty)
-    return _save(flow, flow.add("VAEDecode", samples=latent, vae=vae))
+    return _save(flow, vae, latent, "VAEDecode")
 
 
 def sampler_custom_advanced() -> Workflow:
@@ -137,7 +138,7 @@ def sampler_custom_advanced() -> Workflow:
     latent = flow.add(
         "SamplerCustomAdvanced", noise=noise, guider=guider, sampler=sampler, sigmas=sigmas, latent_image=empty
     )
-    return _save(flow, flow.add("VAEDecode", samples=latent, vae=vae))
+    return _save(flow, vae, latent, "VAEDecode")
 
 
 def plain_sana() -> Workflow:
@@ -158,7 +159,7 @@ def plain_sana() -> Workflow:
     latent = flow.add(
         "KSampler", None, model=model, positive=positive, negative=negative, latent_image=empty, **settings
     )
-    return _save(flow, flow.add("SanaSprintDecode", vae=vae, samples=latent))
+    return _save(flow, vae, latent)
 
 
 def catalogue() -> dict[str, Workflow]:

@@ -25,7 +25,9 @@ def load(workflow: Workflow, name: str, denoiser: str | None = None) -> tuple[Ou
         if len(own) == 1 and _has_known_address(own[0]):
             button = {"name": own[0].comfy_name, "url": _address(own[0]), "directory": part.comfy_folder}
             outputs[-1].node.properties["models"] = [button]
-    command = f"In the pack's folder, run `python -m sana_core download {name}`, then press R here."
+    command = (
+        f"In the pack's folder, with ComfyUI's Python, run `python -m sana_core download {name}`, then press R here."
+    )
     listed = "\n".join(f"- {file.part.comfy_folder}/{_linked(file)}" for file in files)
     by_hand = "Or save these under `models/` with these names:" if files[0].repository else "It copies into `models/`:"
     workflow.note += f"\n\n**Files.** {command} {by_hand}\n\n{listed}"

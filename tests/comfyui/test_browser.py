@@ -1,0 +1,166 @@
+"""The templates, the help and the notices, as a user meets them. SANA_SCREENSHOTS names a folder for pictures."""
+
+import itertools
+import json
+
+import pytest
+import torch
+from PIL import Image, ImageDraw
+
+from benchmarks.server import ROOT, serve, workflow
+from sana_core.packages import BUNDLED
+from support.browser import PACK, find_chromium, frontend_of
+from support.comfy_base import furnish
+from support.graphs import MINI, asking, shown
+from support.models import random_lora, tensors_of, write_lora, write_plain
+from training.judge import COLOURS
+
+TEMPLATES = sorted(path.stem for path in (ROOT / "workflows").glob("*.json"))
+WISH = ("yellow", "triangle", "blue")
+SMALL = MINI | {"text": asking(*WISH), "width": 256, "height": 256, "seed": 1, "noise_seed": 1}
+CHANGES = {
+    "install_check": {},
+    "image_to_image": SMALL | {"image": "start.png", "strength": 0.95},
+    "inpainting": SMALL | {"image": "masked.png", "megapixels": 0.06, "strength": 1},
+    "lora": SMALL | {"strength_model": 0.1},
+    "upscale_and_refine": SMALL,
+    "plain_sana": {"width": 64, "height": 64, "steps": 2},  # the miniature is a Sprint, so this one is random
+}
+
+
+@pytest.fixture(scope="module")
+def opened(comfyui_dir, tiny, tmp_path_factory):
+    chromium, base = find_chromium(), furnish(tmp_path_factory.mktemp("browser"), tiny)
+    plain = tensors_of(write_plain(tmp_path_factory.mktemp("plain")))
+    torch.save({"state_dict": plain}, base / "models/diffusion_models/SANA1.5_1.6B_1024px.pth")
+    (base / "models/loras").mkdir()
+    write_lora(base / "models/loras/your-lora.safetensors", random_lora(tensors_of(BUNDLED / "transformer"), ["to_q"]))
+    start = Image.new("RGB", (256, 256), COLOURS["blue"])
+    start.save(base / "input/start.png")
+    start.putalpha(255)
+    ImageDraw.Draw(start).rectangle((32, 32, 223, 223), (*COLOURS["blue"], 0))
+    start.save(base / "input/masked.png")
+    # The frontend finds no help pages in a folder whose name has a dot, so a file takes the place of the usual link.
+    (base / "custom_nodes").mkdir()
+    (base / "custom_nodes/any name-1.0").touch()
+    (base / "custom_nodes" / PACK).symlink_to(ROOT, target_is_directory=True)
+    flags = ["--cpu", "--preview-method", "auto"]
+    with serve(comfyui_dir, base, flags, frontend=True) as server, frontend_of(server, chromium) as frontend:
+        frontend.open()
+        yield frontend
+
+
+@pytest.fixture
+def ui(opened, request):
+    opened.errors.clear()
+    yield opened
+    opened.photograph(request.node.name)
+    opened.close_dialogs()
+    assert opened.our_errors() == []
+
+
+def template(name):
+    return json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
+
+
+def untitled(graph, server):
+    """Less what differs between ComfyUI's versions: stock nodes' titles, and inputs that only later ones have."""
+    for node in graph.values():
+        if not node["class_type"].startswith("SanaSprint"):
+            del node["_meta"]
+        if node["class_type"] == "ImageScaleToTotalPixels" and b"resolution_steps" not in server.fetch(
+            "/object_info/ImageScaleToTotalPixels"
+        ):
+            node["inputs"].pop("resolution_steps", None)
+    return graph
+
+
+def overlapping(boxes):
+    return [
+        (one, other)
+        for one, other in itertools.combinations(boxes, 2)
+        if all(one[at] < other[at] + other[at + 2] and other[at] < one[at] + one[at + 2] for at in (0, 1))
+    ]
+
+
+def test_the_template_browser_lists_them_all(ui):
+    ui.browse_templates()
+    for name in TEMPLATES:
+        ui.page.get_by_test_id(f"template-workflow-{name}").wait_for(state="attached")
+
+
+@pytest.mark.parametrize("name", TEMPLATES)
+def test_a_template_opens_exports_and_draws(ui, name):
+    ui.open_template(name)
+    assert ui.page.evaluate("app.graph.nodes.filter(n => !n.comfyClass).map(n => n.type)") == ["MarkdownNote"]
+    assert untitled(ui.export(), ui.server) == untitled(workflow(name), ui.server)
+    ui.photograph(f"opened {name}")
+    ui.close_dialogs()
+    ui.set_widgets(**CHANGES.get(name, SMALL))
+    picture = Image.open(ui.run())
+    if name == "plain_sana":
+        assert picture.size == (64, 64)
+    else:
+        assert shown(picture) == (("red", "circle", "blue") if name == "install_check" else WISH)
+    boxes = ui.page.evaluate("app.graph.nodes.map(n => [n.pos[0], n.pos[1] - 30, n.size[0], n.size[1] + 30])")
+    assert overlapping(boxes) == []
+
+
+def test_a_saved_picture_restores_its_graph(ui):
+    ui.load(template("install_check"))
+    ui.set_widgets(text="白色背景上的绿色正方形", seed=7)
+    graph, file = ui.export(), ui.run()
+    ui.load(template("ksampler"))
+    ui.drop(file)
+    assert ui.export() == graph
+    assert shown(Image.open(ui.run())) == ("green", "square", "white")
+
+
+def test_a_workflow_saved_with_backslashes(ui):
+    saved = json.dumps(template("install_check"))
+    ui.load(json.loads(saved.replace('"install-check/', '"install-check\\\\')))
+    assert ui.export()["2"]["inputs"]["clip_name"] == "install-check/model.safetensors"
+
+
+def test_a_missing_model_is_named_with_where_to_get_it(ui):
+    ui.load(template("install_check"))
+    ui.set_widgets(unet_name="sana-sprint-q6_k.gguf")
+    ui.command("Comfy.QueuePrompt")
+    ui.page.get_by_role("alert").get_by_text("download sprint-0.6b-gguf --quant q6_k").wait_for()
+    ui.errors.clear()  # the frontend logs the refusal
+
+
+def test_a_notice_shows_once(ui):
+    ui.load(template("install_check"))
+    for weight in (1.2, 1.3):
+        ui.set_widgets(text=f"a (red:{weight}) circle")
+        ui.run()
+    assert ui.page.get_by_text("Sana has no prompt weights").count() == 1
+
+
+def test_the_size_follows_the_aspect_ratio(ui):
+    ui.load(template("install_check"))
+    ui.set_widgets(aspect_ratio="1344 x 768 (1.75:1)")
+    assert list(ui.export()["5"]["inputs"].values()) == [1344, 768, 1, "1344 x 768 (1.75:1)"]
+    ui.set_widgets(width=512)
+    assert list(ui.export()["5"]["inputs"].values()) == [512, 768, 1, "custom"]
+
+
+@pytest.mark.parametrize(
+    ("locale", "title", "phrase"),
+    [("en", "Sana Sprint Sampler", "cells of 32 px"), ("zh", "Sana Sprint 采样器", "32 像素")],
+)
+def test_search_and_help(ui, locale, title, phrase):
+    ui.open(locale)
+    ui.load(template("install_check"))
+    ui.page.mouse.dblclick(800, 820)
+    ui.page.locator("input:focus").fill("sana")
+    found = ui.page.get_by_role("option").filter(has_text="Sana Sprint")
+    found.nth(9).wait_for(state="attached")
+    assert found.count() == sum(name.startswith("SanaSprint") for name in ui.server.ask("/object_info"))
+    assert found.filter(has_text=title).count() == 1
+    ui.photograph(f"search {locale}")
+    ui.close_dialogs()
+    ui.page.evaluate("app.canvas.selectItems(app.graph.findNodesByType('SanaSprintSampler'))")
+    ui.page.get_by_test_id("info-button").click()
+    ui.page.get_by_text(phrase).first.wait_for()

@@ -1,0 +1,134 @@
+"""ComfyUI's real frontend in headless Chromium."""
+
+import base64
+import json
+import os
+import shutil
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+PACK = "sana-sprint"
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+
+def find_chromium():
+    pytest.importorskip("playwright", reason="needs Playwright: pip install playwright")
+    pytest.importorskip("comfyui_frontend_package", reason="needs ComfyUI's frontend package")
+    names = (os.environ.get("CHROMIUM", ""), "chromium", "chromium-browser", "google-chrome")
+    return next(filter(None, map(shutil.which, names)), None) or pytest.skip("needs Chromium on PATH, or set CHROMIUM")
+
+
+class Frontend:
+    def __init__(self, page, server):
+        self.page, self.server, self.errors = page, server, []
+        page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
+        page.on("console", self._hear)
+
+    def _hear(self, message):
+        if message.type in ("error", "warning"):
+            self.errors.append(f"{message.text} {message.location['url']}")
+
+    def our_errors(self):
+        """Less the frontend's own probes: of other hosts, and for en.md before the page for any language."""
+        ours = (text for text in self.errors if "sana" in text.lower() or "invalid workflow" in text.lower())
+        return [text for text in ours if "https://" not in text and not text.endswith("/en.md")]
+
+    def close_dialogs(self):
+        for _ in range(20):
+            if not self.page.locator("[role=dialog]:visible, .p-dialog-mask:visible").count():
+                return
+            self.page.keyboard.press("Escape")
+            self.page.wait_for_timeout(300)
+
+    def open(self, locale="en"):
+        self.server.ask("/settings", {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale})
+        self.page.goto(f"http://127.0.0.1:{self.server.port}")
+        self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow")
+        self.page.evaluate(
+            """() => app.registerExtension({name: "test", afterConfigureGraph() { window.loaded = true }})"""
+        )
+        self.close_dialogs()
+
+    @contextmanager
+    def loading(self):
+        self.page.evaluate("window.loaded = false")
+        yield
+        self.page.wait_for_function("window.loaded")
+
+    def command(self, name):
+        self.page.evaluate("name => { app.extensionManager.command.execute(name) }", name)
+
+    def browse_templates(self):
+        self.command("Comfy.BrowseTemplates")
+        self.page.get_by_role("dialog").get_by_text(PACK, exact=True).first.click()
+
+    def open_template(self, name):
+        self.browse_templates()
+        card = self.page.get_by_test_id(f"template-workflow-{name}")
+        card.scroll_into_view_if_needed()
+        self.page.wait_for_function("card => card.querySelector('img')?.naturalWidth > 0", arg=card.element_handle())
+        with self.loading():
+            card.locator("img").first.click(force=True)
+        card.wait_for(state="hidden")
+
+    def load(self, workflow):
+        self.page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
+
+    def drop(self, file):
+        script = """([name, encoded]) => {
+            const transfer = new DataTransfer();
+            const bytes = Uint8Array.from(atob(encoded), c => c.charCodeAt(0));
+            transfer.items.add(new File([bytes], name, {type: "image/png"}));
+            return transfer;
+        }"""
+        transfer = self.page.evaluate_handle(script, [file.name, base64.b64encode(file.read_bytes()).decode()])
+        with self.loading():
+            self.page.dispatch_event("#graph-canvas", "drop", {"dataTransfer": transfer})
+
+    def export(self):
+        return json.loads(self.page.evaluate("async () => JSON.stringify((await app.graphToPrompt()).output)"))
+
+    def set_widgets(self, **values):
+        script = """values => app.graph.nodes
+            .filter(node => !node.isVirtualNode).flatMap(node => node.widgets ?? []).forEach(widget => {
+            if (widget.name in values) { widget.value = values[widget.name]; widget.callback?.(widget.value); }
+        })"""
+        self.page.evaluate(script, values)
+
+    def run(self):
+        """Queue the graph, wait until Save Image shows its picture, and return the file."""
+        with self.page.expect_response(
+            lambda reply: reply.url.endswith("/prompt") and reply.request.method == "POST"
+        ) as sent:
+            self.command("Comfy.QueuePrompt")
+        assert sent.value.ok, sent.value.text()
+        entry = self.server.wait(sent.value.json()["prompt_id"])
+        self.server.pictures(entry)
+        (saved,) = (
+            each for output in entry["outputs"].values() for each in output["images"] if each["type"] == "output"
+        )
+        script = """name => app.graph.findNodesByType("SaveImage")[0].imgs
+            ?.some(picture => picture.naturalWidth && picture.src.includes(name))"""
+        self.page.wait_for_function(script, arg=saved["filename"])
+        return self.server.base / "output" / saved["filename"]
+
+    def photograph(self, name):
+        if folder := os.environ.get("SANA_SCREENSHOTS"):
+            self.page.wait_for_timeout(600)
+            self.page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+@contextmanager
+def frontend_of(server, chromium):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        # The frontend asks other hosts for news and file sizes; no name resolves, so nothing leaves this machine.
+        offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *offline])
+        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        page.set_default_timeout(20_000)
+        yield Frontend(page, server)
+        browser.close()
