@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from sana_core.instruction import INSTRUCTION
 from sana_core.ops.dispatch import fast_paths
 
 from .flags import parser_for, prepare
-from .measures import Report, median_ms
+from .measures import Report, median_ms, seconds
 from .prompts import new_prompt
 from .random_models import ensure_models
 from .reference import draw, load_reference
@@ -72,21 +73,21 @@ def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
 
 def changing_shapes(bench: Bench, pipeline: Pipeline) -> None:
     """Every run has a new size and prompt length. cuDNN meets each size once beforehand, outside the timing."""
-    jobs = [(512 + 32 * (number % 6), 512 + 32 * (number // 6), 5 + 53 * number % 290) for number in range(18)]
+    jobs = [(512 + 32 * (number % 6), 512 + 32 * (number // 6), 5 + 53 * number % 290) for number in range(36)]
+    for network in (pipeline._gemma, pipeline._denoiser, pipeline._vae):
+        network.graphs.clear()
+    totals = {"off": 0.0, "on": 0.0}
+    for width, height, tokens in jobs:
+        for mode in ("unmeasured", "off", "on"):
+            fast_paths.graphs = mode == "on"
+            totals[mode] = totals.get(mode, 0) + seconds(
+                partial(pipeline, new_prompt(tokens), width=width, height=height)
+            )
+    for mode in ("off", "on"):
+        bench.report.add(f"changing shapes, graphs {mode}, mean ms", 1000 * totals[mode] / len(jobs))
 
-    def run_all() -> None:
-        for width, height, tokens in jobs:
-            pipeline(new_prompt(tokens), width=width, height=height)
 
-    for graphs in (False, False, True):
-        fast_paths.graphs = graphs
-        for network in (pipeline._gemma, pipeline._denoiser):
-            network.graphs.clear()
-        mean = median_ms(run_all, runs=1, warm_up=0) / len(jobs)
-        bench.report.add(f"changing shapes, graphs {'on' if graphs else 'off'}, mean ms", mean)
-
-
-def compiled(bench: Bench, reference: Any) -> None:
+def compiled(bench: Bench, reference: Any) -> Any:
     for module, method in (
         (reference.text_encoder, "forward"),
         (reference.transformer, "forward"),
@@ -97,8 +98,8 @@ def compiled(bench: Bench, reference: Any) -> None:
     # A graph's output is overwritten by the next graph, so the conditioning has to be copied.
     reference.encode_prompt = lambda *args, **kwargs: [each.clone() for each in encode_prompt(*args, **kwargs)]
     reference.text_encoder.config.use_cache = False
-    bench.report.add("Diffusers' compile, s", median_ms(lambda: draw(reference, new_prompt()), 1, 0) / 1000)
-    bench.theirs("0.6B BF16", lambda: draw(reference, new_prompt()), peer="compiled Diffusers")
+    bench.report.add("Diffusers' compile, s", seconds(lambda: draw(reference, new_prompt())))
+    return reference
 
 
 def main(args: argparse.Namespace) -> None:
@@ -111,14 +112,18 @@ def main(args: argparse.Namespace) -> None:
             else load_reference(args.diffusers, torch.bfloat16, "cuda", denoiser=denoiser, exact=False)
         )
 
+    rival = compiled(bench, peer()) if args.compile else None
     pipeline, reference = Pipeline.load(args.diffusers, dtype="bfloat16"), peer()
     our_stages(bench, "0.6B BF16", pipeline)
+    if rival:
+        bench.theirs("0.6B BF16", lambda: draw(rival, new_prompt()), peer="compiled Diffusers")
     bench.report.add("kernels", {"used": sorted(fast_paths.kernels_used), "failed": fast_paths.kernels_failed})
     if reference:
         their_stages(bench, "0.6B BF16", reference)
     other_uses(bench, pipeline, reference)
     changing_shapes(bench, pipeline)
     fast_paths.kernels = False
+    pipeline._vae.graphs.clear()  # it keeps only two
     our_stages(bench, "without Triton", pipeline)
     fast_paths.kernels = True
     our_stages(bench, "GGUF package", Pipeline.load(args.gguf, dtype="bfloat16"))
@@ -129,15 +134,13 @@ def main(args: argparse.Namespace) -> None:
     our_stages(bench, "1.6B BF16", Pipeline.load(args.diffusers, denoiser=large, dtype="bfloat16"))
     if reference:
         their_stages(bench, "1.6B BF16", peer(large))
-    if reference and args.compile:
-        compiled(bench, reference)
-        bench.ours("0.6B BF16, again", lambda: pipeline(new_prompt()))
 
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("--large", type=Path, help="the real 1.6B transformer folder, in place of random weights")
     parser.add_argument("--runs", type=int, default=15, help="timed runs for each median")
-    parser.add_argument("--compile", action="store_true", help="also time compiled Diffusers, which takes minutes")
-    parser.add_argument("--alone", action="store_true", help="leave Diffusers out")
+    peers = parser.add_mutually_exclusive_group()
+    peers.add_argument("--compile", action="store_true", help="also time compiled Diffusers, which takes minutes")
+    peers.add_argument("--alone", action="store_true", help="leave Diffusers out")
     main(parser.parse_args())

@@ -16,8 +16,7 @@ from .models.denoiser import check_latent
 Progress = Callable[[float], None]  # the share that is done
 
 _MOST_VALUES = 7 * 2**28  # 2048 px runs whole; cuDNN slows down on larger tensors
-_GRAPH_VALUES = 7 * 2**26  # a little over 1024 px
-_CPU_VALUES = 2**27  # larger pieces are no faster on a CPU
+_USUAL_VALUES = 7 * 2**26  # a little over 1024 px: the most for a graph, and on a CPU
 _LEAST_VALUES = 2**22
 # Shares of free memory. Tiles come in many sizes, each of which the allocator caches, so they need more slack.
 _WHOLE_SHARE = 0.7
@@ -61,13 +60,13 @@ def graph_bytes(vae: Autoencoder, device: torch.device) -> int:
     """The most that graphs will keep on this device."""
     if not vae.graphs.usable_on(device) or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES:
         return 0
-    return int(GRAPHS * _GRAPH_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
+    return int(GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
 def _room(free: int | None, whole: int, dtype: torch.dtype) -> int:
     """How many values to hold at once, of the `whole` that a picture would take."""
     if free is None:
-        return min(whole, _CPU_VALUES)
+        return min(whole, _USUAL_VALUES)
     if whole * dtype.itemsize <= free * _WHOLE_SHARE:
         return whole
     return min(whole, max(_LEAST_VALUES, int(free * _TILE_SHARE) // dtype.itemsize))
@@ -101,7 +100,7 @@ def _each(
             budget = min(limit, _room(free, whole, vae.dtype))
             try:
                 x = item.to(vae.dtype).contiguous()
-                if not (replayable and budget == whole <= _GRAPH_VALUES):
+                if not (replayable and budget == whole <= _USUAL_VALUES):
                     return tiling.run(stages, x, budget, tick)
                 x = vae.graphs.run(partial(tiling.run, stages, budget=whole, tick=lambda *_: None), [x])
                 tick(x, len(stages))

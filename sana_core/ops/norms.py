@@ -10,6 +10,8 @@ from .dispatch import has_kernel
 def _unit_rms(x: Tensor, eps: float) -> Tensor:
     if x.dtype == torch.float16:  # older PyTorch squares in the input's type
         return _unit_rms(x.float(), eps).half()
+    if x.is_cpu and x.dtype == torch.float32:  # there, PyTorch's own first writes out all the squares
+        return x * torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
     return F.rms_norm(x, x.shape[-1:], eps=eps)
 
 
