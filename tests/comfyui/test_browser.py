@@ -153,7 +153,7 @@ def test_the_size_follows_the_aspect_ratio(ui):
 def test_search_and_help(ui, locale, title, phrase):
     ui.open(locale)
     ui.load(template("install_check"))
-    ui.page.mouse.dblclick(800, 820)
+    ui.command("Workspace.SearchBox.Toggle")
     ui.page.locator("input:focus").fill("sana")
     found = ui.page.get_by_role("option").filter(has_text="Sana Sprint")
     found.nth(9).wait_for(state="attached")
