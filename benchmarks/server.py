@@ -66,11 +66,13 @@ class Server:
 
 
 @contextmanager
-def serve(comfyui: Path, base: Path, flags: Sequence[str] = (), frontend: bool = False) -> Iterator[Server]:
+def serve(
+    comfyui: Path, base: Path, flags: Sequence[str] = (), frontend: bool = False, pack_name: str = "any name-1.0"
+) -> Iterator[Server]:
     """`base` holds models/ and input/, and receives the output and the log."""
     for folder in ("custom_nodes", "input", "no-frontend"):
         (base / folder).mkdir(parents=True, exist_ok=True)
-    if not (link := base / "custom_nodes" / "any name-1.0").exists():
+    if not (link := base / "custom_nodes" / pack_name).exists():
         link.symlink_to(ROOT, target_is_directory=True)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -40,12 +40,11 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
     start.putalpha(255)
     ImageDraw.Draw(start).rectangle((32, 32, 223, 223), (*COLOURS["blue"], 0))
     start.save(base / "input/masked.png")
-    # The frontend finds no help pages in a folder whose name has a dot, so a file takes the place of the usual link.
-    (base / "custom_nodes").mkdir()
-    (base / "custom_nodes/any name-1.0").touch()
-    (base / "custom_nodes" / PACK).symlink_to(ROOT, target_is_directory=True)
     flags = ["--cpu", "--preview-method", "auto"]
-    with serve(comfyui_dir, base, flags, frontend=True) as server, frontend_of(server, chromium) as frontend:
+    with (
+        serve(comfyui_dir, base, flags, frontend=True, pack_name=PACK) as server,
+        frontend_of(server, chromium) as frontend,
+    ):
         frontend.open()
         yield frontend
 
