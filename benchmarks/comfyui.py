@@ -1,9 +1,11 @@
 """The text-to-image workflow in a real ComfyUI server with its default flags: agreement, time, and a long mixed run."""
 
 import argparse
+import gc
 import random
 import statistics
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -87,8 +89,16 @@ def agreement(server: Server, folder: Path, names: dict[str, str]) -> list[float
     return results
 
 
+def memory_in_use(server: Server) -> tuple[float, float]:
+    """Gigabytes on the whole GPU, and resident in the server."""
+    device = server.ask("/system_stats")["devices"][0]
+    held = device["vram_total"] - device["vram_free"] + device["torch_vram_free"]
+    return round(held / 1e9, 2), round(psutil.Process(server.process.pid).memory_info().rss / 1e9, 2)
+
+
 def soak(server: Server, names: dict[str, str], jobs: int, report: Report) -> None:
     rng, memory = random.Random(0), []
+    gc.collect()  # this process shares the GPU
     torch.cuda.empty_cache()
     sizes = [(rng.randrange(512, 1409, 32), rng.randrange(512, 1409, 32)) for _ in range(40)]
     for _ in range(10):
@@ -98,9 +108,7 @@ def soak(server: Server, names: dict[str, str], jobs: int, report: Report) -> No
             queued.append(server.queue(unsaved(width=width, height=height, **inputs, **names)))
         for job in queued:
             server.pictures(server.wait(job, poll=0.1))
-        device = server.ask("/system_stats")["devices"][0]
-        held = device["vram_total"] - device["vram_free"] + device["torch_vram_free"]
-        memory.append((round(held / 1e9, 2), round(psutil.Process(server.process.pid).memory_info().rss / 1e9, 2)))
+        memory.append(memory_in_use(server))
     report.add(f"GB in use on the GPU and by the server on the host, every {jobs // 10} jobs", memory)
 
 
@@ -119,6 +127,9 @@ def main(args: argparse.Namespace) -> None:
                     report.add(f"{label}, core, ms", core_ms(folder))
                     report.add(f"{label}, dB against the command line", agreement(server, folder, names[label]))
                 soak(server, names["gguf"], args.jobs, report)
+                server.ask("/free", {"free_memory": True})
+                time.sleep(4)
+                report.add("the same after /free", memory_in_use(server))
             finally:
                 args.out.with_suffix(".log").write_text(server.log)
             signs = (

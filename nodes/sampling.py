@@ -72,7 +72,8 @@ class SanaSprintSampler(io.ComfyNode):
 
         from .host.sampling import sample
 
-        seeds = [seed + index for index in latent.get("batch_index", range(len(latent["samples"])))]
+        count, places = len(latent["samples"]), latent.get("batch_index", ())
+        seeds = [seed + place for place in (places if len(places) == count else range(count))]
         guided = [[text, {**extras, "guidance": guidance}] for text, extras in positive]
         return io.NodeOutput(latent | {"samples": sample(model, guided, latent, levels, seeds)})
 

@@ -58,7 +58,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 def free_memory(device: torch.device) -> int | None:
     """Bytes that PyTorch could still allocate, or None where the device does not say."""
-    if device.type == "mps":
+    if device.type == "mps" and hasattr(torch.mps, "recommended_max_memory"):  # from PyTorch 2.5
         return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     if device.type != "cuda":
         return None

@@ -8,6 +8,8 @@ from pathlib import Path
 
 from .errors import SanaError
 
+_MAX_NAME_BYTES = 255
+
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
@@ -32,8 +34,14 @@ def remove_scraps(folder: Path) -> None:
 
 def check_writable(target: Path) -> None:
     """Fail before the work, not after it."""
-    if target.is_dir():
+    try:
+        is_nameable = all(len(os.fsencode(name)) <= _MAX_NAME_BYTES and "\0" not in name for name in target.parts)
+    except UnicodeError:
+        is_nameable = False
+    if not is_nameable:
+        raise SanaError(f"{target.name[:80]!a}: is too long or cannot be a file's name; choose a plainer one")
+    if os.path.isdir(target):
         raise SanaError(f"{target}: is a folder; give the name of a file")
-    existing = next((folder for folder in target.absolute().parents if folder.exists()), target.parent)
+    existing = next((folder for folder in target.absolute().parents if os.path.exists(folder)), target.parent)
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise SanaError(f"{target}: cannot be written, as {existing} is not a writable folder; choose another place")

@@ -1,5 +1,6 @@
 """Pictures on their way in and out: reading, fitting to whole cells, and bytes on the host."""
 
+import struct
 import warnings
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from PIL import Image, ImageOps
 from torch import Tensor
 
-from .errors import SanaError
+from .errors import SanaError, log
 from .limits import CELL
 
 MAX_INPUT_PIXELS = 2**27
@@ -35,7 +36,10 @@ def open_image(path: str | Path) -> Image.Image:
 
 def to_pixels(image: Image.Image) -> Tensor:
     """Upright RGB as (1, height, width, 3) from 0 to 1. What is transparent shows white."""
-    image = ImageOps.exif_transpose(image) or image
+    try:
+        image = ImageOps.exif_transpose(image) or image
+    except (SyntaxError, ValueError, TypeError, struct.error):  # how Pillow meets a damaged EXIF block
+        log.warning("The picture's EXIF data is damaged, so it is taken as it lies")
     if image.mode.startswith(("I", "F")):  # converting deep grey would clip it, not scale it
         grey = torch.from_numpy(np.asarray(image).astype(np.float32)).nan_to_num_()
         white = 65535 if image.mode != "F" else 255 if grey.max() > 2 else 1

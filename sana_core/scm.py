@@ -1,5 +1,6 @@
 """The SCM sampler. Trigflow's scalings cancel, which leaves a flow model that is noised afresh at every step."""
 
+import zlib
 from collections.abc import Callable, Sequence
 
 import torch
@@ -16,6 +17,23 @@ class Noise:
 
     def __init__(self, seeds: Sequence[int]) -> None:
         self._generators = [torch.Generator().manual_seed(int(seed) & MAX_SEED) for seed in seeds]
+
+    @classmethod
+    def following(cls, first: Tensor, seed: int) -> "Noise":
+        """Generators for the steps after a first noise that someone else drew for a whole batch.
+
+        The picture that got the seed's own first draw goes on with that seed. The others are seeded from their noise,
+        so that their place in the batch does not matter.
+        """
+        first = first.cpu()
+        own = cls([seed]).like(first[:1])[0]
+        seeds = [
+            seed if torch.equal(each, own) else zlib.crc32(each.numpy().tobytes()) + (0 if each.any() else seed + place)
+            for place, each in enumerate(first)
+        ]
+        noise = cls(seeds)
+        noise.like(first)
+        return noise
 
     def like(self, latent: Tensor) -> Tensor:
         draws = [torch.randn(latent.shape[1:], generator=each, dtype=torch.float32) for each in self._generators]

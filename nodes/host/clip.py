@@ -18,7 +18,7 @@ from ...sana_core.parts import Part
 from ...sana_core.tokenizer import Tokenizer, find_tokenizer
 from ...sana_core.weights.folders import open_part
 from . import habits
-from .patcher import Holder, dtype_for, manage
+from .patcher import Holder, dtype_for, manage, refuse_saving
 
 _KEY = "sana_gemma"
 
@@ -59,6 +59,8 @@ class SanaGemma(Holder):
 
 
 class SanaCLIP(comfy.sd.CLIP):
+    get_sd = state_dict_for_saving = refuse_saving
+
     def load_model(self, *args: Any, **kwargs: Any) -> Any:
         self.patcher.make_ready(0)
         return self.patcher

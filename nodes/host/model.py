@@ -22,7 +22,7 @@ from ...sana_core.parts import Part
 from ...sana_core.weights.folders import open_part
 from ..shared import LATENT_CHANNELS
 from . import habits, previews
-from .patcher import WholePatcher, dtype_for, manage
+from .patcher import WholePatcher, dtype_for, manage, refuse_saving
 
 LORAS = "sana_loras"  # the key in transformer_options
 
@@ -76,6 +76,11 @@ class SanaModel(comfy.model_base.BaseModel):
     def process_latent_out(self, latent: Tensor) -> Tensor:
         require_finite(finite_flag(latent), Part.DENOISER)  # every sampler ends here
         return super().process_latent_out(latent)
+
+    def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        if not all(weight.is_floating_point() for weight in self.parameters()):
+            refuse_saving()
+        return super().state_dict_for_saving(*args, **kwargs)
 
     def memory_required(self, input_shape: list[int], *args: Any, **kwargs: Any) -> int:
         return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))

@@ -1,6 +1,7 @@
 """Handing a network to ComfyUI's memory management."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NoReturn
 
 import comfy.model_management
 import comfy.model_patcher
@@ -20,7 +21,13 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
     """Loads and unloads a network whole. A partial load would leave our plain layers behind on the CPU."""
 
     def partially_load(self, device_to: torch.device, extra_memory: float = 0, *args: Any, **kwargs: Any) -> Any:
-        return super().partially_load(device_to, 1e32, *args, **kwargs)
+        loaded = super().partially_load(device_to, 1e32, *args, **kwargs)
+        # ComfyUI patches only modules that have no children, which leaves out the modulation tables.
+        passed_over = [key for key in self.patches if key not in self.backup]
+        for key in passed_over:
+            self.patch_weight_to_device(key, device_to)
+        self._forget_if(passed_over)
+        return loaded
 
     def partially_unload(self, *args: Any, **kwargs: Any) -> int:
         return 0
@@ -57,10 +64,14 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
         self._forget_if(self.hook_backup)
         return super().unpatch_hooks(*args, **kwargs)
 
-    def _forget_if(self, changes: dict[Any, Any]) -> None:
+    def _forget_if(self, changes: Collection[Any]) -> None:
         for module in self.model.modules() if changes else ():
             if isinstance(module, Network):
                 module.forget()
+
+
+def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
+    raise SanaError("the stock save nodes would write a file that no loader reads; use `sana-sprint convert`")
 
 
 def dtype_for(part: Part, device: torch.device, wanted: str) -> torch.dtype:

@@ -25,16 +25,13 @@ def _check_is_sprint(model: Any) -> None:
 
 
 def scm_sampler(noise: scm.Noise | None = None) -> Any:
-    """A SAMPLER. `noise` continues the generators that made the first noise; without it, they come from the seed."""
+    """A SAMPLER. `noise` continues the generators that made the first noise, where those are ours."""
 
     def sample_scm(
         model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], callback: Callable[..., None], **_: Any
     ) -> Tensor:
         _check_is_sprint(model.inner_model.inner_model)
-        source = noise
-        if source is None:
-            source = scm.Noise([(extra_args.get("seed") or 0) + index for index in range(len(x))])
-            source.like(x)  # the first draw is the one that is already in x
+        source = noise or scm.Noise.following(model.noise, extra_args.get("seed") or 0)
 
         def denoise(noisy: Tensor, step: int) -> Tensor:
             if step and extra_args.get("denoise_mask") is not None:

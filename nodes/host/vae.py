@@ -18,7 +18,7 @@ from ...sana_core.models.dcae import Autoencoder
 from ...sana_core.models.network import finite_flag, require_finite
 from ...sana_core.parts import Part
 from ...sana_core.weights.folders import open_part
-from .patcher import Holder, dtype_for, manage
+from .patcher import Holder, dtype_for, manage, refuse_saving
 
 _DEFAULT_TILE = 512
 _ROOMY_SIDE = 1024  # tiling a larger picture is cheaper than evicting the other models for it
@@ -30,6 +30,8 @@ def _not_about_missing_weights(record: logging.LogRecord) -> bool:
 
 
 class SanaVAE(comfy.sd.VAE):
+    get_sd = refuse_saving
+
     def __init__(self, network: Autoencoder, device: torch.device) -> None:
         # The stock constructor sets the defaults that other nodes read, then complains that it knows no model.
         logging.getLogger().addFilter(_not_about_missing_weights)

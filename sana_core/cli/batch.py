@@ -15,7 +15,7 @@ from tqdm import tqdm
 
 from ..errors import SanaError, log
 from ..files import check_writable, remove_scraps
-from ..limits import MAX_SEED, check_seed
+from ..limits import MAX_SEED, check_number, check_seed
 from .painter import Painter, Settings, check_settings
 from .pictures import numbered, record_of, recorded_in, save_picture
 from .prompt_file import Line, read_prompts
@@ -67,6 +67,7 @@ class _Batch:
         check_seed(settings["seed"])
         for offset, path in enumerate(numbered(self.folder / f"{name}.png", count)):
             own = settings | {"seed": (settings["seed"] + offset) & MAX_SEED}
+            check_writable(path)
             record = record_of(own, self.args)
             if path.name.casefold() in self._names:
                 raise SanaError(f"an earlier line has the name {path.name} too; give each its own")
@@ -102,18 +103,23 @@ def _groups(jobs: Sequence[_Job], size: int) -> Iterator[Sequence[_Job]]:
 
 def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
     batch, lines = _Batch(args, defaults), read_prompts(args.prompts)
+    # A bad flag is one error, not one for each line. Lines may bring the picture that --strength needs.
+    check_number("strength", defaults["strength"] or 0, 0, 1)
+    check_settings(defaults | {"strength": None})
     check_writable(batch.folder / "picture.png")
     remove_scraps(batch.folder)
     jobs, drawn = list(batch.plan(lines)), 0
     if jobs:
         painter = Painter(args)
+        if any(job.settings["strength"] != 0 for job in jobs):
+            painter.load()  # here, where a bad model stops the run
         size = _GPU_BATCH if painter.is_on_gpu else 1
         writing: deque[Future[None]] = deque()
         bar = tqdm(total=batch.done + len(jobs), initial=batch.done, unit="picture", delay=0.5)
         with bar, ThreadPoolExecutor(min(os.cpu_count() or 1, 2 * size)) as writers:
             for group in _groups(jobs, size):
                 for job, picture in batch.draw(painter, group):
-                    writing.append(writers.submit(save_picture, picture, job.path, job.record))
+                    writing.append(writers.submit(save_picture, picture, job.path, job.record, painter.default_steps))
                     drawn += 1
                 # A full disk stops the run, and a slow one does not fill the memory.
                 while writing and (writing[0].done() or len(writing) > 3 * size):

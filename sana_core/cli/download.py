@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
 
 def _models_folder(comfyui: Path) -> Path:
     for folder in (comfyui, comfyui / "ComfyUI"):  # the portable install keeps ComfyUI one level down
-        if any((folder / sign).is_dir() for sign in ("models", "custom_nodes")):
+        if any(os.path.isdir(folder / sign) for sign in ("models", "custom_nodes")):
             return folder / "models"
     raise SanaError(f"{comfyui}: has no models or custom_nodes folder; give ComfyUI's own folder")
 
@@ -60,13 +60,17 @@ def _is_there(file: File, target: Path) -> bool:
     """A file that is there is never replaced, so it must be the right kind and whole."""
     if not target.exists():
         return False
-    if not file.is_tokenizer and "-of-" not in target.name:
-        from ..weights.folders import open_part
+    from ..tokenizer import read_tokenizer
+    from ..weights.folders import open_part
+    from ..weights.safetensors_file import shards
 
-        try:
+    try:
+        if file.is_tokenizer:
+            read_tokenizer(target)
+        elif all(shard.exists() for shard in shards(target)):
             open_part(target, file.part)
-        except SanaError as error:
-            raise SanaError(f"{error} (remove it, and run this command again)") from error
+    except SanaError as error:
+        raise SanaError(f"{error} (remove it, and run this command again)") from error
     return True
 
 

@@ -52,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
         limits.check_number("--cfg-scale", args.cfg_scale, 0, limits.MAX_GUIDANCE)
     if args.seed < 0:
         args.seed = secrets.randbits(32)
-        log.info("Seed: %d", args.seed)
+        log.info("Drawing with --seed %d; give that to repeat or resume this run", args.seed)
     settings = {
         "prompt": args.prompt or "",
         "negative_prompt": args.negative_prompt,
@@ -82,8 +82,9 @@ def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
         raise SanaError("--strength needs a picture to start from; add -i PICTURE")
     request = check_settings(settings, args.batch_count)
     paths = output_paths(args.output or Path("output.png"), args.batch_count)
+    painter = Painter(args)
     with closing(StageBars()) as bars:
-        pictures = request.unchanged_input() or Painter(args)(settings, batch_size=args.batch_count, progress=bars)
+        pictures = painter(settings, args.batch_count, bars)
     for picture, path, seed in zip(pictures, paths, request.seeds, strict=True):
-        save_picture(picture, path, record_of(settings | {"seed": seed}, args))
+        save_picture(picture, path, record_of(settings | {"seed": seed}, args), painter.default_steps)
         log.info("Saved %s", path)

@@ -7,7 +7,9 @@ from PIL import Image
 
 from ..errors import SanaError, log
 from ..images import open_image
+from ..pipeline import Pipeline, Progress
 from ..request import Request
+from ..schedule import DEFAULT_PLAIN_STEPS, DEFAULT_STEPS
 from .model_flags import load_pipeline
 
 Settings = dict[str, Any]  # `Pipeline`'s arguments, but with the input picture as a path
@@ -23,27 +25,40 @@ def check_settings(settings: Settings, batch_size: int = 1) -> Request:
 
 
 class Painter:
-    """A loaded pipeline, and the flags whose meaning depends on which model it turned out to be."""
+    """The pipeline, loaded when it is first needed, and the flags whose meaning depends on which model it is."""
 
     def __init__(self, args: argparse.Namespace) -> None:
-        self._pipeline, self._args = load_pipeline(args), args
+        self._args = args
+        self._pipeline: Pipeline | None = None
         self._said_no_negative = False
-        name, method = ("Sana Sprint", "scm") if self._pipeline.is_sprint else ("plain Sana, not Sprint", "euler")
-        if args.sampling_method not in (None, method):
-            raise SanaError(f"this denoiser is {name}; use --sampling-method {method}, or leave the flag out")
-        if self._pipeline.is_sprint and args.cfg_scale not in (None, 1):
-            log.warning("Sprint has no classifier-free guidance, so --cfg-scale is ignored; use --guidance")
+
+    def load(self) -> Pipeline:
+        if self._pipeline is None:
+            pipeline = load_pipeline(self._args)
+            name, method = ("Sana Sprint", "scm") if pipeline.is_sprint else ("plain Sana, not Sprint", "euler")
+            if self._args.sampling_method not in (None, method):
+                raise SanaError(f"this denoiser is {name}; use --sampling-method {method}, or leave the flag out")
+            if pipeline.is_sprint and self._args.cfg_scale not in (None, 1):
+                log.warning("Sprint has no classifier-free guidance, so --cfg-scale is ignored; use --guidance")
+            self._pipeline = pipeline
+        return self._pipeline
 
     @property
     def is_on_gpu(self) -> bool:
-        return self._pipeline._denoiser.device.type == "cuda"
+        return self._pipeline is not None and self._pipeline._denoiser.device.type == "cuda"
 
-    def __call__(self, settings: Settings, **extras: Any) -> list[Image.Image]:
-        arguments = _arguments(settings) | extras
-        if not self._pipeline.is_sprint:
+    @property
+    def default_steps(self) -> int | None:
+        return None if self._pipeline is None else DEFAULT_STEPS if self._pipeline.is_sprint else DEFAULT_PLAIN_STEPS
+
+    def __call__(self, settings: Settings, batch_size: int = 1, progress: Progress | None = None) -> list[Image.Image]:
+        if settings["strength"] == 0 and (unchanged := check_settings(settings, batch_size).unchanged_input()):
+            return unchanged
+        pipeline, arguments = self.load(), _arguments(settings)
+        if not pipeline.is_sprint:
             if self._args.cfg_scale is not None and settings["guidance"] == self._args.guidance:
                 arguments["guidance"] = self._args.cfg_scale
         elif arguments.pop("negative_prompt") and not self._said_no_negative:
             self._said_no_negative = True
             log.warning("Sprint takes no negative prompt, so -n is ignored")
-        return self._pipeline(**arguments)
+        return pipeline(**arguments, batch_size=batch_size, progress=progress)

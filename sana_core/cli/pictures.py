@@ -1,6 +1,8 @@
 """Where the command line's pictures go, and the settings that they record."""
 
 import argparse
+import functools
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -12,6 +14,7 @@ from PIL.PngImagePlugin import PngInfo
 from ..errors import SanaError
 from ..files import check_writable, replacing
 from ..packages import DEFAULT_PACKAGE
+from ..schedule import DEFAULT_STRENGTH
 
 RECORD_KEY = "sana_sprint"
 _RECORDED_CHARACTERS = 2**15  # more than the model reads, and less than PNG readers refuse
@@ -20,10 +23,12 @@ _FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
 
 def output_paths(output: Path, count: int) -> list[Path]:
     """fox.png, fox_2.png and so on, once it is clear that they can be written."""
-    if output.suffix.lower() not in _FORMATS and not output.is_dir():
-        raise SanaError(f"{output}: the name must end in {', '.join(_FORMATS)}")
+    paths = numbered(output, count) if output.name else [output]
     check_writable(output)
-    return numbered(output, count)
+    check_writable(paths[-1])
+    if output.suffix.lower() not in _FORMATS:
+        raise SanaError(f"{output}: the name must end in {', '.join(_FORMATS)}")
+    return paths
 
 
 def numbered(path: Path, count: int) -> list[Path]:
@@ -48,20 +53,44 @@ def record_of(settings: dict[str, Any], args: argparse.Namespace) -> dict[str, A
     )
     record |= {key: record[key][:_RECORDED_CHARACTERS] for key in ("prompt", "negative_prompt") if key in record}
     record |= {"loras": [[name_of(file), strength] for file, strength in args.lora], "cfg_scale": args.cfg_scale}
+    record |= {"tokenizer": name_of(args.tokenizer), "native_size": args.native_size, "dtype": args.dtype}
+    record["image_sha256"] = settings["image"] and _digest(settings["image"])
     return {key: value for key, value in record.items() if key == "prompt" or value not in (None, "", [])}
 
 
+@functools.lru_cache(maxsize=1)  # many lines may start from one picture
+def _digest_of_version(path: Path, *version: float) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _digest(path: Path) -> str | None:
+    try:
+        status = path.stat()
+        return _digest_of_version(path, status.st_mtime_ns, status.st_size)
+    except (OSError, ValueError):
+        return None  # opening it as a picture will say what is wrong
+
+
 def recorded_in(path: Path) -> dict[str, Any] | None:
+    """The record as it was asked for, without the defaults that were filled in."""
     try:
         with Image.open(path) as picture:
-            return json.loads(picture.info[RECORD_KEY])
-    except (OSError, KeyError, ValueError):
+            record = json.loads(picture.info[RECORD_KEY])
+        return {key: value for key, value in record.items() if key not in ("defaults", *record["defaults"])}
+    except (OSError, KeyError, ValueError, TypeError, AttributeError):
         return None
 
 
-def save_picture(picture: Image.Image, path: Path, record: dict[str, Any]) -> None:
+def save_picture(picture: Image.Image, path: Path, record: dict[str, Any], default_steps: int | None) -> None:
+    usual = {"width": picture.width, "height": picture.height, "steps": None if "angles" in record else default_steps}
+    usual_strength = {"strength": DEFAULT_STRENGTH} if "image" in record else {}
+    defaults = {key: value for key, value in (usual | usual_strength).items() if value and key not in record}
     notes = PngInfo()
-    notes.add_text(RECORD_KEY, json.dumps(record))
+    notes.add_text(RECORD_KEY, json.dumps(record | defaults | {"defaults": list(defaults)}))
     with replacing(path) as scratch:
         # Harder PNG compression would take many times as long as drawing the picture.
         picture.save(scratch, _FORMATS[path.suffix.lower()], quality=95, compress_level=2, pnginfo=notes)

@@ -57,7 +57,7 @@ class Network(Layer):
             layer.joined(group, device)
 
     def reserve_bytes(self) -> int:
-        """An upper estimate of the device memory that derived state keeps, on top of the weights."""
+        """An estimate of the device memory that derived state keeps, on top of the weights."""
         raise NotImplementedError
 
     def pulse(self, x: Tensor) -> None:
@@ -91,6 +91,8 @@ def is_finite(tensor: Tensor) -> bool:
 
 def finite_flag(tensor: Tensor) -> Tensor:
     """Stays on the device, so that asking does not wait for it."""
+    if tensor.is_mps:  # its minimum and maximum can pass over a NaN
+        return tensor.isfinite().all()
     return torch.stack(torch.aminmax(tensor)).isfinite().all()
 
 

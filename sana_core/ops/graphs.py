@@ -44,6 +44,7 @@ class Graphs:
         self.replays = 0
         self._patience, self._most = patience, most
         self._calls = 0
+        self._capture_failed = False
         self._graphs: dict[Hashable, _Graph] = {}
         self._candidates: OrderedDict[Hashable, int] = OrderedDict()
 
@@ -56,6 +57,7 @@ class Graphs:
     def clear(self) -> None:
         self._graphs.clear()
         self._candidates.clear()
+        self._capture_failed = False
 
     def run(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], context: Hashable = None) -> Tensor:
         """`context` must name everything, besides the inputs and the weights, that the result depends on."""
@@ -70,7 +72,7 @@ class Graphs:
             recorded.last_call = self._calls
             self.replays += 1
             return recorded.output.clone()
-        if self._has_earned_a_graph(key) and self._make_room():
+        if not self._capture_failed and self._has_earned_a_graph(key) and self._make_room():
             return self._record(key, function, inputs)
         return function(*inputs)
 
@@ -109,9 +111,9 @@ class Graphs:
                     finally:
                         graph.capture_end()
                 except RuntimeError as error:
-                    self.enabled = False
+                    self._capture_failed = True
                     cause = "out of memory" if is_out_of_memory(error) else str(error).partition("\n")[0]
-                    log.warning("The %s runs without CUDA graphs, which is slower (%s)", self.label, cause)
+                    log.warning("The %s runs without new CUDA graphs, which is slower (%s)", self.label, cause)
                 else:
                     if not self._graphs:
                         log.info("CUDA graphs are on for the %s", self.label)

@@ -70,6 +70,10 @@ def test_sampler_custom_advanced(server, core):
     parts = {"noise": add(graph, "RandomNoise", noise_seed=42), "guider": guider, "sigmas": schedule}
     swap(graph, "SanaSprintSampler", "SamplerCustomAdvanced", "latent_image", sampler=[schedule[0], 1], **parts)
     assert level_gap(server.run(graph)[0], core(steps=3, guidance=7.0)) <= 1
+    batch = server.run(set_inputs(graph, batch_size=2))
+    assert level_gap(batch[0], core(steps=3, guidance=7.0)) <= 1
+    last = add(graph, "LatentFromBatch", samples=output_of(graph, "SanaSprintEmptyLatent"), batch_index=1, length=1)
+    assert level_gap(server.run(set_inputs(graph, latent_image=last))[0], batch[1]) <= 1
 
 
 def test_ksampler(server, core):

@@ -74,6 +74,9 @@ def test_strength_zero_loads_no_model(tmp_path):
         (["--vae", __file__], "not a GGUF"),
         (["--device", "tpu"], "device 'tpu'"),
         (["--model", "sprint"], "nor one of sprint-0.6b-gguf"),
+        (["-o", "x" * 300 + ".png"], "too long"),
+        (["-o", "."], "is a folder"),
+        (["-i", "x" * 300], "is not a picture"),
         (["-o", "fox.txt"], "must end in"),
         (["-o", f"{__file__}/fox.png"], "cannot be written"),
     ],
@@ -95,3 +98,9 @@ def test_a_failed_write_keeps_the_old_file(tiny, tmp_path, monkeypatch):
     monkeypatch.setattr(Image.Image, "save", fill_the_disk)
     assert generate("--model", tiny / "gguf", "-p", "cat", "-W", 32, "-H", 32, "-o", tmp_path / "a.png") == 1
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
+
+
+def test_damaged_exif_is_passed_over(tmp_path):
+    Image.new("RGB", (32, 32), "teal").save(tmp_path / "in.png", exif=b"Exif\0\0garbagegarbage")
+    assert generate("-p", "", "-i", tmp_path / "in.png", "--strength", 0, "-o", tmp_path / "out.png") == 0
+    assert level_gap(Image.open(tmp_path / "out.png"), Image.new("RGB", (32, 32), "teal")) == 0

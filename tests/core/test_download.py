@@ -133,9 +133,10 @@ def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
     assert placed("red circle", **size) == Pipeline.load(packages.BUNDLED)("red circle", **size)
 
 
-def test_a_file_that_is_there_is_never_replaced(comfyui, capsys):
-    (comfyui / "models/vae").mkdir()
-    (comfyui / "models/vae/install-check-dc-ae.safetensors").write_bytes(b"<html>")
+@pytest.mark.parametrize("name", ["vae/install-check-dc-ae.safetensors", "text_encoders/install-check/tokenizer.json"])
+def test_a_broken_file_that_is_there_is_reported_and_kept(comfyui, capsys, name):
+    (comfyui / "models" / name).parent.mkdir(parents=True)
+    (comfyui / "models" / name).write_bytes(b"<html>")
     assert run("download", "mini", "--comfyui", comfyui) == 1
     assert "remove it" in capsys.readouterr().err
-    assert (comfyui / "models/vae/install-check-dc-ae.safetensors").read_bytes() == b"<html>"
+    assert (comfyui / "models" / name).read_bytes() == b"<html>"

@@ -66,12 +66,15 @@ def test_bad_lines_are_reported_and_the_rest_go_on(flags, pipeline, tmp_path, ca
         '{"prompt": 5}',
         '{"prompt": "cat", "guidance": NaN}',
         '{"prompt": "cat", "angles": [[1]]}',
+        '{"prompt": "cat", "name": "x\\ud83e"}',
+        json.dumps({"prompt": "cat", "name": "🦊" * 70}),
+        '{"prompt": "cat", "image": "\\u0000"}',
         '{"prompt": "dog", "image": "in.png", "strength": 0.5, "seed": 0, "name": "dog.png"}',
     ]
     (tmp_path / "prompts.txt").write_text("\n".join(lines))
     assert run(*flags) == 1
     errors = capsys.readouterr().err
-    assert [number for number in range(1, 13) if f", line {number}: " in errors] == [2, 4, 5, 6, 7, 8, 9, 10, 11]
+    assert [number for number in range(1, 16) if f", line {number}: " in errors] == [2, *range(4, 15)]
     assert sorted(file.name for file in (tmp_path / "out").iterdir()) == ["dog.png", "wide.png"]
     assert (
         level_gap(Image.open(tmp_path / "out/wide.png"), pipeline("cat", seed=3, steps=1, width=64, height=32)[0]) <= 1
@@ -100,4 +103,20 @@ def test_a_picture_with_other_settings_is_kept(flags, tmp_path, capsys):
     (tmp_path / "prompts.txt").write_text("cat")
     assert (run(*flags), run(*flags), run(*flags, "--steps", 3)) == (0, 0, 1)
     assert "is there with other settings" in capsys.readouterr().err
-    assert record(tmp_path / "out/00001.png").get("steps") != 3
+    assert record(tmp_path / "out/00001.png")["steps"] == 2
+
+
+def test_strength_zero_needs_no_model_and_a_changed_input_is_noticed(flags, tmp_path):
+    (tmp_path / "prompts.txt").write_text("cat\ndog")
+    flags += ["--model", tmp_path / "absent", "-i", tmp_path / "in.png", "--strength", 0]
+    Image.new("RGB", (32, 32), "teal").save(tmp_path / "in.png")
+    assert (run(*flags), run(*flags)) == (0, 0)
+    Image.new("RGB", (64, 64), "red").save(tmp_path / "in.png")
+    assert run(*flags) == 1
+
+
+@pytest.mark.parametrize("bad", [["--steps", 0], ["-i", "absent.png"], ["--strength", 2], ["--vae", "absent.gguf"]])
+def test_a_bad_flag_is_one_error(flags, tmp_path, capsys, bad):
+    (tmp_path / "prompts.txt").write_text("cat\ndog")
+    assert run(*flags, *bad) == 1
+    assert len(capsys.readouterr().err.splitlines()) == 1
