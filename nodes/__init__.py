@@ -2,7 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .host import notices
+from .host import notices, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintLoraLoader, SanaSprintVAELoader
 from .sampling import SanaSprintSampler, SanaSprintSchedule
@@ -25,4 +25,5 @@ NODES: list[type[io.ComfyNode]] = [
 class SanaSprintExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         notices.forward_warnings()  # older ComfyUI never calls on_load
+        routes.serve_under_odd_name()
         return NODES

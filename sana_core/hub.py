@@ -31,7 +31,7 @@ def fetch(package: Package, files: Sequence[File], place_of: Callable[[File], st
             )
             raise SanaError(
                 f"cannot download {package.name}: {_cause(error)}. Try again, or place these by hand: {by_hand}."
-                " To check the install without a download, use --model mini"
+                " To check the install without a download, use `generate --model mini` or `download mini`"
             ) from error
     return paths
 

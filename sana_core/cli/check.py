@@ -33,7 +33,8 @@ def run(args: argparse.Namespace) -> int:
     from ..ops.dispatch import fast_paths
 
     print(f"sana-sprint {__version__}, Python {platform.python_version()}, {platform.platform()}")
-    print(", ".join(f"{name} {_version(name)}" for name in ("torch", "triton", "triton-windows", "gguf", "tokenizers")))
+    others = (f"{name} {_version(name)}" for name in ("triton", "triton-windows", "gguf", "tokenizers"))
+    print(f"torch {torch.__version__}", *others, sep=", ")
     own = load_pipeline(args)
     exact = load_pipeline(argparse.Namespace(**vars(args) | {"device": "cpu", "dtype": "float32"}))
     device = own._denoiser.device

@@ -32,7 +32,7 @@ _BOMS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_LOOKS_LIKE_JSON = re.compile(r'\{\s*"')  # {red|blue} is a prompt
+_LOOKS_LIKE_JSON = re.compile(r"""\{\s*("|\S?prompt\S?\s*:|'\w+'\s*:)""")  # {red|blue} is a prompt
 
 
 @dataclass(frozen=True)

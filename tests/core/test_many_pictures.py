@@ -40,6 +40,11 @@ def test_a_legacy_encoding_is_reported_not_guessed(tmp_path):
     ]
 
 
+def test_a_slip_in_json_is_not_drawn_as_a_prompt(tmp_path):
+    (tmp_path / "p.txt").write_text("{'prompt': 'cat'}\n{prompt: cat}\n{'seed': 1}\n{“prompt”: “cat”}", "utf-8")
+    assert ["not valid JSON" in line.fault for line in read_prompts(tmp_path / "p.txt")] == [True] * 4
+
+
 @pytest.mark.parametrize("batched", [False, True])
 def test_each_picture_is_its_own_prompt_and_seed(flags, pipeline, tmp_path, monkeypatch, batched):
     monkeypatch.setattr(painter.Painter, "is_on_gpu", batched)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-PACK = "sana-sprint"  # the frontend finds no help pages in a folder whose name has a dot
+PACK = "Sana Sprint (1) 图"  # the frontend finds no help pages in a folder whose name has a dot
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
