@@ -34,7 +34,7 @@ def outline(checkpoint: Checkpoint, part: Part, dtype: torch.dtype = torch.float
 
 
 def build_denoiser(checkpoint: Checkpoint, dtype: torch.dtype, native_side: int | None = None) -> Denoiser:
-    """`native_side` says which Sana this is, where the file cannot. There is only one Sprint."""
+    """`native_side` says which Sana this is, where the file cannot. For Sprint it sets only the default size."""
     if native_side is not None:
         if native_side not in NATIVE_SIDES:
             raise SanaError(f"there is no Sana for {native_side!r} px; use one of {NATIVE_SIDES}")

@@ -1,16 +1,17 @@
 """Serving the templates and web files from a folder whose name ComfyUI's own static routes cannot match."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
+
+from . import job
 
 
 def serve_under_odd_name() -> None:
     """aiohttp's static routes answer 404 if their prefix has a space or a character beyond ASCII."""
     pack = Path(os.path.abspath(__file__)).parents[2]
-    server = getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
+    server = job.server()
     if server is None or quote(pack.name, safe="()+,=@") == pack.name:
         return
     only_ours = "".join(f"\\U{ord(character):08x}" for character in pack.name)

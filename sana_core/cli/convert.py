@@ -9,7 +9,7 @@ from ..errors import SanaError
 from ..files import check_writable
 from ..limits import NATIVE_SIDES
 from ..parts import Part
-from .model_flags import lora_and_strength
+from .model_flags import add_lora_flag
 
 if TYPE_CHECKING:
     from ..weights.checkpoint import Checkpoint
@@ -31,14 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-o", "--output", required=True, type=Path, metavar="FILE", help="a .gguf")
     add("--decoder-only", action="store_true", help="leave out the DC-AE's encoder, which only image-to-image needs")
     add("--native-size", type=int, choices=NATIVE_SIDES, help="the size that a plain Sana was trained on, to record")
-    add_lora_flag(parser)
-
-
-def add_lora_flag(parser: argparse.ArgumentParser) -> None:
-    words = "a LoRA to merge into the denoiser (default strength: 1); repeat the flag for more"
-    parser.add_argument(
-        "--lora", type=lora_and_strength, action="append", default=[], metavar="FILE[:STRENGTH]", help=words
-    )
+    add_lora_flag(parser, "to merge into")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -10,7 +10,7 @@ from ..errors import SanaError
 from ..files import check_writable
 from ..packages import BUNDLED
 from ..parts import Part
-from .convert import add_lora_flag
+from .model_flags import add_lora_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for part in Part:
         add(part.flag, metavar="PATH", help=f"another {part.label}: a file or its folder")
     add("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
-    add_lora_flag(parser)
+    add_lora_flag(parser, "to merge into")
 
 
 def run(args: argparse.Namespace) -> None:

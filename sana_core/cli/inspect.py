@@ -1,7 +1,6 @@
 """Say what a model file is and where it goes, from its header alone."""
 
 import argparse
-import sys
 from pathlib import Path
 
 
@@ -12,6 +11,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from ..describe import describe
 
-    lines = "\n".join(f"{label + ':':<8}{text}" for label, text in describe(args.file).items())
-    encoding = sys.stdout.encoding or "utf-8"  # a pipe on Windows cannot spell every path
-    print(lines.encode(encoding, "backslashreplace").decode(encoding))
+    for label, text in describe(args.file).items():
+        print(f"{label + ':':<8}{text}")

@@ -25,14 +25,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     for part in Part:
         group.add_argument(part.flag, metavar="PATH", help=f"the {part.label}: a file or its folder")
     group.add_argument("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
-    group.add_argument(
-        "--lora",
-        type=lora_and_strength,
-        action="append",
-        default=[],
-        metavar="FILE[:STRENGTH]",
-        help="a LoRA for the denoiser (default strength: 1); repeat the flag to stack them",
-    )
+    add_lora_flag(group)
     group.add_argument(
         "--native-size",
         type=int,
@@ -45,6 +38,13 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         choices=["auto", "float32", "bfloat16", "float16"],
         default="auto",
         help="default: by device and part",
+    )
+
+
+def add_lora_flag(flags: argparse._ActionsContainer, purpose: str = "for") -> None:
+    words = f"a LoRA {purpose} the denoiser (default strength: 1); repeat the flag to stack them"
+    flags.add_argument(
+        "--lora", type=lora_and_strength, action="append", default=[], metavar="FILE[:STRENGTH]", help=words
     )
 
 

@@ -44,13 +44,7 @@ def record_of(settings: dict[str, Any], args: argparse.Namespace) -> dict[str, A
     files = {flag: name_of(getattr(args, flag)) for flag in ("model", "diffusion_model", "llm", "vae")}
     if not any(files.values()):
         files["model"] = DEFAULT_PACKAGE
-    record: dict[str, Any] = (
-        settings
-        | files
-        | {
-            "image": name_of(settings["image"]),
-        }
-    )
+    record: dict[str, Any] = settings | files | {"image": name_of(settings["image"])}
     record |= {key: record[key][:_RECORDED_CHARACTERS] for key in ("prompt", "negative_prompt") if key in record}
     record |= {"loras": [[name_of(file), strength] for file, strength in args.lora], "cfg_scale": args.cfg_scale}
     record |= {"tokenizer": name_of(args.tokenizer), "native_size": args.native_size, "dtype": args.dtype}

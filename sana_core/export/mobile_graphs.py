@@ -5,7 +5,7 @@ from functools import partial
 from torch import Tensor, nn
 
 from ..models.dcae import Autoencoder
-from ..models.denoiser import Denoiser
+from ..models.denoiser import GUIDANCE_SCALE, Denoiser
 from ..models.gemma import Gemma
 from ..models.network import Network
 from ..prompt import MAX_PROMPT_TOKENS
@@ -13,7 +13,6 @@ from . import mobile_ops
 
 CHUNKS = 4  # each boundary is in float32, which keeps a float16 Gemma from drifting
 TEXT_ROWS = MAX_PROMPT_TOKENS + 1
-_GUIDANCE_FACTOR = 0.1  # the app applies this before the graph, and our denoiser inside it
 
 
 class Graph(nn.Module):
@@ -52,7 +51,8 @@ class DenoiserGraph(Graph):
 
     def compute(self, *inputs: Tensor) -> Tensor:
         latent, text, visible, level, guidance = inputs
-        return self.network(latent, text, visible, level, guidance / _GUIDANCE_FACTOR)
+        # The app scales the guidance before the graph, and our denoiser does so inside it.
+        return self.network(latent, text, visible, level, guidance / GUIDANCE_SCALE)
 
 
 class DecoderGraph(Graph):

@@ -23,7 +23,7 @@ from .network import Network
 
 _LAYER_NORM_EPS = 1e-6
 _SINUSOID_WIDTH = 256
-_GUIDANCE_SCALE = 0.1
+GUIDANCE_SCALE = 0.1
 _TRAINING_STEPS = 1000
 _TEXT_BUCKETS = (64, 320)  # a graph serves every prompt up to its bucket
 _GRAPH_TOKENS = 8192  # beyond this the GPU is the bottleneck, and a graph would only hold memory
@@ -111,7 +111,7 @@ class TimeEmbedding(nn.Module):
         if self.guidance_embedder is None:
             embedded = self.timestep_embedder(level * self.time_scale, dtype)
         else:
-            embedded = self.timestep_embedder(level, dtype) + self.guidance_embedder(guidance * _GUIDANCE_SCALE, dtype)
+            embedded = self.timestep_embedder(level, dtype) + self.guidance_embedder(guidance * GUIDANCE_SCALE, dtype)
         return self.linear(F.silu(embedded)).unflatten(1, (6, -1)), embedded
 
 
