@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sana_core import Pipeline, codec, schedule
-from sana_core.instruction import INSTRUCTION
+from sana_core import Pipeline
+from sana_core.autoencoder import inference
 from sana_core.models.dcae import LATENT_SCALE
 from sana_core.ops.dispatch import fast_paths
 from sana_core.request import Request
+from sana_core.sampling import schedule
+from sana_core.text.instruction import INSTRUCTION
 
 from .flags import parser_for, prepare
 from .measures import relative_error
@@ -35,7 +37,7 @@ def ours(pipeline: Pipeline, prompt: str, seed: int) -> Stages:
     latent = pipeline._sample(
         request, [seed], torch.zeros(1, 32, 32, 32, device=text.device), text, lengths, lambda *_: None
     )
-    return {"text": text, "latent": latent, "picture": next(codec.decode(pipeline._vae, latent / LATENT_SCALE))}
+    return {"text": text, "latent": latent, "picture": next(inference.decode(pipeline._vae, latent / LATENT_SCALE))}
 
 
 def main(args: argparse.Namespace) -> None:

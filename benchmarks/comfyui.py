@@ -15,15 +15,15 @@ from PIL import Image
 
 from sana_core import Pipeline
 from sana_core.cli import main as command_line
-from sana_core.parts import Part
-from sana_core.weights.folders import open_part
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 
 from .flags import parser_for, prepare
 from .measures import Report, median_ms, psnr
 from .prompts import new_prompt
 from .server import Graph, Server, node_id, serve, set_inputs, workflow
 
-_INPUTS = {Part.DENOISER: "unet_name", Part.GEMMA: "clip_name", Part.VAE: "vae_name"}
+_INPUTS = {Component.DENOISER: "unet_name", Component.GEMMA: "clip_name", Component.VAE: "vae_name"}
 # Ends a workflow without saving anything. ComfyUI has no such node of its own.
 _SINK = """
 class Sink:
@@ -39,8 +39,8 @@ NODE_CLASS_MAPPINGS = {"Sink": Sink}
 def install(base: Path, label: str, folder: Path) -> dict[str, str]:
     """Link a model into ComfyUI's folders, and return the loaders' inputs."""
     names = {}
-    for part, name in _INPUTS.items():
-        file, link = open_part(folder, part).path.absolute(), base / "models" / part.comfy_folder / label
+    for component, name in _INPUTS.items():
+        file, link = open_component(folder, component).path.absolute(), base / "models" / component.comfy_folder / label
         link.mkdir(parents=True)
         for sibling in (*file.parent.iterdir(), *folder.absolute().glob("tokenizer/tokenizer.json")):
             (link / sibling.name).symlink_to(sibling)

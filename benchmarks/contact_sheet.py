@@ -6,7 +6,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from sana_core import Pipeline
-from sana_core.packages import BUNDLED
+from sana_core.hub.catalogue import BUNDLED
 
 _THUMB, _PITCH, _MARGIN = 96, 100, 10
 _FIRST, _SECOND = "a red circle on a blue background", "a yellow triangle on a green background"

@@ -13,10 +13,11 @@ from typing import Any
 
 import torch
 
-from sana_core import Pipeline, codec
-from sana_core.loading import build_autoencoder
-from sana_core.parts import Part
-from sana_core.weights.folders import open_part
+from sana_core import Pipeline
+from sana_core.autoencoder import inference
+from sana_core.models.building import build_autoencoder
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 
 from .flags import parser_for, prepare
 from .measures import median_ms, seconds
@@ -49,9 +50,9 @@ def capped_picture(args: argparse.Namespace) -> Figures:
 
 def capped_decode(args: argparse.Namespace) -> Figures:
     with _capped(8) as figures:
-        vae = build_autoencoder(open_part(args.gguf, Part.VAE), torch.bfloat16).cuda()
+        vae = build_autoencoder(open_component(args.gguf, Component.VAE), torch.bfloat16).cuda()
         latent = torch.randn(1, 32, 128, 128)
-        figures["4096 px decode, ms"] = median_ms(lambda: next(codec.decode(vae, latent)).cpu(), runs=3, warm_up=1)
+        figures["4096 px decode, ms"] = median_ms(lambda: next(inference.decode(vae, latent)).cpu(), runs=3, warm_up=1)
     return figures
 
 

@@ -10,7 +10,7 @@ import tokenizers
 import torch
 from PIL import Image
 
-from sana_core.instruction import INSTRUCTION
+from sana_core.text.instruction import INSTRUCTION
 
 _TEXT_ROWS, _LATENT_SHAPE, _LATENT_SCALE = 300, (1, 32, 32, 32), 0.41407
 _ANGLES = (1.5708, 1.3)

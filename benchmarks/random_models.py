@@ -13,7 +13,7 @@ from diffusers import AutoencoderDC, SanaTransformer2DModel, SCMScheduler
 from safetensors.torch import save_file
 from transformers import Gemma2Config, Gemma2Model
 
-from sana_core.instruction import INSTRUCTION
+from sana_core.text.instruction import INSTRUCTION
 
 from .prompts import WORDS
 from .random_gguf import write_gguf_package

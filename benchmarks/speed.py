@@ -10,9 +10,10 @@ import diffusers
 import torch
 from PIL import Image
 
-from sana_core import Pipeline, codec
-from sana_core.instruction import INSTRUCTION
+from sana_core import Pipeline
+from sana_core.autoencoder import inference
 from sana_core.ops.dispatch import fast_paths
+from sana_core.text.instruction import INSTRUCTION
 
 from .flags import parser_for, prepare
 from .measures import Report, median_ms, seconds
@@ -40,7 +41,7 @@ def our_stages(bench: Bench, label: str, pipeline: Pipeline) -> None:
     bench.ours(label, lambda: pipeline(new_prompt()))
     bench.ours(f"{label}, Gemma", lambda: pipeline._encode_prompts([new_prompt()], INSTRUCTION))
     bench.ours(f"{label}, one step", lambda: pipeline._denoiser.denoise(latent, level, level, text, lengths))
-    bench.ours(f"{label}, decode", lambda: list(codec.decode(pipeline._vae, latent)))
+    bench.ours(f"{label}, decode", lambda: list(inference.decode(pipeline._vae, latent)))
     bench.ours(f"{label}, 299 tokens", lambda: pipeline(new_prompt(299)))
 
 

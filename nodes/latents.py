@@ -7,11 +7,12 @@ import torch.nn.functional as F
 from comfy_api.latest import io
 from torch import Tensor
 
-from ..sana_core import images, limits
+from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
+from ..sana_core.pictures import images
+from .inputs import CATEGORY, LATENT_CHANNELS, check_choice
 from .ratios import CUSTOM, SIZES
-from .shared import CATEGORY, LATENT_CHANNELS, check_choice
 
 _FITS = ("crop", "stretch")
 

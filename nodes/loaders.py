@@ -1,14 +1,14 @@
-"""One loader for each part. What a file holds is read from the file."""
+"""One loader for each component. What a file holds is read from the file."""
 
 from typing import Any
 
 from comfy_api.latest import io
 
-from ..sana_core.devices import DTYPES
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
-from ..sana_core.parts import Part
+from ..sana_core.runtime.devices import DTYPES
+from ..sana_core.weights.components import Component
 from .host import folders
-from .shared import CATEGORY, check_choice
+from .inputs import CATEGORY, check_choice
 
 _LORAS = "loras"
 _NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
@@ -34,7 +34,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
             category=CATEGORY,
             description="Loads a Sana Sprint, Sana or Sana 1.5 denoiser of any size.",
             inputs=[
-                _file_input("unet_name", Part.DENOISER.comfy_folder),
+                _file_input("unet_name", Component.DENOISER.comfy_folder),
                 _dtype_input(),
                 io.Combo.Input(
                     "native_size",
@@ -49,7 +49,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, unet_name: str | None = None) -> bool | str:
-        return folders.validate(Part.DENOISER.comfy_folder, unet_name)
+        return folders.validate(Component.DENOISER.comfy_folder, unet_name)
 
     @classmethod
     def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
@@ -57,7 +57,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
 
         check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
-        return io.NodeOutput(load_model(folders.path(Part.DENOISER.comfy_folder, unet_name), dtype, side))
+        return io.NodeOutput(load_model(folders.path(Component.DENOISER.comfy_folder, unet_name), dtype, side))
 
 
 class SanaSprintGemmaLoader(io.ComfyNode):
@@ -70,7 +70,7 @@ class SanaSprintGemmaLoader(io.ComfyNode):
             category=CATEGORY,
             description="Loads Gemma 2 2B IT, which reads Sana's prompts.",
             inputs=[
-                _file_input("clip_name", Part.GEMMA.comfy_folder),
+                _file_input("clip_name", Component.GEMMA.comfy_folder),
                 _dtype_input(),
                 io.Combo.Input(
                     "device", options=list(_DEVICES), default="default", optional=True, tooltip=device_tooltip
@@ -81,14 +81,16 @@ class SanaSprintGemmaLoader(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, clip_name: str | None = None) -> bool | str:
-        return folders.validate(Part.GEMMA.comfy_folder, clip_name)
+        return folders.validate(Component.GEMMA.comfy_folder, clip_name)
 
     @classmethod
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
         from .host.clip import load_clip
 
         check_choice("device", device, _DEVICES)
-        return io.NodeOutput(load_clip(folders.path(Part.GEMMA.comfy_folder, clip_name), dtype, on_cpu=device == "cpu"))
+        return io.NodeOutput(
+            load_clip(folders.path(Component.GEMMA.comfy_folder, clip_name), dtype, on_cpu=device == "cpu")
+        )
 
 
 class SanaSprintVAELoader(io.ComfyNode):
@@ -99,19 +101,19 @@ class SanaSprintVAELoader(io.ComfyNode):
             display_name="Sana Sprint VAE Loader",
             category=CATEGORY,
             description="Loads DC-AE, Sana's autoencoder.",
-            inputs=[_file_input("vae_name", Part.VAE.comfy_folder), _dtype_input()],
+            inputs=[_file_input("vae_name", Component.VAE.comfy_folder), _dtype_input()],
             outputs=[io.Vae.Output()],
         )
 
     @classmethod
     def validate_inputs(cls, vae_name: str | None = None) -> bool | str:
-        return folders.validate(Part.VAE.comfy_folder, vae_name)
+        return folders.validate(Component.VAE.comfy_folder, vae_name)
 
     @classmethod
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .host.vae import load_vae
 
-        return io.NodeOutput(load_vae(folders.path(Part.VAE.comfy_folder, vae_name), dtype))
+        return io.NodeOutput(load_vae(folders.path(Component.VAE.comfy_folder, vae_name), dtype))
 
 
 class SanaSprintLoraLoader(io.ComfyNode):

@@ -5,9 +5,10 @@ from typing import Any
 import torch
 from comfy_api.latest import io
 
-from ..sana_core import limits, schedule
+from ..sana_core import limits
 from ..sana_core.models.denoiser import check_latent
-from .shared import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
+from ..sana_core.sampling import schedule
+from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
 
 _RATIO_KEY = "downscale_ratio_spacial"
 

@@ -5,8 +5,8 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..sana_core.errors import SanaError
-from ..sana_core.instruction import INSTRUCTION
-from .shared import CATEGORY
+from ..sana_core.text.instruction import INSTRUCTION
+from .inputs import CATEGORY
 
 
 class SanaSprintTextEncode(io.ComfyNode):

@@ -10,22 +10,24 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from . import codec, euler, images, scm
-from . import prompt as prompting
-from .devices import choose_device, choose_dtype, upload
+from .autoencoder import inference
 from .errors import SanaError, log
-from .instruction import INSTRUCTION
 from .limits import CELL
-from .loading import build_autoencoder, build_denoiser, build_gemma
+from .models.building import build_autoencoder, build_denoiser, build_gemma
 from .models.dcae import LATENT_SCALE, Autoencoder
 from .models.denoiser import Denoiser
 from .models.gemma import Gemma
 from .models.network import finite_flag, require_finite
-from .parts import Part
+from .pictures import images
 from .request import Request
-from .schedule import DEFAULT_GUIDANCE
-from .tokenizer import Tokenizer, find_tokenizer
-from .weights.folders import open_part
+from .runtime.devices import choose_device, choose_dtype, upload
+from .sampling import euler, scm
+from .sampling.schedule import DEFAULT_GUIDANCE
+from .text import prompt as prompting
+from .text.instruction import INSTRUCTION
+from .text.tokenizer import Tokenizer, find_tokenizer
+from .weights.components import Component
+from .weights.folders import open_component
 from .weights.lora import read_lora
 
 Location = str | Path | None
@@ -53,36 +55,38 @@ class Pipeline:
         loras: Loras = (),
         native_side: int | None = None,
     ) -> "Pipeline":
-        """Load from a folder that holds all parts, from a file or folder for each part, or from a mix of the two.
+        """Load from a folder that holds all parts, from a file or folder for each component, or from a mix of the two.
 
         `native_side` is the side in pixels that a plain Sana was trained on, for files that do not say.
         """
         target = choose_device(device)
-        dtypes = {part: choose_dtype(part, target, dtype) for part in Part}
+        dtypes = {component: choose_dtype(component, target, dtype) for component in Component}
         if model is not None and not os.path.isdir(model):
             raise SanaError(f"{model}: is not a folder; give a Diffusers folder, a folder of GGUF files, or each part")
         files = {}
-        for part, own in ((Part.DENOISER, denoiser), (Part.GEMMA, text_encoder), (Part.VAE, vae)):
+        for component, own in ((Component.DENOISER, denoiser), (Component.GEMMA, text_encoder), (Component.VAE, vae)):
             location = model if own is None else own
             if location is None:
-                raise SanaError(f"no {part.label} was given; name its file ({part.flag}) or a model folder (--model)")
-            files[part] = open_part(location, part)
+                raise SanaError(
+                    f"no {component.label} was given; name its file ({component.flag}) or a model folder (--model)"
+                )
+            files[component] = open_component(location, component)
 
-        built_denoiser = build_denoiser(files[Part.DENOISER], dtypes[Part.DENOISER], native_side)
+        built_denoiser = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], native_side)
         _use_loras(built_denoiser, loras)
-        gemma = build_gemma(files[Part.GEMMA], dtypes[Part.GEMMA])
-        autoencoder = build_autoencoder(files[Part.VAE], dtypes[Part.VAE])
+        gemma = build_gemma(files[Component.GEMMA], dtypes[Component.GEMMA])
+        autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
         sizes = built_denoiser.sizes
-        for part, has, needs in (
-            (Part.GEMMA, gemma.sizes.width, sizes.text_width),
-            (Part.VAE, autoencoder.sizes.latent_channels, sizes.latent_channels),
+        for component, has, needs in (
+            (Component.GEMMA, gemma.sizes.width, sizes.text_width),
+            (Component.VAE, autoencoder.sizes.latent_channels, sizes.latent_channels),
         ):
             if has != needs:
-                raise files[part].error(
-                    f"gives {has} channels and the denoiser takes {needs}; use its own {part.label}"
+                raise files[component].error(
+                    f"gives {has} channels and the denoiser takes {needs}; use its own {component.label}"
                 )
         with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
-            found = pool.submit(find_tokenizer, files[Part.GEMMA], tokenizer)
+            found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer)
             for network in (built_denoiser, gemma, autoencoder):
                 network.place(target)
             return cls(built_denoiser, gemma, found.result(), autoencoder)
@@ -142,10 +146,10 @@ class Pipeline:
             share = slice(first, first + room)
             progress("prompt", 0)
             text, lengths = self._encode_prompts(request.prompts[share], instruction, negative)
-            checks.add(text, Part.GEMMA)
+            checks.add(text, Component.GEMMA)
             progress("prompt", 1)
             latents = self._sample(request, request.seeds[share], start, text, lengths, progress)
-            checks.add(latents, Part.DENOISER)
+            checks.add(latents, Component.DENOISER)
             pictures += self._decode(latents, checks, progress)
         return pictures
 
@@ -155,8 +159,8 @@ class Pipeline:
             cells = (request.height // CELL, request.width // CELL)
             return torch.zeros(1, self._denoiser.sizes.latent_channels, *cells, device=device)
         signed = upload(request.pixels, device) * 2 - 1
-        latent = codec.encode(self._vae, signed, progress=partial(progress, "encode")).float() * LATENT_SCALE
-        checks.add(latent, Part.VAE)
+        latent = inference.encode(self._vae, signed, progress=partial(progress, "encode")).float() * LATENT_SCALE
+        checks.add(latent, Component.VAE)
         return latent
 
     def _encode_prompts(
@@ -188,8 +192,8 @@ class Pipeline:
 
     def _decode(self, latents: Tensor, checks: "_Checks", progress: Progress) -> list[Image.Image]:
         pictures, arriving = [], None
-        for picture in codec.decode(self._vae, latents / LATENT_SCALE, progress=partial(progress, "decode")):
-            checks.add(picture, Part.VAE)
+        for picture in inference.decode(self._vae, latents / LATENT_SCALE, progress=partial(progress, "decode")):
+            checks.add(picture, Component.VAE)
             previous, arriving = arriving, images.Arriving(images.from_signed(picture))
             if previous:
                 pictures.append(previous.image())
@@ -211,10 +215,10 @@ class _Checks:
     """Finiteness checks. On a GPU they wait until the end, so that queueing the next stage need not wait for them."""
 
     def __init__(self) -> None:
-        self._pending: list[tuple[Tensor, Part]] = []
+        self._pending: list[tuple[Tensor, Component]] = []
 
-    def add(self, tensor: Tensor, part: Part) -> None:
-        self._pending.append((finite_flag(tensor), part))
+    def add(self, tensor: Tensor, component: Component) -> None:
+        self._pending.append((finite_flag(tensor), component))
         if not tensor.is_cuda:
             self.settle()
 

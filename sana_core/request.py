@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from PIL import Image
 from torch import Tensor
 
-from . import images, limits, schedule
+from . import limits
 from .errors import SanaError
 from .models.denoiser import DenoiserSizes
+from .pictures import images
+from .sampling import schedule
 
 DEFAULT_SIDE = 1024
 

@@ -24,7 +24,7 @@ def expose(name, folder):
 
 
 sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != ROOT]
-for package in ("sana_core", "benchmarks", "training"):
+for package in ("sana_core", "benchmarks", "tools"):
     if (ROOT / package / "__init__.py").exists():
         expose(package, ROOT / package)
 expose("sana_pack", ROOT)

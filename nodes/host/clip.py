@@ -9,15 +9,15 @@ import comfy.supported_models_base
 import torch
 from torch import Tensor
 
-from ...sana_core import prompt
-from ...sana_core.instruction import INSTRUCTION
-from ...sana_core.loading import build_gemma
+from ...sana_core.models.building import build_gemma
 from ...sana_core.models.gemma import Gemma
 from ...sana_core.models.network import finite_flag, require_finite
-from ...sana_core.parts import Part
-from ...sana_core.tokenizer import Tokenizer, find_tokenizer
-from ...sana_core.weights.folders import open_part
-from . import habits
+from ...sana_core.text import prompt
+from ...sana_core.text.instruction import INSTRUCTION
+from ...sana_core.text.tokenizer import Tokenizer, find_tokenizer
+from ...sana_core.weights.components import Component
+from ...sana_core.weights.folders import open_component
+from . import advice
 from .patcher import Holder, dtype_for, manage, refuse_saving
 
 _KEY = "sana_gemma"
@@ -33,7 +33,7 @@ class SanaTokenizer:
         self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
     ) -> dict[str, tuple[prompt.Tokens, bool]]:
         tokens = prompt.tokenize(self._tokenizer, text, instruction)
-        habits.check_prompt(text)
+        advice.check_prompt(text)
         return {_KEY: (tokens, bool(text.strip()))}
 
 
@@ -48,8 +48,8 @@ class SanaGemma(Holder):
         own, has_words = tokens[_KEY]
         text, _ = prompt.encode(self.network, [own])
         finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
-        require_finite(finite, Part.GEMMA)
-        return text, habits.length_mark(text), {habits.HAS_WORDS: has_words}
+        require_finite(finite, Component.GEMMA)
+        return text, advice.length_mark(text), {advice.HAS_WORDS: has_words}
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         """Sana reads Gemma's last layer, whatever is asked."""
@@ -70,8 +70,8 @@ def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
     management, cpu = comfy.model_management, torch.device("cpu")
     device = cpu if on_cpu else management.text_encoder_device()
     offload_device = cpu if on_cpu else management.text_encoder_offload_device()
-    checkpoint = open_part(path, Part.GEMMA)
-    gemma = build_gemma(checkpoint, dtype_for(Part.GEMMA, device, dtype))
+    checkpoint = open_component(path, Component.GEMMA)
+    gemma = build_gemma(checkpoint, dtype_for(Component.GEMMA, device, dtype))
     tokenizer, encoder = SanaTokenizer(find_tokenizer(checkpoint)), SanaGemma(gemma)
     target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)
     # An initial device that is never the load device keeps CLIP from loading through the patcher that we replace.

@@ -13,15 +13,16 @@ import comfy.supported_models_base
 import torch
 from torch import Tensor
 
-from ...sana_core import limits, schedule
-from ...sana_core.loading import build_denoiser
+from ...sana_core import limits
+from ...sana_core.models.building import build_denoiser
 from ...sana_core.models.dcae import LATENT_SCALE
 from ...sana_core.models.denoiser import Denoiser
 from ...sana_core.models.network import finite_flag, require_finite
-from ...sana_core.parts import Part
-from ...sana_core.weights.folders import open_part
-from ..shared import LATENT_CHANNELS
-from . import habits, previews
+from ...sana_core.sampling import schedule
+from ...sana_core.weights.components import Component
+from ...sana_core.weights.folders import open_component
+from ..inputs import LATENT_CHANNELS
+from . import advice, previews
 from .patcher import WholePatcher, dtype_for, manage, refuse_saving
 
 LORAS = "sana_loras"  # the key in transformer_options
@@ -74,7 +75,7 @@ class SanaModel(comfy.model_base.BaseModel):
         return self.diffusion_model.denoise(x, t, guidance, c_crossattn, lengths)
 
     def process_latent_out(self, latent: Tensor) -> Tensor:
-        require_finite(finite_flag(latent), Part.DENOISER)  # every sampler ends here
+        require_finite(finite_flag(latent), Component.DENOISER)  # every sampler ends here
         return super().process_latent_out(latent)
 
     def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
@@ -88,7 +89,9 @@ class SanaModel(comfy.model_base.BaseModel):
 
 def load_model(path: Path, dtype: str, native_side: int | None = None) -> WholePatcher:
     device = comfy.model_management.get_torch_device()
-    denoiser = build_denoiser(open_part(path, Part.DENOISER), dtype_for(Part.DENOISER, device, dtype), native_side)
+    denoiser = build_denoiser(
+        open_component(path, Component.DENOISER), dtype_for(Component.DENOISER, device, dtype), native_side
+    )
     patcher = manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())
-    patcher.add_wrapper_with_key(comfy.patcher_extension.WrappersMP.OUTER_SAMPLE, "sana_habits", habits.around_sampling)
+    patcher.add_wrapper_with_key(comfy.patcher_extension.WrappersMP.OUTER_SAMPLE, "sana_habits", advice.around_sampling)
     return patcher

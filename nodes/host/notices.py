@@ -3,7 +3,7 @@
 import logging
 
 from ...sana_core.errors import log
-from . import job
+from . import current_prompt
 
 EVENT = "sana_sprint.notice"
 
@@ -32,6 +32,6 @@ def say(text: str) -> None:
 
 
 def _send(text: str) -> None:
-    server = job.server()
+    server = current_prompt.server()
     if server and server.client_id:  # with no id, it would go to everyone
         server.send_sync(EVENT, {"text": text}, server.client_id)

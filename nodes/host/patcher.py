@@ -9,10 +9,10 @@ import torch
 from comfy.cli_args import args
 from torch import nn
 
-from ...sana_core.devices import choose_dtype, free_memory
 from ...sana_core.errors import SanaError
 from ...sana_core.models.network import Network
-from ...sana_core.parts import Part
+from ...sana_core.runtime.devices import choose_dtype, free_memory
+from ...sana_core.weights.components import Component
 
 _SPARE_BYTES = 2**32
 
@@ -26,7 +26,7 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
         passed_over = [key for key in self.patches if key not in self.backup]
         for key in passed_over:
             self.patch_weight_to_device(key, device_to)
-        self._forget_if(passed_over)
+        self._clear_caches_if(passed_over)
         return loaded
 
     def partially_unload(self, *args: Any, **kwargs: Any) -> int:
@@ -57,30 +57,30 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
 
     # Hooks change weights in place. Every other change comes with a move, which makes a network forget by itself.
     def patch_hooks(self, *args: Any, **kwargs: Any) -> Any:
-        self._forget_if(self.hook_patches)
+        self._clear_caches_if(self.hook_patches)
         return super().patch_hooks(*args, **kwargs)
 
     def unpatch_hooks(self, *args: Any, **kwargs: Any) -> Any:
-        self._forget_if(self.hook_backup)
+        self._clear_caches_if(self.hook_backup)
         return super().unpatch_hooks(*args, **kwargs)
 
-    def _forget_if(self, changes: Collection[Any]) -> None:
+    def _clear_caches_if(self, changes: Collection[Any]) -> None:
         for module in self.model.modules() if changes else ():
             if isinstance(module, Network):
-                module.forget()
+                module.clear_caches()
 
 
 def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
     raise SanaError("the stock save nodes would write a file that no loader reads; use `sana-sprint convert`")
 
 
-def dtype_for(part: Part, device: torch.device, wanted: str) -> torch.dtype:
-    return choose_dtype(part, device, "float32" if wanted == "auto" and args.force_fp32 else wanted)
+def dtype_for(component: Component, device: torch.device, wanted: str) -> torch.dtype:
+    return choose_dtype(component, device, "float32" if wanted == "auto" and args.force_fp32 else wanted)
 
 
 def manage(holder: nn.Module, network: Network, device: torch.device, offload_device: torch.device) -> WholePatcher:
     """A patcher for `holder`, which contains `network`. Its size counts graphs and caches as well as weights."""
-    network.on_pulse = comfy.model_management.throw_exception_if_processing_interrupted
+    network.raise_if_cancelled = comfy.model_management.throw_exception_if_processing_interrupted
     if getattr(args, "disable_cuda_graphs", False):
         network.graphs.enabled = False
     size = comfy.model_management.module_size(holder) + (network.reserve_bytes() if device.type == "cuda" else 0)

@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from . import job
+from . import current_prompt
 
 
 def serve_under_odd_name() -> None:
     """aiohttp's static routes answer 404 if their prefix has a space or a character beyond ASCII."""
     pack = Path(os.path.abspath(__file__)).parents[2]
-    server = job.server()
+    server = current_prompt.server()
     if server is None or quote(pack.name, safe="()+,=@") == pack.name:
         return
     only_ours = "".join(f"\\U{ord(character):08x}" for character in pack.name)

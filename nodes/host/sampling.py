@@ -11,8 +11,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ...sana_core import scm
 from ...sana_core.errors import SanaError
+from ...sana_core.sampling import scm
 from . import notices
 from .model import SanaModel
 

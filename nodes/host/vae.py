@@ -11,13 +11,14 @@ import comfy.utils
 import torch
 from torch import Tensor
 
-from ...sana_core import codec, images
+from ...sana_core.autoencoder import inference
 from ...sana_core.limits import CELL
-from ...sana_core.loading import build_autoencoder
+from ...sana_core.models.building import build_autoencoder
 from ...sana_core.models.dcae import Autoencoder
 from ...sana_core.models.network import finite_flag, require_finite
-from ...sana_core.parts import Part
-from ...sana_core.weights.folders import open_part
+from ...sana_core.pictures import images
+from ...sana_core.weights.components import Component
+from ...sana_core.weights.folders import open_component
 from .patcher import Holder, dtype_for, manage, refuse_saving
 
 _DEFAULT_TILE = 512
@@ -47,9 +48,9 @@ class SanaVAE(comfy.sd.VAE):
         self.vae_dtype = network.dtype
         self.disable_offload = True
         self.patcher = manage(self.first_stage_model, network, device, comfy.model_management.vae_offload_device())
-        self.patcher.size += codec.graph_bytes(network, device)
-        self.memory_used_decode = lambda shape, _: codec.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
-        self.memory_used_encode = lambda shape, _: codec.working_bytes(network, shape[2], shape[3])
+        self.patcher.size += inference.graph_bytes(network, device)
+        self.memory_used_decode = lambda shape, _: inference.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
+        self.memory_used_encode = lambda shape, _: inference.working_bytes(network, shape[2], shape[3])
 
     def decode(self, samples_in: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return self._decode(samples_in, None)
@@ -65,34 +66,34 @@ class SanaVAE(comfy.sd.VAE):
 
     def _decode(self, latents: Tensor, tile: int | None) -> Tensor:
         self._load(latents.shape[-2] * CELL, latents.shape[-1] * CELL, tile)
-        pictures = codec.decode(self._network, latents, tile, _slow_progress())
+        pictures = inference.decode(self._network, latents, tile, _slow_progress())
         height, width = (side * CELL for side in latents.shape[2:])
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
             finite, pixels = finite_flag(picture), images.from_signed(picture)
             place.copy_(pixels)
-            require_finite(finite, Part.VAE)
+            require_finite(finite, Component.VAE)
         return result
 
     def _encode(self, pixels: Tensor, tile: int | None) -> Tensor:
-        codec.check_can_encode(self._network)
+        inference.check_can_encode(self._network)
         pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].expand(-1, -1, -1, 3)
         # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.
         if min(pixels.shape[1:3]) < CELL:
             pixels = images.fit(pixels, *images.nearest_size(pixels.shape[2], pixels.shape[1]))
         pixels = self.vae_encode_crop_pixels(pixels)
         self._load(pixels.shape[1], pixels.shape[2], tile)
-        latents = codec.encode(self._network, pixels * 2 - 1, tile, _slow_progress())
-        require_finite(finite_flag(latents), Part.VAE)
+        latents = inference.encode(self._network, pixels * 2 - 1, tile, _slow_progress())
+        require_finite(finite_flag(latents), Component.VAE)
         return latents.float().to(self.output_device)
 
     def _load(self, height: int, width: int, tile: int | None) -> None:
         side = min(tile or _ROOMY_SIDE, _ROOMY_SIDE)
-        needed = min(codec.working_bytes(self._network, *sides) for sides in ((height, width), (side, side)))
+        needed = min(inference.working_bytes(self._network, *sides) for sides in ((height, width), (side, side)))
         self.patcher.make_ready(needed)
 
 
-def _slow_progress() -> codec.Progress:
+def _slow_progress() -> inference.Progress:
     """A progress bar that stays silent through quick work, where each message would cost time."""
     bar, due = comfy.utils.ProgressBar(100), time.monotonic() + _REPORT_SECONDS
 
@@ -107,4 +108,6 @@ def _slow_progress() -> codec.Progress:
 
 def load_vae(path: Path, dtype: str) -> SanaVAE:
     device = comfy.model_management.vae_device()
-    return SanaVAE(build_autoencoder(open_part(path, Part.VAE), dtype_for(Part.VAE, device, dtype)), device)
+    return SanaVAE(
+        build_autoencoder(open_component(path, Component.VAE), dtype_for(Component.VAE, device, dtype)), device
+    )

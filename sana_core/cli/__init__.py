@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SanaError as error:
         return _fail(str(error))
     except (RuntimeError, MemoryError) as error:
-        from ..devices import is_out_of_memory
+        from ..runtime.devices import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from ..errors import SanaError, log
 from ..files import check_writable, remove_scraps
 from ..limits import MAX_SEED, check_number, check_seed
-from .painter import Painter, Settings, check_settings
+from .lazy_pipeline import LazyPipeline, Settings, check_settings
 from .pictures import numbered, record_of, recorded_in, save_picture
 from .prompt_file import Line, read_prompts
 
@@ -81,7 +81,7 @@ class _Batch:
             else:
                 raise SanaError(f"{path} is there with other settings; move it, or choose another folder")
 
-    def draw(self, painter: Painter, jobs: Sequence[_Job]) -> list[tuple[_Job, Image.Image]]:
+    def draw(self, painter: LazyPipeline, jobs: Sequence[_Job]) -> list[tuple[_Job, Image.Image]]:
         shared = {"prompt": [job.settings["prompt"] for job in jobs], "seed": [job.settings["seed"] for job in jobs]}
         try:
             return list(zip(jobs, painter(jobs[0].settings | shared), strict=True))
@@ -110,7 +110,7 @@ def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
     remove_scraps(batch.folder)
     jobs, drawn = list(batch.plan(lines)), 0
     if jobs:
-        painter = Painter(args)
+        painter = LazyPipeline(args)
         if any(job.settings["strength"] != 0 for job in jobs):
             painter.load()  # here, where a bad model stops the run
         size = _GPU_BATCH if painter.is_on_gpu else 1

@@ -27,10 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from .. import codec
-    from ..instruction import INSTRUCTION
+    from ..autoencoder import inference
     from ..models.dcae import LATENT_SCALE
     from ..ops.dispatch import fast_paths
+    from ..text.instruction import INSTRUCTION
 
     print(f"sana-sprint {__version__}, Python {platform.python_version()}, {platform.platform()}")
     others = (f"{name} {_version(name)}" for name in ("triton", "triton-windows", "gguf", "tokenizers"))
@@ -67,11 +67,11 @@ def run(args: argparse.Namespace) -> int:
     text = compare("Gemma", own._gemma, lambda each: each._encode_prompts([prompt], INSTRUCTION)[0])
     inputs = noise, torch.ones(1), torch.tensor([4.5]), text, torch.tensor([text.shape[1]])
     latent = compare("denoiser", own._denoiser, lambda each: each._denoiser.denoise(*inputs))
-    picture = compare("decode", own._vae, lambda each: next(codec.decode(each._vae, latent / LATENT_SCALE)))
+    picture = compare("decode", own._vae, lambda each: next(inference.decode(each._vae, latent / LATENT_SCALE)))
     if own._vae.encoder is not None:
-        compare("encode", own._vae, lambda each: codec.encode(each._vae, picture.clamp(-1, 1)))
+        compare("encode", own._vae, lambda each: inference.encode(each._vae, picture.clamp(-1, 1)))
 
-    replayed = [network.part.label for network in (own._gemma, own._denoiser, own._vae) if network.graphs.replays]
+    replayed = [network.component.label for network in (own._gemma, own._denoiser, own._vae) if network.graphs.replays]
     print("CUDA graphs:", ", ".join(replayed) or "none")
     print("Triton kernels:", ", ".join(sorted(fast_paths.kernels_used)) or "none")
     for name, cause in fast_paths.kernels_failed.items():

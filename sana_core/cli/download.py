@@ -5,34 +5,38 @@ import os
 import shutil
 from pathlib import Path
 
-from .. import hub, packages
 from ..errors import SanaError, log
 from ..files import replacing
-from ..packages import File
+from ..hub import catalogue, download
+from ..hub.catalogue import File
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "name", nargs="?", default=packages.DEFAULT_PACKAGE, choices=packages.NAMES, help="default: %(default)s, 3.0 GB"
+        "name",
+        nargs="?",
+        default=catalogue.DEFAULT_PACKAGE,
+        choices=catalogue.NAMES,
+        help="default: %(default)s, 3.0 GB",
     )
     add(
         "--comfyui", type=Path, metavar="DIR", help="ComfyUI's folder (default: the one that this pack lies in, if any)"
     )
-    add("--quant", choices=packages.QUANTS, type=str.lower, help="of the GGUF denoiser (default: q8_0)")
+    add("--quant", choices=catalogue.QUANTS, type=str.lower, help="of the GGUF denoiser (default: q8_0)")
     add("--decoder-only", action="store_true", help="the smaller GGUF DC-AE, which cannot do image-to-image")
 
 
 def run(args: argparse.Namespace) -> None:
-    package = packages.package(args.name, args.quant, args.decoder_only)
+    package = catalogue.package(args.name, args.quant, args.decoder_only)
     models = _models_folder(args.comfyui) if args.comfyui else _surrounding_models_folder()
     if models is None:
-        for path in hub.fetch(package, package.files, lambda _: "in one folder").values():
+        for path in download.fetch(package, package.files, lambda _: "in one folder").values():
             print(path)
         return
-    targets = {file: models / file.part.comfy_folder / file.comfy_name for file in package.files}
+    targets = {file: models / file.component.comfy_folder / file.comfy_name for file in package.files}
     wanted = [file for file, target in targets.items() if not _is_there(file, target)]
-    for file, source in hub.fetch(package, wanted, lambda file: f"as {targets[file]}").items():
+    for file, source in download.fetch(package, wanted, lambda file: f"as {targets[file]}").items():
         _place(source, targets[file])
     for target in targets.values():
         print(target)
@@ -60,15 +64,15 @@ def _is_there(file: File, target: Path) -> bool:
     """A file that is there is never replaced, so it must be the right kind and whole."""
     if not target.exists():
         return False
-    from ..tokenizer import read_tokenizer
-    from ..weights.folders import open_part
+    from ..text.tokenizer import read_tokenizer
+    from ..weights.folders import open_component
     from ..weights.safetensors_file import shards
 
     try:
         if file.is_tokenizer:
             read_tokenizer(target)
         elif all(shard.exists() for shard in shards(target)):
-            open_part(target, file.part)
+            open_component(target, file.component)
     except SanaError as error:
         raise SanaError(f"{error} (remove it, and run this command again)") from error
     return True

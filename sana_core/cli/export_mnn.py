@@ -8,8 +8,8 @@ from pathlib import Path
 
 from ..errors import SanaError
 from ..files import check_writable
-from ..packages import BUNDLED
-from ..parts import Part
+from ..hub.catalogue import BUNDLED
+from ..weights.components import Component
 from .model_flags import add_lora_flag
 
 
@@ -17,8 +17,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-m", "--model", metavar="FOLDER", help="a Sana Sprint: a Diffusers folder, a folder of GGUF files, or mini")
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="a new or empty folder")
-    for part in Part:
-        add(part.flag, metavar="PATH", help=f"another {part.label}: a file or its folder")
+    for component in Component:
+        add(component.flag, metavar="PATH", help=f"another {component.label}: a file or its folder")
     add("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
     add_lora_flag(parser, "to merge into")
 
@@ -47,10 +47,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _tokenizer_json(args: argparse.Namespace) -> Path:
     """The pipeline also takes other forms of the tokenizer, and the app does not."""
-    from ..tokenizer import _candidates, find_tokenizer
-    from ..weights.folders import open_part
+    from ..text.tokenizer import _candidates, find_tokenizer
+    from ..weights.folders import open_component
 
-    gemma = open_part(args.llm or args.model, Part.GEMMA)
+    gemma = open_component(args.llm or args.model, Component.GEMMA)
     place = Path(args.tokenizer or gemma.path.absolute().parent)
     for path in _candidates(place) if place.is_dir() else [place]:
         if path.suffix.lower() == ".json":

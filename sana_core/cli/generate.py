@@ -6,8 +6,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from .. import limits, schedule
+from .. import limits
 from ..errors import SanaError, log
+from ..sampling import schedule
 from .model_flags import add_model_flags
 
 
@@ -74,7 +75,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
-    from .painter import Painter, check_settings
+    from .lazy_pipeline import LazyPipeline, check_settings
     from .pictures import output_paths, record_of, save_picture
     from .progress import StageBars
 
@@ -82,7 +83,7 @@ def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
         raise SanaError("--strength needs a picture to start from; add -i PICTURE")
     request = check_settings(settings, args.batch_count)
     paths = output_paths(args.output or Path("output.png"), args.batch_count)
-    painter = Painter(args)
+    painter = LazyPipeline(args)
     with closing(StageBars()) as bars:
         pictures = painter(settings, args.batch_count, bars)
     for picture, path, seed in zip(pictures, paths, request.seeds, strict=True):

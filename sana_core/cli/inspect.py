@@ -9,7 +9,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..describe import describe
+    from .describe import describe
 
     for label, text in describe(args.file).items():
         print(f"{label + ':':<8}{text}")

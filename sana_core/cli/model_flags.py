@@ -4,10 +4,10 @@ import argparse
 import os
 from typing import TYPE_CHECKING, Any
 
-from .. import hub, packages
 from ..errors import SanaError
+from ..hub import catalogue, download
 from ..limits import NATIVE_SIDES
-from ..parts import Part
+from ..weights.components import Component
 
 if TYPE_CHECKING:
     from ..pipeline import Pipeline
@@ -19,11 +19,11 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         "-m",
         "--model",
         metavar="FOLDER|NAME",
-        help=f"a Diffusers folder, a folder of GGUF files, or one of {', '.join(packages.NAMES)},"
+        help=f"a Diffusers folder, a folder of GGUF files, or one of {', '.join(catalogue.NAMES)},"
         " downloaded on first use (default: the first; mini is the install check, and needs no download)",
     )
-    for part in Part:
-        group.add_argument(part.flag, metavar="PATH", help=f"the {part.label}: a file or its folder")
+    for component in Component:
+        group.add_argument(component.flag, metavar="PATH", help=f"the {component.label}: a file or its folder")
     group.add_argument("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
     add_lora_flag(group)
     group.add_argument(
@@ -64,34 +64,34 @@ def lora_and_strength(text: str) -> tuple[str, float]:
 def _model_name(args: argparse.Namespace) -> str | None:
     """The package that the flags ask for by name. A folder of that name comes first."""
     if args.model is None:
-        return None if args.diffusion_model or args.llm or args.vae else packages.DEFAULT_PACKAGE
+        return None if args.diffusion_model or args.llm or args.vae else catalogue.DEFAULT_PACKAGE
     if os.path.isdir(args.model):
         return None
-    if args.model not in packages.NAMES:
-        raise SanaError(f"{args.model}: is not a folder, nor one of {', '.join(packages.NAMES)}; check --model")
+    if args.model not in catalogue.NAMES:
+        raise SanaError(f"{args.model}: is not a folder, nor one of {', '.join(catalogue.NAMES)}; check --model")
     return args.model
 
 
 def locate_model(args: argparse.Namespace) -> dict[str, Any]:
     """`Pipeline.load`'s arguments for the files. Of a package, only the parts that no flag gives are fetched."""
-    given = {Part.DENOISER: args.diffusion_model, Part.GEMMA: args.llm, Part.VAE: args.vae}
+    given = {Component.DENOISER: args.diffusion_model, Component.GEMMA: args.llm, Component.VAE: args.vae}
     tokenizer, name = args.tokenizer, _model_name(args)
     if name:
-        package = packages.package(name)
-        files = [file for file in package.files if not given[file.part] and not (tokenizer and file.is_tokenizer)]
-        paths = hub.fetch(package, files, lambda _: "in one folder for --model")
+        package = catalogue.package(name)
+        files = [file for file in package.files if not given[file.component] and not (tokenizer and file.is_tokenizer)]
+        paths = download.fetch(package, files, lambda _: "in one folder for --model")
         for file in files:
             if file.is_tokenizer:
                 tokenizer = paths[file]
             else:
-                given[file.part] = given[file.part] or paths[file]
+                given[file.component] = given[file.component] or paths[file]
     parts = dict(zip(("denoiser", "text_encoder", "vae"), given.values(), strict=True))
     return {"model": None if name else args.model, "tokenizer": tokenizer, **parts}
 
 
 def load_pipeline(args: argparse.Namespace) -> "Pipeline":
-    from ..devices import choose_device
     from ..pipeline import Pipeline
+    from ..runtime.devices import choose_device
 
     choose_device(args.device)  # a slip here should not wait for a download
     return Pipeline.load(

@@ -13,8 +13,8 @@ from PIL.PngImagePlugin import PngInfo
 
 from ..errors import SanaError
 from ..files import check_writable, replacing
-from ..packages import DEFAULT_PACKAGE
-from ..schedule import DEFAULT_STRENGTH
+from ..hub.catalogue import DEFAULT_PACKAGE
+from ..sampling.schedule import DEFAULT_STRENGTH
 
 RECORD_KEY = "sana_sprint"
 _RECORDED_CHARACTERS = 2**15  # more than the model reads, and less than PNG readers refuse

@@ -8,15 +8,15 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from .. import codec
+from ..autoencoder import inference
 from ..errors import SanaError, log
-from ..loading import build_autoencoder, build_denoiser
+from ..models.building import build_autoencoder, build_denoiser
 from ..models.dcae import LATENT_SCALE, Autoencoder
 from ..models.denoiser import Denoiser
-from ..parts import Part
-from ..schedule import DEFAULT_GUIDANCE
+from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..weights.checkpoint import Checkpoint
-from ..weights.folders import open_part
+from ..weights.components import Component
+from ..weights.folders import open_component
 from ..weights.lora import read_lora
 from .gguf_writer import write_gguf
 from .recipes import plan
@@ -36,14 +36,14 @@ class Summary:
 
 def convert(
     source: Checkpoint,
-    part: Part,
+    component: Component,
     recipe: str,
     target: Path,
     decoder_only: bool,
     lora_files: Sequence[tuple[str, float]],
     progress: Progress,
 ) -> Summary:
-    network = _build(source, part)
+    network = _build(source, component)
     entries = plan(network, source, recipe, decoder_only)
     loras = [read_lora(file, shapes(network), strength) for file, strength in lora_files]
     for file in (source.path, *(lora.path for lora in loras)):
@@ -59,13 +59,13 @@ def convert(
         network.use_loras(loras)
     expected = _probe(network)
     progress("check", 0.5)
-    found = _probe(_build(open_part(target, part), part))
+    found = _probe(_build(open_component(target, component), component))
     progress("check", 1)
     return Summary(Counter(entry.kind for entry in entries), float((found - expected).norm() / expected.norm()))
 
 
-def _build(checkpoint: Checkpoint, part: Part) -> Denoiser | Autoencoder:
-    return (build_denoiser if part is Part.DENOISER else build_autoencoder)(checkpoint, torch.float32)
+def _build(checkpoint: Checkpoint, component: Component) -> Denoiser | Autoencoder:
+    return (build_denoiser if component is Component.DENOISER else build_autoencoder)(checkpoint, torch.float32)
 
 
 @torch.inference_mode()
@@ -74,7 +74,7 @@ def _probe(network: Denoiser | Autoencoder) -> Tensor:
     generator, channels = torch.Generator().manual_seed(0), network.sizes.latent_channels
     if isinstance(network, Autoencoder):
         latent = torch.randn(1, channels, _DECODER_CELLS, _DECODER_CELLS, generator=generator)
-        return next(codec.decode(network, latent / LATENT_SCALE))
+        return next(inference.decode(network, latent / LATENT_SCALE))
     latent = torch.randn(1, channels, _DENOISER_CELLS, _DENOISER_CELLS, generator=generator)
     text = torch.randn(1, _TEXT_ROWS, network.sizes.text_width, generator=generator)
     return network(latent, text, *(torch.tensor([each]) for each in (_TEXT_ROWS, _NOISE_LEVEL, DEFAULT_GUIDANCE)))

@@ -73,7 +73,7 @@ def _q6_k(blocks: Tensor) -> Tensor:
     unit, scales = _as_multiples(_fit_steps(groups).view(-1, 16), -128, 127)
     levels = _by_block(_nearest(groups, (scales * unit).flatten(), -32, 31).add_(32))
     parts = _joined(levels & 15, 4, 64), _joined(levels >> 4, 2, 32), scales.to(torch.int8), unit
-    return torch.cat([part.view(torch.uint8) for part in parts], 1)
+    return torch.cat([component.view(torch.uint8) for component in parts], 1)
 
 
 def _fit_steps_and_minimums(groups: Tensor, top: int) -> tuple[Tensor, Tensor]:

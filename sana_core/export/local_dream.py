@@ -12,10 +12,10 @@ from pathlib import Path
 import torch
 
 from ..errors import SanaError
-from ..instruction import INSTRUCTION
 from ..limits import CELL
 from ..models.gemma import EMBEDDING, Gemma
 from ..pipeline import Pipeline
+from ..text.instruction import INSTRUCTION
 from .mnn_writer import write_mnn
 from .mobile_graphs import CHUNKS, TEXT_ROWS, DecoderGraph, DenoiserGraph, GemmaChunk, Graph
 from .unpacking import halved, shapes

@@ -8,7 +8,7 @@ from ..models.dcae import Autoencoder
 from ..models.denoiser import GUIDANCE_SCALE, Denoiser
 from ..models.gemma import Gemma
 from ..models.network import Network
-from ..prompt import MAX_PROMPT_TOKENS
+from ..text.prompt import MAX_PROMPT_TOKENS
 from . import mobile_ops
 
 CHUNKS = 4  # each boundary is in float32, which keeps a float16 Gemma from drifting
@@ -32,7 +32,7 @@ class Graph(nn.Module):
             with mobile_ops.standing_in(**mobile_ops.SHARED_FORMS):
                 return self.compute(*inputs)
         finally:
-            self.network.forget()  # what it derived in a trace holds no values
+            self.network.clear_caches()  # what it derived in a trace holds no values
 
     def compute(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError

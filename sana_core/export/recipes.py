@@ -7,12 +7,12 @@ import torch
 from ..models.denoiser import Denoiser
 from ..models.layers import HEAD_SIZE, Linear, Norm
 from ..models.network import Network
-from ..parts import Part
 from ..weights.checkpoint import Checkpoint
+from ..weights.components import Component
 from ..weights.packed import block_layout
 from .unpacking import shapes
 
-_PREFIXES = {Part.DENOISER: "model.diffusion_model.", Part.VAE: "first_stage_model."}
+_PREFIXES = {Component.DENOISER: "model.diffusion_model.", Component.VAE: "first_stage_model."}
 _BULK_TYPES = {"q6_k": "Q6_K", "q5_k_m": "Q5_K", "q4_k_m": "Q4_K"}
 _OUTER_BLOCKS = 2  # at each end, kept in Q8_0
 _KEPT_IN_Q8_0 = ("attn2.to_k", "attn2.to_v")
@@ -46,7 +46,7 @@ def plan(network: Network, source: Checkpoint, recipe: str, decoder_only: bool =
                 kind = None
         elif ".to_qkv_multiscale." in name and path.endswith("proj_out"):
             shape = (shape[0] // HEAD_SIZE, HEAD_SIZE, HEAD_SIZE)
-        if network.part is Part.VAE:
+        if network.component is Component.VAE:
             unpacked = "F32" if len(shape) == 1 else "F16"
         elif isinstance(owner, Norm):
             unpacked = "F32"
@@ -59,7 +59,7 @@ def plan(network: Network, source: Checkpoint, recipe: str, decoder_only: bool =
 def _label(network: Network, name: str) -> str:
     if isinstance(network, Denoiser) and not network.sizes.is_sprint:  # Diffusers nests plain Sana's one level deeper
         name = name.replace("time_embed.timestep_embedder.", "time_embed.emb.timestep_embedder.")
-    return _PREFIXES[network.part] + name
+    return _PREFIXES[network.component] + name
 
 
 def _packed_type(network: Network, path: str, recipe: str) -> str | None:

@@ -11,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import ops
-from ..devices import wide
-from ..parts import Part
+from ..runtime.devices import wide
 from ..weights.checkpoint import Checkpoint
+from ..weights.components import Component
 from .layers import HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, slot
 from .network import Network
 
@@ -313,7 +313,7 @@ class Encoder(nn.Module):
 
 
 class Autoencoder(Network):
-    part = Part.VAE
+    component = Component.VAE
 
     def __init__(self, sizes: AutoencoderSizes, dtype: torch.dtype) -> None:
         super().__init__(dtype, graph_patience=3, most_graphs=GRAPHS)

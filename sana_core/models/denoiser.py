@@ -10,12 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import ops
-from ..devices import free_memory, upload, wide
 from ..errors import SanaError
 from ..limits import CELL
-from ..ops.graphs import MAX_GRAPHS
-from ..parts import Part
+from ..runtime.devices import free_memory, upload, wide
+from ..runtime.graphs import MAX_GRAPHS
 from ..weights.checkpoint import Checkpoint
+from ..weights.components import Component
 from ..weights.lora import Factors, Lora
 from .layers import HEAD_SIZE, Depthwise, GatedFeedForward, Layer, Linear, Norm, slot
 from .low_rank import LowRank
@@ -155,7 +155,7 @@ class Block(nn.Module):
 
 
 class Denoiser(Network):
-    part = Part.DENOISER
+    component = Component.DENOISER
 
     def __init__(self, sizes: DenoiserSizes, dtype: torch.dtype) -> None:
         # One picture is at most four calls, so a size that never comes back is never recorded.
@@ -184,7 +184,7 @@ class Denoiser(Network):
         if self.sizes.position_span:
             _add_positions(stream.view(batch, height, width, -1), self.sizes.position_span)
         for number, (block, own) in enumerate(zip(self.blocks, modulations, strict=True)):
-            self.pulse(branch)
+            self.check_cancelled(branch)
             stream, x = ops.add_modulated(branch, stream, gate, own[:, 0:2], _LAYER_NORM_EPS)
             branch = block.attn1(x)
             stream, x = ops.add_modulated(branch, stream, own[:, 2], None, _LAYER_NORM_EPS)
@@ -245,7 +245,7 @@ class Denoiser(Network):
             for name, factors in lora.factors.items():
                 path = name.removesuffix(".conv_depth.weight" if factors.mixes_channels else ".weight")
                 stacks[self.get_submodule(path), shapes[name][0]].append(factors)
-        self.forget()
+        self.clear_caches()
         self.loras = ()
         for layer in list(self.modules()):
             if isinstance(layer, Linear | Depthwise | GatedFeedForward):

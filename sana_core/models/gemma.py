@@ -8,9 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import ops
-from ..devices import wide
-from ..parts import Part
+from ..runtime.devices import wide
 from ..weights.checkpoint import Checkpoint, Stored
+from ..weights.components import Component
 from .layers import Layer, Linear, Norm
 from .network import Network
 
@@ -98,7 +98,7 @@ class Block(nn.Module):
 
 
 class Gemma(Network):
-    part = Part.GEMMA
+    component = Component.GEMMA
 
     def __init__(self, sizes: GemmaSizes, embedding: Stored, dtype: torch.dtype) -> None:
         super().__init__(dtype, graph_patience=3)
@@ -131,7 +131,7 @@ class Gemma(Network):
         norms = [block.input_layernorm.weight for block in self.blocks] + [self.norm.weight]
         x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0]).to(self.dtype)
         for block, own_past, next_norm in zip(self.blocks[layers], past[layers], norms[1:][layers], strict=True):
-            self.pulse(x)
+            self.check_cancelled(x)
             branch = block.self_attn(x, own_past, cos, sin, record)
             after, before = block.post_attention_layernorm.weight, block.pre_feedforward_layernorm.weight
             stream, x = ops.add_normed(branch, stream, after, before, _EPS)

@@ -24,7 +24,7 @@ def slot(*shape: int) -> nn.Parameter:
 
 
 class Layer(nn.Module):
-    """A module that may keep things computed from its weights. `Network.forget` drops them all."""
+    """A module that may keep things computed from its weights. `Network.clear_caches` drops them all."""
 
     def __init__(self) -> None:
         super().__init__()

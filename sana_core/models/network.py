@@ -8,25 +8,25 @@ import torch
 from torch import Tensor
 
 from ..errors import SanaError, log
-from ..ops.graphs import MAX_GRAPHS, Graphs
-from ..parts import Part
+from ..runtime.graphs import MAX_GRAPHS, Graphs
+from ..weights.components import Component
 from .layers import Layer
 
 
 class Network(Layer):
-    part: ClassVar[Part]
+    component: ClassVar[Component]
 
     def __init__(self, dtype: torch.dtype, graph_patience: int, most_graphs: int = MAX_GRAPHS) -> None:
         super().__init__()
         self.dtype = dtype  # of the activations; weights that are stored narrower are widened as they are used
-        self.graphs = Graphs(self.part.label, graph_patience, most_graphs)
-        self.on_pulse: Callable[[], None] | None = None  # called between layers; it may raise to cancel
+        self.graphs = Graphs(self.component.label, graph_patience, most_graphs)
+        self.raise_if_cancelled: Callable[[], None] | None = None  # called between layers; it may raise to cancel
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Drop all that was computed from the weights: fused copies, cached prompts, graphs.
 
         Moving the network does this. Whoever changes a weight in place must call it.
@@ -37,7 +37,7 @@ class Network(Layer):
                 module.derived.clear()
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self.forget()
+        self.clear_caches()
         return super()._apply(*args, **kwargs)
 
     def place(self, device: torch.device) -> None:
@@ -60,9 +60,9 @@ class Network(Layer):
         """An estimate of the device memory that derived state keeps, on top of the weights."""
         raise NotImplementedError
 
-    def pulse(self, x: Tensor) -> None:
-        if self.on_pulse and not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
-            self.on_pulse()
+    def check_cancelled(self, x: Tensor) -> None:
+        if self.raise_if_cancelled and not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+            self.raise_if_cancelled()
 
     def guarded(self, compute: Callable[[], Tensor]) -> Tensor:
         """Run on the network's device. What overflows float16 is run again in float32, which then stays on."""
@@ -75,14 +75,14 @@ class Network(Layer):
             self._compute_in(torch.float32)
             result = compute()
             if is_finite(result):
-                log.warning("The %s overflowed float16, and now computes in float32", self.part.label)
+                log.warning("The %s overflowed float16, and now computes in float32", self.component.label)
             else:
                 self._compute_in(torch.float16)
             return result
 
     def _compute_in(self, dtype: torch.dtype) -> None:
         self.dtype = dtype
-        self.forget()
+        self.clear_caches()
 
 
 def is_finite(tensor: Tensor) -> bool:
@@ -96,9 +96,9 @@ def finite_flag(tensor: Tensor) -> Tensor:
     return torch.stack(torch.aminmax(tensor)).isfinite().all()
 
 
-def require_finite(flag: Tensor, part: Part) -> None:
+def require_finite(flag: Tensor, component: Component) -> None:
     if not flag:
         raise SanaError(
-            f"the {part.label} gave non-finite values, so there is no picture; its file or its input may be damaged:"
+            f"the {component.label} gave non-finite values, so there is no picture; its file or its input may be damaged:"
             " download the file again, or try dtype float32"
         )

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..devices import wide
+from ..runtime.devices import wide
 from .dispatch import has_kernel
 from .norms import rms_norm
 

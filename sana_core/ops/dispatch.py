@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from ..devices import is_out_of_memory
 from ..errors import log
+from ..runtime.devices import is_out_of_memory
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..devices import CPU, upload
 from ..errors import SanaError
+from ..runtime.devices import CPU, upload
 from . import packed
 
 

@@ -1,24 +1,24 @@
-"""Finding a part in a folder: Diffusers' layout, ComfyUI's, or loose files."""
+"""Finding a component in a folder: Diffusers' layout, ComfyUI's, or loose files."""
 
 import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import SanaError, log
-from ..parts import Part
 from .checkpoint import Checkpoint
+from .components import Component
 from .kinds import identify, looks_like_base_gemma, why_not
-from .layouts import as_part
+from .layouts import as_component
 from .reading import read_checkpoint
 from .safetensors_file import INDEX, SHARD, shards
 
 MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft", ".pth", ".pt", ".ckpt", ".bin"})
 
 
-def open_part(location: str | Path, part: Part) -> Checkpoint:
-    """The part in a file or in a folder, under the project's tensor names."""
+def open_component(location: str | Path, component: Component) -> Checkpoint:
+    """The component in a file or in a folder, under the project's tensor names."""
     path = Path(location)
-    return as_part(_pick(path, part) if os.path.isdir(path) else read_checkpoint(path), part)
+    return as_component(_pick(path, component) if os.path.isdir(path) else read_checkpoint(path), component)
 
 
 def one_per_model(names: Iterable[str]) -> list[str]:
@@ -52,9 +52,9 @@ def _snapshot_in(folder: Path) -> Path:
     return snapshot if snapshot.is_dir() else folder
 
 
-def _pick(folder: Path, part: Part) -> Checkpoint:
+def _pick(folder: Path, component: Component) -> Checkpoint:
     folder = _snapshot_in(folder)
-    names = [part.diffusers_folder, part.comfy_folder, *["checkpoints"] * (part is Part.DENOISER)]
+    names = [component.diffusers_folder, component.comfy_folder, *["checkpoints"] * (component is Component.DENOISER)]
     folder = next((folder / name for name in names if os.path.isdir(folder / name)), folder)
     readable, failures = [], []
     for path in _model_files(folder):
@@ -62,28 +62,28 @@ def _pick(folder: Path, part: Part) -> Checkpoint:
             readable.append(read_checkpoint(path))
         except SanaError as error:
             failures.append(error)
-    matches = [checkpoint for checkpoint in readable if identify(checkpoint) is part]
+    matches = [checkpoint for checkpoint in readable if identify(checkpoint) is component]
     if not matches:
         if failures:
             raise failures[0]
-        is_a_parts_folder = folder.name in {other.diffusers_folder for other in Part}
+        is_a_parts_folder = folder.name in {other.diffusers_folder for other in Component}
         if len(readable) == 1 and (is_a_parts_folder or why_not(readable[0])):
-            return readable[0]  # as_part says what it is
-        raise SanaError(f"{folder}: holds no {part.label}; put one there, or name its file with {part.flag}")
+            return readable[0]  # as_component says what it is
+        raise SanaError(f"{folder}: holds no {component.label}; put one there, or name its file with {component.flag}")
     best = max(matches, key=_merit)
     for failure in failures:
         log.warning("Passed over %s", failure)
     if len(matches) > 1:
-        log.info("%s holds %d files for the %s; using %s", folder, len(matches), part.label, best.path.name)
+        log.info("%s holds %d files for the %s; using %s", folder, len(matches), component.label, best.path.name)
     return best
 
 
 def _merit(checkpoint: Checkpoint) -> tuple[bool, int, bool, bool, int]:
     """Sprint and the tuned Gemma first; then the whole model, the default Q8_0, no variant suffix, the most bits."""
     tensors = checkpoint.tensors.values()
-    part = identify(checkpoint)
+    component = identify(checkpoint)
     is_sprint = any("guidance_embedder." in name or "cfg_embedder." in name for name in checkpoint.tensors)
-    is_meant = is_sprint or (part is Part.GEMMA and not looks_like_base_gemma(checkpoint))
-    is_default = part is Part.DENOISER and {stored.quant for stored in tensors} == {None, "Q8_0"}
+    is_meant = is_sprint or (component is Component.GEMMA and not looks_like_base_gemma(checkpoint))
+    is_default = component is Component.DENOISER and {stored.quant for stored in tensors} == {None, "Q8_0"}
     is_variant = any(f".{variant}" in checkpoint.path.name.lower() for variant in ("fp16", "bf16", "fp32"))
     return is_meant, len(tensors), is_default, not is_variant, sum(stored.data.nbytes for stored in tensors)

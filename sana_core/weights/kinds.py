@@ -2,16 +2,18 @@
 
 import re
 
-from ..parts import Part
 from .checkpoint import Checkpoint
+from .components import Component
 from .lora import ranks
 
 _PREFIXES = re.compile(r"^(model\.diffusion_model\.|diffusion_model\.|first_stage_model\.|model\.|module\.)")
-# Several signs for each part, so that a file which lacks one tensor is still known for what it is.
+# Several signs for each component, so that a file which lacks one tensor is still known for what it is.
 _SIGNS = {
-    Part.DENOISER: re.compile(r"transformer_blocks\.\d+\.ff\.conv_(depth|inverted)\.|blocks\.\d+\.mlp\.\w+_conv\."),
-    Part.GEMMA: re.compile(r"layers\.\d+\.p(re|ost)_feedforward_layernorm\.|blk\.\d+\.post_ffw_norm\."),
-    Part.VAE: re.compile(r"decoder\.(up_blocks\.\d+\.\d+\.(conv|conv1|attn)|stages\.\d+\.op_list)\."),
+    Component.DENOISER: re.compile(
+        r"transformer_blocks\.\d+\.ff\.conv_(depth|inverted)\.|blocks\.\d+\.mlp\.\w+_conv\."
+    ),
+    Component.GEMMA: re.compile(r"layers\.\d+\.p(re|ost)_feedforward_layernorm\.|blk\.\d+\.post_ffw_norm\."),
+    Component.VAE: re.compile(r"decoder\.(up_blocks\.\d+\.\d+\.(conv|conv1|attn)|stages\.\d+\.op_list)\."),
 }
 _PLAIN_FILE = "use a GGUF, BF16, F16 or F32 file"
 # These come before the signs, as most of them have a part's tensors too.
@@ -49,11 +51,11 @@ def unprefixed(name: str) -> str:
     return _PREFIXES.sub("", name)
 
 
-def identify(checkpoint: Checkpoint) -> Part | None:
+def identify(checkpoint: Checkpoint) -> Component | None:
     if ranks(checkpoint) or _first_match(checkpoint, _LOOKALIKES):
         return None
     names = [unprefixed(name) for name in checkpoint.tensors]
-    return next((part for part, sign in _SIGNS.items() if any(map(sign.match, names))), None)
+    return next((component for component, sign in _SIGNS.items() if any(map(sign.match, names))), None)
 
 
 def why_not(checkpoint: Checkpoint) -> str | None:

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from ..errors import log
 from ..limits import CELL, NATIVE_SIDES
-from ..parts import Part
 from . import original
 from .checkpoint import Checkpoint, Stored, list_some
+from .components import Component
 from .kinds import identify, looks_like_base_gemma, unprefixed, why_not
 from .packed import is_decodable
 from .reading import config_beside
@@ -32,10 +32,10 @@ _LLAMA_CPP = {
 _POSITIONED = {2048: 1.0, 4096: 2.0}
 
 
-def as_part(checkpoint: Checkpoint, part: Part) -> Checkpoint:
+def as_component(checkpoint: Checkpoint, component: Component) -> Checkpoint:
     """The same weights under our names, with their config, or an error if the file belongs elsewhere."""
-    renamed = with_our_names(checkpoint, part)
-    if part is Part.GEMMA:
+    renamed = with_our_names(checkpoint, component)
+    if component is Component.GEMMA:
         if looks_like_base_gemma(renamed):
             log.warning("%s: looks like the base Gemma 2, which gives poor pictures; use gemma-2-2b-it", renamed.path)
         # We keep norm weights as llama.cpp does, with Gemma's 1 already added.
@@ -45,17 +45,17 @@ def as_part(checkpoint: Checkpoint, part: Part) -> Checkpoint:
     return renamed
 
 
-def with_our_names(checkpoint: Checkpoint, part: Part) -> Checkpoint:
-    """As much of `as_part` as the header alone allows."""
+def with_our_names(checkpoint: Checkpoint, component: Component) -> Checkpoint:
+    """As much of `as_component` as the header alone allows."""
     found = identify(checkpoint)
     if found is None:
-        unknown = f"this is not a {part.label}, nor another part of Sana; choose another file"
+        unknown = f"this is not a {component.label}, nor another part of Sana; choose another file"
         raise checkpoint.error(why_not(checkpoint) or unknown)
-    if found is not part:
+    if found is not component:
         raise checkpoint.error(f"this is a {found.label}; it goes in the {found.loader} ({found.flag})")
     renamed = replace(checkpoint, metadata=dict(checkpoint.metadata), config={})
     renamed.rename(lambda name: [unprefixed(name)])
-    {Part.DENOISER: _denoiser, Part.GEMMA: _gemma, Part.VAE: _vae}[part](renamed)
+    {Component.DENOISER: _denoiser, Component.GEMMA: _gemma, Component.VAE: _vae}[component](renamed)
     renamed.config = renamed.config | checkpoint.config  # the file's own word comes first
     for name, stored in renamed.tensors.items():
         is_float = stored.data.is_floating_point() and stored.data.itemsize > 1

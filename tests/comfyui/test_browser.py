@@ -8,12 +8,12 @@ import torch
 from PIL import Image, ImageDraw
 
 from benchmarks.server import ROOT, serve, workflow
-from sana_core.packages import BUNDLED
+from sana_core.hub.catalogue import BUNDLED
 from support.browser import PACK, find_chromium, frontend_of
 from support.comfy_base import furnish
 from support.graphs import MINI, asking, shown
 from support.models import random_lora, tensors_of, write_lora, write_plain
-from training.judge import COLOURS
+from tools.training.judge import COLOURS
 
 TEMPLATES = sorted(path.stem for path in (ROOT / "workflows").glob("*.json"))
 WISH = ("yellow", "triangle", "blue")

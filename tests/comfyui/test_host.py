@@ -8,7 +8,8 @@ import torch
 
 import support.comfy_path  # noqa: F401
 from benchmarks.server import ROOT
-from sana_pack.sana_core import SanaError, schedule
+from sana_pack.sana_core import SanaError
+from sana_pack.sana_core.sampling import schedule
 from support.models import random_lora, tensors_of, write_lora
 
 LEVELS = schedule.flow_levels(schedule.angles(2))

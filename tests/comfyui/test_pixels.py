@@ -11,11 +11,11 @@ from safetensors.torch import load
 
 from benchmarks.server import node_id, serve, set_inputs
 from sana_core.cli import main
-from sana_core.packages import BUNDLED
+from sana_core.hub.catalogue import BUNDLED
 from support.compare import level_gap, psnr
 from support.graphs import add, asking, mini, output_of, shown, swap
 from support.listener import listening
-from training.judge import COLOURS, SHAPES
+from tools.training.judge import COLOURS, SHAPES
 
 RED, GREEN = ("red", "circle", "blue"), ("green", "square", "white")
 

@@ -10,11 +10,11 @@ from PIL import Image
 
 from benchmarks.server import ROOT, node_id, set_inputs
 from sana_core import Pipeline
-from sana_core.packages import BUNDLED
+from sana_core.hub.catalogue import BUNDLED
 from support.compare import level_gap
 from support.graphs import MINI, add, asking, mini, output_of, shown
 from support.listener import listening
-from training.judge import COLOURS, SHAPES
+from tools.training.judge import COLOURS, SHAPES
 
 SEEDS = itertools.count(1000)
 GREEN = ("green", "square", "white")

@@ -6,8 +6,10 @@ import torch
 from safetensors.torch import load_file
 
 from benchmarks.reference import draw, load_reference
-from sana_core import Pipeline, codec, prompt
-from sana_core.instruction import INSTRUCTION
+from sana_core import Pipeline
+from sana_core.autoencoder import inference
+from sana_core.text import prompt
+from sana_core.text.instruction import INSTRUCTION
 from support.compare import psnr, relative_error
 from support.models import edited, write_gguf
 
@@ -74,7 +76,7 @@ def test_custom_angles(pipeline, reference, monkeypatch):
 def test_encoder(pipeline, reference):
     pictures = torch.rand(2, 3, 192, 224, generator=torch.Generator().manual_seed(0)) * 2 - 1
     expected = reference.vae.encode(pictures).latent.detach()
-    assert relative_error(codec.encode(pipeline._vae, pictures.permute(0, 2, 3, 1)), expected) < 1e-5
+    assert relative_error(inference.encode(pipeline._vae, pictures.permute(0, 2, 3, 1)), expected) < 1e-5
 
 
 @pytest.mark.parametrize("quant", ["Q8_0", "Q5_0", "Q4_0", "Q4_1"])

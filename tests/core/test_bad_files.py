@@ -12,14 +12,14 @@ from hypothesis import given, strategies
 from safetensors.torch import save_file
 
 from sana_core import SanaError
-from sana_core.loading import build_autoencoder, build_denoiser, build_gemma
-from sana_core.parts import Part
-from sana_core.tokenizer import find_tokenizer, read_tokenizer
-from sana_core.weights.folders import open_part
+from sana_core.models.building import build_autoencoder, build_denoiser, build_gemma
+from sana_core.text.tokenizer import find_tokenizer, read_tokenizer
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from sana_core.weights.lora import read_lora
 from support.models import random_lora, tensors_of, write_gguf, write_lora, write_plain
 
-BUILDERS = {Part.DENOISER: build_denoiser, Part.GEMMA: build_gemma, Part.VAE: build_autoencoder}
+BUILDERS = {Component.DENOISER: build_denoiser, Component.GEMMA: build_gemma, Component.VAE: build_autoencoder}
 
 
 def refusal(action, *args):
@@ -41,7 +41,7 @@ def refusal(action, *args):
 def test_what_came_in_place_of_the_file(tmp_path, content, cause):
     file = tmp_path / "model.safetensors"
     file.write_bytes(content)
-    lines = [refusal(open_part, place, Part.DENOISER) for place in (file, tmp_path)]
+    lines = [refusal(open_component, place, Component.DENOISER) for place in (file, tmp_path)]
     for line in (*lines, refusal(read_lora, file, {}), refusal(read_tokenizer, file)):
         assert line.startswith(f"{file}: ")
         assert cause in line
@@ -51,29 +51,41 @@ def test_what_came_in_place_of_the_file(tmp_path, content, cause):
     ("part", "names", "kind"),
     [
         (
-            Part.GEMMA,
+            Component.GEMMA,
             "model.layers.0.pre_feedforward_layernorm.weight model.layers.0.mlp.up_proj.weight.absmax",
             "bnb-4bit",
         ),
         (
-            Part.GEMMA,
+            Component.GEMMA,
             "model.layers.0.pre_feedforward_layernorm.weight model.layers.0.self_attn.q_norm.weight",
             "Gemma 3",
         ),
-        (Part.GEMMA, "encoder.block.0.layer.0.SelfAttention.q.weight", "T5"),
-        (Part.DENOISER, "transformer_blocks.0.ff.conv_depth.weight transformer_blocks.0.qkv_proj.wscales", "Nunchaku"),
-        (Part.DENOISER, "double_blocks.0.img_attn.qkv.weight", "Flux"),
-        (Part.DENOISER, "transformer_blocks.0.ff.conv_depth.lora_A.weight", "LoRA loader"),
-        (Part.VAE, "decoder.mid.attn_1.q.weight decoder.up.0.block.0.conv1.weight", "Stable Diffusion or Flux VAE"),
-        (Part.VAE, "decoder.mid_block.resnets.0.conv1.weight", "Stable Diffusion or Flux VAE"),
-        (Part.VAE, "decoder.stages.1.op_list.0.main.conv.conv.bias encoder.project_in.conv.conv.bias", "-in or -mix"),
+        (Component.GEMMA, "encoder.block.0.layer.0.SelfAttention.q.weight", "T5"),
+        (
+            Component.DENOISER,
+            "transformer_blocks.0.ff.conv_depth.weight transformer_blocks.0.qkv_proj.wscales",
+            "Nunchaku",
+        ),
+        (Component.DENOISER, "double_blocks.0.img_attn.qkv.weight", "Flux"),
+        (Component.DENOISER, "transformer_blocks.0.ff.conv_depth.lora_A.weight", "LoRA loader"),
+        (
+            Component.VAE,
+            "decoder.mid.attn_1.q.weight decoder.up.0.block.0.conv1.weight",
+            "Stable Diffusion or Flux VAE",
+        ),
+        (Component.VAE, "decoder.mid_block.resnets.0.conv1.weight", "Stable Diffusion or Flux VAE"),
+        (
+            Component.VAE,
+            "decoder.stages.1.op_list.0.main.conv.conv.bias encoder.project_in.conv.conv.bias",
+            "-in or -mix",
+        ),
     ],
 )
 def test_other_kinds_are_refused_by_name(tmp_path, part, names, kind):
     tensors = {name: torch.ones(2, 2) for name in names.split()}
     save_file(tensors, tmp_path / "a.safetensors")
     for file in (tmp_path / "a.safetensors", write_gguf(tmp_path / "a.gguf", tensors)):
-        assert kind in refusal(open_part, file, part)
+        assert kind in refusal(open_component, file, part)
 
 
 class MakesAFile:
@@ -92,16 +104,16 @@ def test_a_training_checkpoint_is_refused_and_runs_nothing(tiny, tmp_path):
         {"a": MakesAFile(tmp_path / "made")},
     ):
         torch.save({"state_dict": weights, **extra}, tmp_path / "a.pth")
-        assert "training checkpoint" in refusal(open_part, tmp_path / "a.pth", Part.DENOISER)
+        assert "training checkpoint" in refusal(open_component, tmp_path / "a.pth", Component.DENOISER)
     assert not (tmp_path / "made").exists()
 
 
 def test_other_archives_and_pickles(tmp_path):
     torch.save({"a": torch.ones(2)}, tmp_path / "old.pth", _use_new_zipfile_serialization=False)
-    assert "before 1.6" in refusal(open_part, tmp_path / "old.pth", Part.DENOISER)
+    assert "before 1.6" in refusal(open_component, tmp_path / "old.pth", Component.DENOISER)
     with zipfile.ZipFile(tmp_path / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.write(tmp_path / "old.pth", "old.pth")
-    assert "unpack it" in refusal(open_part, tmp_path / "a.zip", Part.DENOISER)
+    assert "unpack it" in refusal(open_component, tmp_path / "a.zip", Component.DENOISER)
 
 
 def test_headers_that_claim_terabytes(tmp_path):
@@ -118,13 +130,13 @@ def test_headers_that_claim_terabytes(tmp_path):
         (tmp_path / str(number)).write_bytes(content + bytes(64))
     torch.save({"a": torch.ones(1).expand(side, side)}, tmp_path / "a.pth")
     for file in tmp_path.iterdir():
-        assert any(word in refusal(open_part, file, Part.DENOISER) for word in ("truncated", "damaged"))
+        assert any(word in refusal(open_component, file, Component.DENOISER) for word in ("truncated", "damaged"))
 
 
 def test_eight_bit_floats_are_refused(tiny, tmp_path):
     weights = tensors_of(tiny / "diffusers/transformer")
     save_file({name: each.to(torch.float8_e4m3fn) for name, each in weights.items()}, tmp_path / "a.safetensors")
-    assert "float8_e4m3fn" in refusal(open_part, tmp_path / "a.safetensors", Part.DENOISER)
+    assert "float8_e4m3fn" in refusal(open_component, tmp_path / "a.safetensors", Component.DENOISER)
 
 
 @pytest.fixture(scope="module")
@@ -137,17 +149,17 @@ def samples(tiny, tmp_path_factory):
 
     def loader(part):
         def load(file):
-            BUILDERS[part](checkpoint := open_part(file, part), torch.float32)
-            if part is Part.GEMMA:
+            BUILDERS[part](checkpoint := open_component(file, part), torch.float32)
+            if part is Component.GEMMA:
                 find_tokenizer(checkpoint)("a red fox")
 
         return load
 
     files = {
-        "gguf": (tiny / "gguf/sana-sprint-q8_0.gguf", loader(Part.DENOISER)),
-        "gemma": (tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", loader(Part.GEMMA)),
-        "safetensors": (next(tiny.glob("diffusers/vae/*.safetensors")), loader(Part.VAE)),
-        "pth": (folder / "a.pth", loader(Part.DENOISER)),
+        "gguf": (tiny / "gguf/sana-sprint-q8_0.gguf", loader(Component.DENOISER)),
+        "gemma": (tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", loader(Component.GEMMA)),
+        "safetensors": (next(tiny.glob("diffusers/vae/*.safetensors")), loader(Component.VAE)),
+        "pth": (folder / "a.pth", loader(Component.DENOISER)),
         "lora": (folder / "lora", lambda file: read_lora(file, {name: each.shape for name, each in weights.items()})),
     }
     return {kind: (file.read_bytes(), load) for kind, (file, load) in files.items()}
@@ -186,10 +198,10 @@ def test_a_mutated_header_loads_or_gets_our_error(samples, tmp_path_factory, kin
 def test_a_bad_value_in_the_config_is_named(tmp_path, key, value):
     folder = write_plain(tmp_path)
     (folder / "config.json").write_text(json.dumps({"_class_name": "SanaTransformer2DModel", key: value}))
-    assert key in refusal(build_denoiser, open_part(folder, Part.DENOISER), torch.float32)
+    assert key in refusal(build_denoiser, open_component(folder, Component.DENOISER), torch.float32)
 
 
 def test_a_name_that_the_system_refuses(tmp_path):
     file = tmp_path / ("a" * 5000)
-    for line in (refusal(open_part, file, Part.VAE), refusal(read_lora, file, {})):
+    for line in (refusal(open_component, file, Component.VAE), refusal(read_lora, file, {})):
         assert "check" in line

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from sana_core import Pipeline, SanaError
-from sana_core.devices import choose_device, choose_dtype
-from sana_core.parts import Part
+from sana_core.runtime.devices import choose_device, choose_dtype
+from sana_core.weights.components import Component
 from support.compare import psnr
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32
@@ -27,13 +27,13 @@ def test_precision_by_device_and_part(monkeypatch, device, capability, amd, tran
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName=amd))
     monkeypatch.setattr(torch.version, "hip", amd)
-    chosen = {part: choose_dtype(part, torch.device(device)) for part in Part}
-    assert chosen == {Part.DENOISER: transformers, Part.GEMMA: transformers, Part.VAE: vae}
+    chosen = {part: choose_dtype(part, torch.device(device)) for part in Component}
+    assert chosen == {Component.DENOISER: transformers, Component.GEMMA: transformers, Component.VAE: vae}
 
 
 def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
-    assert choose_dtype(Part.VAE, torch.device("cuda"), "bfloat16") == F32
+    assert choose_dtype(Component.VAE, torch.device("cuda"), "bfloat16") == F32
 
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta", "xla"])

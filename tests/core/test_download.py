@@ -10,8 +10,9 @@ import pytest
 from PIL import Image
 
 from benchmarks.server import ROOT
-from sana_core import Pipeline, packages
-from sana_core.parts import Part
+from sana_core import Pipeline
+from sana_core.hub import catalogue
+from sana_core.weights.components import Component
 from support.cli import run
 from support.hub import stand_in_hub
 
@@ -126,11 +127,11 @@ def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
     how = {"start": ("-I", pack / "sana_core"), "cwd": comfyui.parent} if portable else {"cwd": pack}
     assert command("download", "mini", **how).returncode == 0
     assert not hub.requests
-    places = {file.part: file.comfy_name for file in packages.package("mini").files if not file.is_tokenizer}
-    denoiser, gemma, vae = (comfyui / "models" / part.comfy_folder / places[part] for part in Part)
+    places = {file.component: file.comfy_name for file in catalogue.package("mini").files if not file.is_tokenizer}
+    denoiser, gemma, vae = (comfyui / "models" / part.comfy_folder / places[part] for part in Component)
     size = {"width": 64, "height": 64}
     placed = Pipeline.load(denoiser=denoiser, text_encoder=gemma, vae=vae)
-    assert placed("red circle", **size) == Pipeline.load(packages.BUNDLED)("red circle", **size)
+    assert placed("red circle", **size) == Pipeline.load(catalogue.BUNDLED)("red circle", **size)
 
 
 @pytest.mark.parametrize("name", ["vae/install-check-dc-ae.safetensors", "text_encoders/install-check/tokenizer.json"])

@@ -11,13 +11,15 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from benchmarks.random_models import random_weights
-from sana_core import Pipeline, SanaError, codec, prompt
-from sana_core.instruction import INSTRUCTION
-from sana_core.loading import build_autoencoder, build_gemma
-from sana_core.parts import Part
-from sana_core.tokenizer import find_tokenizer, read_tokenizer
+from sana_core import Pipeline, SanaError
+from sana_core.autoencoder import inference
+from sana_core.models.building import build_autoencoder, build_gemma
+from sana_core.text import prompt
+from sana_core.text.instruction import INSTRUCTION
+from sana_core.text.tokenizer import find_tokenizer, read_tokenizer
 from sana_core.weights import original, packed
-from sana_core.weights.folders import open_part
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from support.compare import latent_of, level_gap, relative_error
 from support.models import TINY, edited, tensors_of, write_gguf, write_plain
 
@@ -89,7 +91,9 @@ def test_our_own_metadata_wins_over_a_config_beside_the_file(tiny, tmp_path):
     assert load(tiny, denoiser=file)._denoiser.sizes.cross_heads == 2
     for change, message in (({"sana.format_version": 2}, "version 2.*update"), ({"sana.config": "[1]"}, "sana.config")):
         with pytest.raises(SanaError, match=message):
-            open_part(write_gguf(tmp_path / "b.gguf", tensors_of(folder), metadata=metadata | change), Part.DENOISER)
+            open_component(
+                write_gguf(tmp_path / "b.gguf", tensors_of(folder), metadata=metadata | change), Component.DENOISER
+            )
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -111,8 +115,8 @@ def test_a_shared_folder_gives_sprint_and_the_tuned_gemma(tiny, tmp_path):
     folder = shutil.copytree(tiny / "gguf", tmp_path / "models")
     shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", folder / "gemma_2_2b_fp16.safetensors")
     shutil.copy(next(write_plain(tmp_path / "plain", num_layers=3).glob("*.safetensors")), folder)
-    assert open_part(folder, Part.DENOISER).path.name == "sana-sprint-q8_0.gguf"
-    assert open_part(folder, Part.GEMMA).path.name == "gemma-2-2b-it-q4_k_m.gguf"
+    assert open_component(folder, Component.DENOISER).path.name == "sana-sprint-q8_0.gguf"
+    assert open_component(folder, Component.GEMMA).path.name == "gemma-2-2b-it-q4_k_m.gguf"
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +130,7 @@ def lite(tmp_path_factory):
 
 
 def decoded(file, latent, tile=None):
-    (picture,) = codec.decode(build_autoencoder(open_part(file, Part.VAE), torch.float32), latent, tile)
+    (picture,) = inference.decode(build_autoencoder(open_component(file, Component.VAE), torch.float32), latent, tile)
     return picture.permute(0, 3, 1, 2)
 
 
@@ -181,7 +185,10 @@ def test_a_sentencepiece_tokenizer(fixtures, tmp_path, embedded):
     else:
         shutil.copy(source / "tokenizer/tokenizer.model", tmp_path)
     save_file(tensors, tmp_path / "gemma.safetensors")
-    ours, real = find_tokenizer(open_part(tmp_path, Part.GEMMA)), read_tokenizer(source / "tokenizer/tokenizer.json")
+    ours, real = (
+        find_tokenizer(open_component(tmp_path, Component.GEMMA)),
+        read_tokenizer(source / "tokenizer/tokenizer.json"),
+    )
     for text in (INSTRUCTION + "a red fox", "雪林中的红狐狸 🦊", "", " a\n\nb  c<pad> d<eos>"):
         assert ours(text) == real(text)
     assert torch.equal(latent_of(load(fixtures, text_encoder=tmp_path)), latent_of(load(fixtures)))
@@ -207,7 +214,7 @@ def test_gemma_in_every_block_type(tiny, pipeline, tmp_path, quant):
         writer.close()
 
     def rows(name):
-        gemma = build_gemma(open_part(tmp_path / name, Part.GEMMA), torch.float32)
+        gemma = build_gemma(open_component(tmp_path / name, Component.GEMMA), torch.float32)
         return prompt.encode(gemma, [prompt.tokenize(pipeline._tokenizer, "a red fox", "")])[0]
 
     if readable:
@@ -230,7 +237,7 @@ def test_gemma_in_every_block_type(tiny, pipeline, tmp_path, quant):
 def test_the_base_gemma_is_warned_of(tiny, tmp_path_factory, caplog, name, warns):
     file = tmp_path_factory.mktemp("encoders") / name
     file.parent.mkdir(exist_ok=True)
-    open_part(shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", file), Part.GEMMA)
+    open_component(shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", file), Component.GEMMA)
     assert ("looks like the base Gemma" in caplog.text) == warns
 
 

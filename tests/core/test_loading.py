@@ -10,9 +10,9 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.server import ROOT
 from sana_core import Pipeline, SanaError
-from sana_core.parts import Part
 from sana_core.weights import packed
-from sana_core.weights.folders import open_part
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from support.compare import level_gap
 from support.models import edited
 
@@ -43,13 +43,13 @@ def test_a_truncated_file(tiny, tmp_path, source, kept):
     data = (tiny / source).read_bytes()
     (tmp_path / "cut").write_bytes(data[: kept if isinstance(kept, int) else len(data) // 2])
     with pytest.raises(SanaError, match=r"cut: .*truncated"):
-        open_part(tmp_path / "cut", Part.VAE)
+        open_component(tmp_path / "cut", Component.VAE)
 
 
 @pytest.mark.parametrize("source", ["gguf/dc-ae-f16.gguf", "diffusers/vae"])
 def test_a_file_in_the_wrong_slot(tiny, source):
     with pytest.raises(SanaError, match="this is a DC-AE; it goes in the VAE loader"):
-        open_part(tiny / source, Part.DENOISER)
+        open_component(tiny / source, Component.DENOISER)
 
 
 def test_shards_and_a_missing_one(tiny, pipeline, tmp_path):
@@ -62,7 +62,7 @@ def test_shards_and_a_missing_one(tiny, pipeline, tmp_path):
     for number in (2, 3):
         shutil.copy(tmp_path / f"m-{number:05d}-of-00003.safetensors", tmp_path / "fewer")
     with pytest.raises(SanaError, match=r"shard m-00001-of-00003\.safetensors is missing"):
-        open_part(tmp_path / "fewer", Part.DENOISER)
+        open_component(tmp_path / "fewer", Component.DENOISER)
 
 
 def test_the_config_sets_the_cross_attention_heads(tiny, tmp_path):
@@ -71,8 +71,8 @@ def test_the_config_sets_the_cross_attention_heads(tiny, tmp_path):
 
 
 def test_a_folder_of_quantizations_gives_the_default_package(fixtures):
-    assert open_part(fixtures / "gguf", Part.DENOISER).path.name == "sana-sprint-q8_0.gguf"
-    assert open_part(fixtures / "gguf", Part.VAE).path.name == "dc-ae-f16.gguf"
+    assert open_component(fixtures / "gguf", Component.DENOISER).path.name == "sana-sprint-q8_0.gguf"
+    assert open_component(fixtures / "gguf", Component.VAE).path.name == "dc-ae-f16.gguf"
 
 
 def test_parts_of_different_models_are_refused(tiny, tmp_path):

@@ -14,8 +14,8 @@ from sana_core.cli import main
 from sana_core.cli.model_flags import lora_and_strength
 from sana_core.models import layers
 from sana_core.models.dcae import LATENT_SCALE
-from sana_core.parts import Part
-from sana_core.weights.folders import open_part
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from sana_core.weights.lora import read_lora
 from support.compare import latent_of, level_gap, relative_error
 from support.models import edited, random_lora, tensors_of, write_lora, write_plain
@@ -91,7 +91,7 @@ def test_stacked_loras_equal_merged_weights_and_come_off(tiny, tmp_path, request
         request.getfixturevalue("joined")
     few = random_lora(weights, ["attn1.to_k", "1.attn2.to_v"], rank=3, seed=1)
     loras = [(write_lora(tmp_path / "a.sft", factors), 0.7), (write_lora(tmp_path / "b.sft", few), -2)]
-    stored = open_part(tiny / files, Part.DENOISER).tensors
+    stored = open_component(tiny / files, Component.DENOISER).tensors
     dense = {name: each.dense().float().reshape(weights[name].shape) for name, each in stored.items()}
     expected = latent_of(merged(tiny, tmp_path / "merged", dense, (factors, 0.7), (few, -2)))
     ours = load(tiny, denoiser=tiny / files)

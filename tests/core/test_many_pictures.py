@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from benchmarks.server import ROOT
-from sana_core.cli import painter
+from sana_core.cli import lazy_pipeline
 from sana_core.cli.prompt_file import read_prompts
 from support.cli import run
 from support.compare import level_gap
@@ -47,7 +47,7 @@ def test_a_slip_in_json_is_not_drawn_as_a_prompt(tmp_path):
 
 @pytest.mark.parametrize("batched", [False, True])
 def test_each_picture_is_its_own_prompt_and_seed(flags, pipeline, tmp_path, monkeypatch, batched):
-    monkeypatch.setattr(painter.Painter, "is_on_gpu", batched)
+    monkeypatch.setattr(lazy_pipeline.LazyPipeline, "is_on_gpu", batched)
     (tmp_path / "prompts.txt").write_text("\n\n".join(PROMPTS), "utf-8")
     assert run(*flags, "-s", 7) == 0
     for place, prompt in enumerate(PROMPTS):

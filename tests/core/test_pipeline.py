@@ -8,7 +8,9 @@ import torch
 from hypothesis import given, strategies
 from PIL import Image
 
-from sana_core import Pipeline, SanaError, prompt, schedule
+from sana_core import Pipeline, SanaError
+from sana_core.sampling import schedule
+from sana_core.text import prompt
 from support.compare import latent_of, level_gap, psnr, relative_error
 from support.models import edited
 

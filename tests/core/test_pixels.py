@@ -9,11 +9,12 @@ import torch
 from PIL import Image
 
 from benchmarks.reference import draw, load_reference
-from sana_core import Pipeline, codec
-from sana_core.packages import BUNDLED
+from sana_core import Pipeline
+from sana_core.autoencoder import inference
+from sana_core.hub.catalogue import BUNDLED
 from support.cli import run
 from support.compare import level_gap, psnr
-from training.judge import COLOURS, SHAPES, judge
+from tools.training.judge import COLOURS, SHAPES, judge
 
 SCENES = [(colour, shape, background) for colour, background in permutations(COLOURS, 2) for shape in SHAPES]
 PROMPT = "a red circle on a blue background"
@@ -92,7 +93,7 @@ def test_lower_precision(mini, tmp_path, form, record_property):
 def test_tiling_leaves_no_seam(mini, monkeypatch):
     (whole,) = mini(PROMPT)
     ticks = []
-    monkeypatch.setattr(codec, "_MOST_VALUES", 2**18)
+    monkeypatch.setattr(inference, "_MOST_VALUES", 2**18)
     (tiled,) = mini(PROMPT, progress=lambda stage, _: ticks.append(stage))
     assert ticks.count("decode") > 2 * len(mini._vae.decoder.stages())
     assert level_gap(tiled, whole) <= 1

@@ -10,23 +10,23 @@ import torch
 import transformers
 from hypothesis import given, strategies
 
-from sana_core import prompt
-from sana_core.instruction import INSTRUCTION
-from sana_core.loading import build_autoencoder, build_denoiser, build_gemma
+from sana_core.models.building import build_autoencoder, build_denoiser, build_gemma
 from sana_core.models.denoiser import DenoiserSizes
-from sana_core.parts import Part
-from sana_core.tokenizer import from_pieces, read_tokenizer
+from sana_core.text import prompt
+from sana_core.text.instruction import INSTRUCTION
+from sana_core.text.tokenizer import from_pieces, read_tokenizer
 from sana_core.weights.checkpoint import Checkpoint, Stored
-from sana_core.weights.layouts import as_part
+from sana_core.weights.components import Component
+from sana_core.weights.layouts import as_component
 from sana_core.weights.packed import block_layout
 
-BUILDERS = {Part.DENOISER: build_denoiser, Part.GEMMA: build_gemma, Part.VAE: build_autoencoder}
+BUILDERS = {Component.DENOISER: build_denoiser, Component.GEMMA: build_gemma, Component.VAE: build_autoencoder}
 SPRINT_06B = DenoiserSizes(width=1152, blocks=28, hidden=2880, cross_heads=16, text_width=2304, latent_channels=32)
 
 
 def build(part, tensors, folder):
     """Loading is strict, so building at all shows that no tensor is missing or left over."""
-    return BUILDERS[part](as_part(Checkpoint(folder / "model", tensors), part), torch.bfloat16)
+    return BUILDERS[part](as_component(Checkpoint(folder / "model", tensors), part), torch.bfloat16)
 
 
 def listed(path):
@@ -44,13 +44,13 @@ def listed(path):
 
 @pytest.mark.parametrize("kind", ["bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m"])
 def test_denoiser_lists(published, tmp_path, kind):
-    denoiser = build(Part.DENOISER, listed(published / "tensors" / f"sana-sprint-{kind}.tsv"), tmp_path)
+    denoiser = build(Component.DENOISER, listed(published / "tensors" / f"sana-sprint-{kind}.tsv"), tmp_path)
     assert denoiser.sizes == SPRINT_06B
 
 
 @pytest.mark.parametrize("kind", ["f16", "q8_0", "decoder-f16"])
 def test_vae_lists(published, tmp_path, kind):
-    vae = build(Part.VAE, listed(published / "tensors" / f"dc-ae-{kind}.tsv"), tmp_path)
+    vae = build(Component.VAE, listed(published / "tensors" / f"dc-ae-{kind}.tsv"), tmp_path)
     assert [level.channels for level in vae.sizes.decoder] == [128, 256, 512, 512, 1024, 1024]
     assert (vae.encoder is None) == kind.startswith("decoder")
 
@@ -64,7 +64,7 @@ def from_config(published, name, make):
 @pytest.mark.parametrize("name", ["sprint-0.6b", "sprint-1.6b", "sana-0.6b", "sana-1.6b-4k.derived", "sana1.5-4.8b"])
 def test_denoiser_configs(published, tmp_path, name):
     config, tensors = from_config(published, name, diffusers.SanaTransformer2DModel.from_config)
-    sizes = build(Part.DENOISER, tensors, tmp_path).sizes
+    sizes = build(Component.DENOISER, tensors, tmp_path).sizes
     assert (sizes.width, sizes.blocks) == (config["cross_attention_dim"], config["num_layers"])
     assert sizes.cross_heads == config["num_cross_attention_heads"]
     assert (sizes.is_sprint, sizes.norms_queries) == (name.startswith("sprint"), "qk_norm" in config)
@@ -72,7 +72,7 @@ def test_denoiser_configs(published, tmp_path, name):
 
 def test_dc_ae_lite_config(published, tmp_path):
     config, tensors = from_config(published, "dc-ae-lite.derived", diffusers.AutoencoderDC.from_config)
-    sizes = build(Part.VAE, tensors, tmp_path).sizes
+    sizes = build(Component.VAE, tensors, tmp_path).sizes
     assert [level.blocks for level in sizes.decoder] == config["decoder_layers_per_block"]
     assert sizes.shuffles and sizes.ends_in_silu
 
@@ -81,7 +81,7 @@ def test_gemma_config(published, tmp_path):
     _, tensors = from_config(
         published, "gemma-2-2b-it", lambda c: transformers.Gemma2Model(transformers.Gemma2Config(**c))
     )
-    sizes = build(Part.GEMMA, tensors, tmp_path).sizes
+    sizes = build(Component.GEMMA, tensors, tmp_path).sizes
     assert (sizes.layers, sizes.heads, sizes.key_heads, sizes.query_scale) == (26, 8, 4, 1 / 16)
 
 

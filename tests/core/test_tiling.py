@@ -2,18 +2,18 @@ import pytest
 import torch
 from hypothesis import given, settings, strategies
 
-from sana_core import codec, tiling
-from sana_core.loading import build_autoencoder
+from sana_core.autoencoder import inference, tiling
+from sana_core.models.building import build_autoencoder
 from sana_core.models.dcae import ResBlock
-from sana_core.parts import Part
-from sana_core.weights.folders import open_part
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from support.compare import relative_error
 
 
 @pytest.fixture(scope="module")
 def vae(tiny):
     """In float64, since a halo that is too small passes in float32."""
-    return build_autoencoder(open_part(tiny / "diffusers", Part.VAE), torch.float64)
+    return build_autoencoder(open_component(tiny / "diffusers", Component.VAE), torch.float64)
 
 
 def noise(*shape):
@@ -54,7 +54,7 @@ def test_a_halo_that_is_too_small_would_be_caught(vae, monkeypatch):
 @pytest.mark.parametrize("cause", ["an error", "little free memory"])
 def test_tiling_turns_on_by_itself(vae, monkeypatch, cause):
     latent, areas, forward = noise(1, 32, 8, 8), [], ResBlock.forward
-    (expected,) = codec.decode(vae, latent)
+    (expected,) = inference.decode(vae, latent)
 
     def cramped(block, x):
         if cause == "an error" and x[..., 0].numel() > 200 * 200:
@@ -63,8 +63,8 @@ def test_tiling_turns_on_by_itself(vae, monkeypatch, cause):
         return forward(block, x)
 
     monkeypatch.setattr(ResBlock, "forward", cramped)
-    monkeypatch.setattr(codec, "_LEAST_VALUES", 1)
-    monkeypatch.setattr(codec, "free_memory", lambda _: 2**32 if cause == "an error" else 2**22)
-    (result,) = codec.decode(vae, latent)
+    monkeypatch.setattr(inference, "_LEAST_VALUES", 1)
+    monkeypatch.setattr(inference, "free_memory", lambda _: 2**32 if cause == "an error" else 2**22)
+    (result,) = inference.decode(vae, latent)
     assert max(areas) <= 200 * 200
     assert relative_error(result, expected) < 1e-12

@@ -3,15 +3,15 @@ import shutil
 import pytest
 
 from sana_core import SanaError
-from sana_core.instruction import INSTRUCTION
-from sana_core.parts import Part
-from sana_core.tokenizer import find_tokenizer, from_pieces, read_tokenizer
-from sana_core.weights.folders import open_part
+from sana_core.text.instruction import INSTRUCTION
+from sana_core.text.tokenizer import find_tokenizer, from_pieces, read_tokenizer
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 
 
 def test_a_lone_gguf_brings_its_own_vocabulary(fixtures, tmp_path):
     lone = shutil.copy(fixtures / "gguf/gemma-2-q4_k_m.gguf", tmp_path)
-    own, real = find_tokenizer(open_part(lone, Part.GEMMA)), read_tokenizer(fixtures / "gguf/tokenizer.json")
+    own, real = find_tokenizer(open_component(lone, Component.GEMMA)), read_tokenizer(fixtures / "gguf/tokenizer.json")
     for text in (INSTRUCTION + "a red fox", "雪林中的红狐狸 🦊", "", "a\n\nb  c<pad>"):
         assert own(text) == real(text)
 
@@ -33,7 +33,7 @@ def test_a_tokenizer_saved_on_windows_reads_the_same(tiny, tmp_path, encoding):
 
 
 def test_a_stray_tokenizer_yields_to_the_vocabulary_but_a_given_one_is_refused(tiny, tmp_path):
-    gemma = open_part(shutil.copy(tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", tmp_path), Part.GEMMA)
+    gemma = open_component(shutil.copy(tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", tmp_path), Component.GEMMA)
     (tmp_path / "tokenizer.json").write_text("{}")
     assert find_tokenizer(gemma).size == 1024
     with pytest.raises(SanaError, match=r"tokenizer\.json: is not a whole"):
@@ -42,10 +42,10 @@ def test_a_stray_tokenizer_yields_to_the_vocabulary_but_a_given_one_is_refused(t
 
 def test_another_models_tokenizer_is_refused(tiny, fixtures):
     with pytest.raises(SanaError, match="has 2,048 tokens and this Gemma has 1,024"):
-        find_tokenizer(open_part(tiny / "diffusers", Part.GEMMA), fixtures / "gguf")
+        find_tokenizer(open_component(tiny / "diffusers", Component.GEMMA), fixtures / "gguf")
 
 
 def test_no_tokenizer(tiny, tmp_path):
     lone = shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", tmp_path)
     with pytest.raises(SanaError, match="no tokenizer was found"):
-        find_tokenizer(open_part(lone, Part.GEMMA))
+        find_tokenizer(open_component(lone, Component.GEMMA))

@@ -12,9 +12,9 @@ from safetensors.torch import save_file
 
 from benchmarks.random_models import denoiser_config
 from sana_core import Pipeline
-from sana_core.loading import outline
-from sana_core.parts import Part
-from sana_core.weights.folders import open_part
+from sana_core.models.building import outline
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from support import cli
 from support.compare import level_gap, psnr, relative_error
 from support.models import edited, write_lora
@@ -72,16 +72,16 @@ def test_the_summary(sprint, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("config", "part", "kind"),
     [
-        (SANA_15, Part.DENOISER, "q4_k_m"),
-        (SANA_4K, Part.DENOISER, "q8_0"),
-        (LITE, Part.VAE, "q8_0"),
-        (LITE | {"decoder_conv_act_fn": "relu"}, Part.VAE, "f16"),
+        (SANA_15, Component.DENOISER, "q4_k_m"),
+        (SANA_4K, Component.DENOISER, "q8_0"),
+        (LITE, Component.VAE, "q8_0"),
+        (LITE | {"decoder_conv_act_fn": "relu"}, Component.VAE, "f16"),
     ],
 )
 def test_every_model_keeps_what_its_shapes_do_not_tell(convert, tmp_path, config, part, kind):
     source = write_part(tmp_path / "source", config)
     file, error = convert(source, kind)
-    assert outline(open_part(file, part), part).sizes == outline(open_part(source, part), part).sizes
+    assert outline(open_component(file, part), part).sizes == outline(open_component(source, part), part).sizes
     assert error < 0.1
     with safe_open(source / "diffusion_pytorch_model.safetensors", "pt") as weights:
         names = {each.name.removeprefix("model.").partition(".")[2] for each in gguf.GGUFReader(file).tensors}
@@ -104,7 +104,7 @@ def test_the_native_size_is_recorded(convert, tmp_path):
     source = write_part(tmp_path / "source", SANA_4K)
     (source / "config.json").unlink()
     file, _ = convert(source, "bf16", "--native-size", 2048)
-    sizes = outline(open_part(file, Part.DENOISER), Part.DENOISER).sizes
+    sizes = outline(open_component(file, Component.DENOISER), Component.DENOISER).sizes
     assert (sizes.native_side, sizes.position_span) == (2048, 64)
 
 
@@ -125,7 +125,7 @@ def test_the_unquantized_tensors_take_16_bits(convert, tmp_path, dtype, rest):
 
 def test_the_decoder_alone_from_a_model_folder(convert, tiny):
     file, error = convert(tiny / "diffusers", "q8_0", "--decoder-only")
-    assert not open_part(file, Part.VAE).has("encoder.") and error < 0.1
+    assert not open_component(file, Component.VAE).has("encoder.") and error < 0.1
     assert psnr(draw(tiny, vae=file), draw(tiny)) > 30
 
 
@@ -133,7 +133,7 @@ def test_the_decoder_alone_from_a_model_folder(convert, tiny):
 def test_loras_are_merged(convert, sprint, tmp_path, source):
     base = sprint if source == "dense" else convert(sprint, "q8_0", name="base.gguf")[0]
     generator, flags = torch.Generator().manual_seed(0), []
-    expected = open_part(base, Part.DENOISER).tensors[MATRIX].dense().float()
+    expected = open_component(base, Component.DENOISER).tensors[MATRIX].dense().float()
     for strength in (0.5, -2):
         up, down = (torch.randn(shape, generator=generator) / 5 for shape in ((96, 2), (2, 96)))
         stem = f"transformer.{MATRIX.removesuffix('weight')}lora_"
@@ -141,7 +141,7 @@ def test_loras_are_merged(convert, sprint, tmp_path, source):
         flags += ["--lora", f"{tmp_path / f'{strength}.safetensors'}:{strength}"]
         expected = expected + strength * up @ down
     file, error = convert(base, "q8_0", *flags)
-    assert relative_error(open_part(file, Part.DENOISER).tensors[MATRIX].dense(), expected) < 0.01
+    assert relative_error(open_component(file, Component.DENOISER).tensors[MATRIX].dense(), expected) < 0.01
     assert error < 0.02  # against the source with its LoRAs
 
 

@@ -13,13 +13,14 @@ pytest.importorskip("onnxscript", reason="needs the mnn extra")
 
 from benchmarks import local_dream as app
 from benchmarks.server import ROOT
-from sana_core import Pipeline, SanaError, codec
+from sana_core import Pipeline, SanaError
+from sana_core.autoencoder import inference
 from sana_core.export import local_dream, mnn_writer
 from sana_core.export.mobile_graphs import DecoderGraph
-from sana_core.loading import build_autoencoder
-from sana_core.packages import BUNDLED
-from sana_core.parts import Part
-from sana_core.weights.folders import open_part
+from sana_core.hub.catalogue import BUNDLED
+from sana_core.models.building import build_autoencoder
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from support import cli
 from support.compare import psnr, relative_error
 from support.models import edited, write_plain
@@ -48,7 +49,7 @@ def test_the_app_draws_our_picture(exported, miniature):
 
 def decoder_error(file, vae, cells):
     latent = torch.randn(1, 32, cells, cells, generator=torch.Generator().manual_seed(0))
-    expected = next(codec.decode(vae, latent)).permute(0, 3, 1, 2).clamp(-1, 1)
+    expected = next(inference.decode(vae, latent)).permute(0, 3, 1, 2).clamp(-1, 1)
     return relative_error(torch.from_numpy(app.run_graph(file, "image", latent=latent.numpy())), expected)
 
 
@@ -90,7 +91,7 @@ def test_every_norm_is_one_operation(exported, tmp_path, name):
 
 def test_dc_ae_lite(tmp_path):
     source = write_part(tmp_path / "lite", LITE)
-    vae = build_autoencoder(open_part(source, Part.VAE), torch.float32)
+    vae = build_autoencoder(open_component(source, Component.VAE), torch.float32)
     mnn_writer.write_mnn(tmp_path / "decoder.mnn", DecoderGraph(vae, 2))
     assert decoder_error(tmp_path / "decoder.mnn", vae, 2) < 0.01
 

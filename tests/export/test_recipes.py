@@ -10,11 +10,11 @@ import pytest
 import torch
 
 from sana_core.export.recipes import plan
-from sana_core.loading import build_autoencoder, build_denoiser
-from sana_core.parts import Part
+from sana_core.models.building import build_autoencoder, build_denoiser
 from sana_core.weights.checkpoint import Checkpoint, Stored
-from sana_core.weights.folders import open_part
-from sana_core.weights.layouts import as_part
+from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
+from sana_core.weights.layouts import as_component
 from support import cli
 
 FILES = [f"sana-sprint-{kind}" for kind in ("bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m")]
@@ -22,7 +22,7 @@ FILES += ["dc-ae-f16", "dc-ae-q8_0", "dc-ae-decoder-f16"]
 
 
 def choices(file):
-    return Part.VAE if file.startswith("dc-ae") else Part.DENOISER, file.rpartition("-")[2], "decoder" in file
+    return Component.VAE if file.startswith("dc-ae") else Component.DENOISER, file.rpartition("-")[2], "decoder" in file
 
 
 def listing(tensors):
@@ -48,7 +48,7 @@ def test_a_file_matches_its_twin(fixtures, tmp_path, file):
     assert cli.run("convert", folder, "--type", kind, "-o", target, *["--decoder-only"] * decoder_only) == 0
     ours, twin = (gguf.GGUFReader(path).tensors for path in (target, fixtures / "gguf" / f"{file}.gguf"))
     assert listing(ours) == listing(twin)
-    found, allowed = (squared_errors(each, open_part(folder, part)) for each in (ours, twin))
+    found, allowed = (squared_errors(each, open_component(folder, part)) for each in (ours, twin))
     for name in allowed:
         assert found[name] ** 0.5 <= 1.05 * allowed[name] ** 0.5, name
 
@@ -57,12 +57,14 @@ def test_a_file_matches_its_twin(fixtures, tmp_path, file):
 def test_the_full_size_plan_is_the_published_list(published, tmp_path, file):
     part, kind, decoder_only = choices(file)
     config, model, build = {
-        Part.DENOISER: ("sprint-0.6b", diffusers.SanaTransformer2DModel, build_denoiser),
-        Part.VAE: ("dc-ae-1.1", diffusers.AutoencoderDC, build_autoencoder),
+        Component.DENOISER: ("sprint-0.6b", diffusers.SanaTransformer2DModel, build_denoiser),
+        Component.VAE: ("dc-ae-1.1", diffusers.AutoencoderDC, build_autoencoder),
     }[part]
     with torch.device("meta"):
         weights = model.from_config(json.loads((published / "configs" / f"{config}.json").read_bytes())).state_dict()
-    source = as_part(Checkpoint(tmp_path / "model", {name: Stored.of(each) for name, each in weights.items()}), part)
+    source = as_component(
+        Checkpoint(tmp_path / "model", {name: Stored.of(each) for name, each in weights.items()}), part
+    )
     entries = plan(build(source, torch.float32), source, kind, decoder_only)
     lines = ["\t".join([each.label, each.kind, "x".join(map(str, each.padded_shape))]) for each in entries]
     assert sorted(lines) == sorted((published / "tensors" / f"{file}.tsv").read_text().splitlines())

@@ -1,9 +1,10 @@
 import pytest
 import torch
 
-from sana_core import Pipeline, codec
-from sana_core.ops import graphs
+from sana_core import Pipeline
+from sana_core.autoencoder import inference
 from sana_core.ops.dispatch import fast_paths
+from sana_core.runtime import graphs
 from support.compare import level_gap, psnr
 from support.models import edited
 
@@ -72,5 +73,5 @@ def test_tiles_and_image_to_image(tiny, monkeypatch):
     (photo,) = on_cpu("a boat", **SIZE)
     (expected,) = on_cpu("a cat", image=photo)
     assert min(psnr(on_gpu("a cat", image=photo)[0], expected) for _ in range(4)) > 45
-    monkeypatch.setattr(codec, "_MOST_VALUES", 2**17)
+    monkeypatch.setattr(inference, "_MOST_VALUES", 2**17)
     assert psnr(on_gpu("a cat", image=photo)[0], expected) > 45

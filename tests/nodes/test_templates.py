@@ -1,4 +1,4 @@
-"""workflows/ is what `python -m templates` writes, and the pack is laid out as ComfyUI needs it."""
+"""workflows/ is what `python -m tools.templates` writes, and the pack is laid out as ComfyUI needs it."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ from benchmarks.server import ROOT
 FOLDER = ROOT / "workflows"
 _FORMS = """
 import json
-from templates.catalogue import catalogue
+from tools.templates.catalogue import catalogue
 print(json.dumps({name: [flow.ui_form(), flow.api_form()] for name, flow in catalogue().items()}))
 """
 
@@ -25,7 +25,7 @@ def forms():
 def test_the_shipped_files_are_up_to_date(forms):
     for at, folder in enumerate((FOLDER, FOLDER / "api")):
         shipped = {path.stem: json.loads(path.read_bytes()) for path in folder.glob("*.json")}
-        assert shipped == {name: both[at] for name, both in forms.items()}, "run python -m templates"
+        assert shipped == {name: both[at] for name, both in forms.items()}, "run python -m tools.templates"
     assert {path.stem for path in FOLDER.glob("*.jpg")} == forms.keys()
 
 

@@ -3,7 +3,7 @@ from unittest import mock
 import numpy as np
 
 from benchmarks.measures import psnr, relative_error
-from sana_core import codec
+from sana_core.autoencoder import inference
 
 __all__ = ["latent_of", "level_gap", "psnr", "relative_error"]
 
@@ -16,6 +16,6 @@ def level_gap(picture, other):
 
 def latent_of(pipeline, prompt="a red fox", **settings):
     """What the sampler hands to the decoder, unscaled."""
-    with mock.patch.object(codec, "decode", wraps=codec.decode) as decode:
+    with mock.patch.object(inference, "decode", wraps=inference.decode) as decode:
         pipeline(prompt, **{"width": 96, "height": 64} | settings)
     return decode.call_args.args[1]

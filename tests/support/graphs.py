@@ -1,7 +1,7 @@
 """Editing the shipped API workflows in tests."""
 
 from benchmarks.server import node_id, set_inputs, workflow
-from training.judge import judge
+from tools.training.judge import judge
 
 SAFETENSORS = {
     "unet_name": "tiny/diffusion_pytorch_model.safetensors",

@@ -1,0 +1,100 @@
+"""Answers to what people do out of habit from other models. Settings are never overruled, only explained."""
+
+import math
+import re
+from typing import Any
+
+import comfy.latent_formats
+import torch
+from torch import Tensor
+
+from ...sana_core.limits import CELL
+from . import current_prompt
+from .notices import say
+
+HAS_WORDS = "sana_has_words"  # in the extras of a conditioning whose prompt was not blank
+
+_WEIGHT = re.compile(r"[^\d\s:(]\s?:\s?-?\d*\.?\d+\s?\)")  # as in (fox:1.2), but not (16:9)
+_RENOISING_SAMPLERS = ("sample_scm", "sample_lcm")
+_STOCK_EMPTY_LATENTS = ("EmptyLatentImage", "EmptySD3LatentImage")
+_STOCK_CELL = 8
+_HOST_RESIZES_EMPTY_LATENTS = hasattr(comfy.latent_formats.LatentFormat, "spacial_downscale_ratio")
+
+
+def check_prompt(text: str) -> None:
+    if _WEIGHT.search(text):
+        say("Sana has no prompt weights: it reads (word:1.2) as plain text. Say in words what matters most.")
+
+
+def length_mark(text: Tensor) -> Tensor:
+    """Stands as the pooled output, which Sana lacks. ConditioningAverage blends it, and so betrays unequal lengths."""
+    return torch.tensor([[float(text.shape[1])]])
+
+
+def around_sampling(
+    executor: Any, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor,
+    *args: Any, **kwargs: Any,
+) -> Tensor:  # fmt: skip
+    """Every sampler node passes through here, while its tensors are still on the CPU."""
+    guider, node = executor.class_obj, current_prompt.running_node()
+    for conds in guider.conds.values():
+        for cond in conds:
+            _check_conditioning(cond)
+    if node.get("class_type") != "SanaSprintSampler":
+        if (
+            not _HOST_RESIZES_EMPTY_LATENTS
+            and current_prompt.source_of(node, "latent_image").get("class_type") in _STOCK_EMPTY_LATENTS
+        ):
+            height, width = (max(1, round(side * _STOCK_CELL / CELL)) for side in latent.shape[2:])
+            noise, latent = noise[..., :height, :width], latent[..., :height, :width]
+        if guider.model_patcher.model.diffusion_model.sizes.is_sprint:
+            _check_guidance(guider)
+            _check_sampler(sampler, len(sigmas) - 1)
+            _check_denoise(node, latent, sigmas)
+    return executor(noise, latent, sampler, sigmas, *args, **kwargs)
+
+
+def _check_conditioning(cond: dict[str, Any]) -> None:
+    if "area" in cond and cond["area"][0] != "percentage":
+        say("Conditioning (Set Area) counts in cells of 8 px, and Sana's have 32. Use the one with percentages.")
+    mark, text = cond.get("pooled_output"), cond.get("cross_attn")
+    length = mark.item() if mark is not None and mark.numel() == 1 else 0
+    is_uneven = length and text is not None and abs(length - text.shape[1]) > 1e-3
+    if is_uneven and any(node.get("class_type") == "ConditioningAverage" for node in current_prompt.graph().values()):
+        say(
+            "ConditioningAverage blends token by token, and these prompts differ in length, so the second is cut"
+            " or padded. Word them alike, or use Conditioning (Combine)."
+        )
+
+
+def _check_guidance(guider: Any) -> None:
+    positive = [cond.get("cross_attn") for cond in guider.conds.get("positive", ())]
+    if not math.isclose(getattr(guider, "cfg", 1.0), 1.0):
+        say(
+            "Sana Sprint has its guidance built in, so a cfg other than 1 applies it twice and doubles the work."
+            " Set cfg to 1, and set guidance with FluxGuidance or the Sana Sprint Sampler."
+        )
+    elif any(
+        cond.get(HAS_WORDS) and not any(cond["cross_attn"] is text for text in positive) and cond["cross_attn"].any()
+        for cond in guider.conds.get("negative", ())
+    ):
+        say("Sana Sprint takes no negative prompt, so it has no effect. Describe what you do want in the prompt.")
+
+
+def _check_sampler(sampler: Any, steps: int) -> None:
+    name = getattr(getattr(sampler, "sampler_function", None), "__name__", None)
+    if steps > 1 and name not in _RENOISING_SAMPLERS:
+        say(
+            "Sana Sprint was trained to get fresh noise at each step, not for euler and its kin."
+            " Choose the lcm sampler, the simple scheduler and 2 steps, or use the Sana Sprint Sampler."
+        )
+
+
+def _check_denoise(node: current_prompt.Node, latent: Tensor, sigmas: Tensor) -> None:
+    denoise = (current_prompt.source_of(node, "sigmas") or node).get("inputs", {}).get("denoise", 1)
+    if denoise != 1 and sigmas[0] > 0.999 and latent.any():
+        steps = len(sigmas) - 1
+        say(
+            f"denoise drops whole steps: with steps at {steps}, anything above {steps / (steps + 1):.3f} discards"
+            " the picture. Lower it, or use the Sana Sprint Sampler, whose strength has no such jumps."
+        )

@@ -1,0 +1,1 @@
+"""Encoding and decoding with any autoencoder: tiling, and previews."""

@@ -1,0 +1,51 @@
+"""A linear map from latent cells to colours, for previews. Only the DC-AE in use can say what it is."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..limits import CELL
+from ..models.dcae import LATENT_SCALE, Autoencoder
+from ..models.network import finite_flag, require_finite
+from . import inference
+
+SIDE = 512  # 256 cells, for 33 unknowns in each colour
+_PATCHES = 8
+_RIDGE = 0.01
+
+
+@dataclass(frozen=True)
+class Colours:
+    """`cell @ factors + bias` is RGB from -1 to 1, for a cell as the sampler sees it."""
+
+    factors: list[list[float]]
+    bias: list[float]
+
+
+def fit_colours(vae: Autoencoder) -> Colours:
+    latent, picture = _example(vae)
+    cells, colours = (_rows(each) for each in (latent, F.avg_pool2d(picture.float(), CELL)))
+    require_finite(finite_flag(cells) & finite_flag(colours), vae.component)
+    centred = cells - cells.mean(0)
+    gram = centred.T @ centred
+    gram += torch.eye(len(gram)) * (_RIDGE * gram.diagonal().mean() + 1e-9)
+    factors = torch.linalg.solve(gram, centred.T @ colours)
+    return Colours(factors.tolist(), (colours.mean(0) - cells.mean(0) @ factors).tolist())
+
+
+def _example(vae: Autoencoder) -> tuple[Tensor, Tensor]:
+    """A latent and its picture. An encoder gives the kind of latent that the sampler will, so it fits closer."""
+    generator = torch.Generator().manual_seed(0)
+    if vae.encoder is not None:
+        patches = torch.rand(1, 3, _PATCHES, _PATCHES, generator=generator) * 2 - 1
+        picture = F.interpolate(patches, SIDE, mode="bilinear")
+        return inference.encode(vae, picture.movedim(1, 3)) * LATENT_SCALE, picture
+    patches = torch.randn(1, vae.sizes.latent_channels, _PATCHES, _PATCHES, generator=generator)
+    latent = F.interpolate(patches, SIDE // CELL)
+    return latent, next(inference.decode(vae, latent / LATENT_SCALE)).movedim(3, 1)
+
+
+def _rows(planes: Tensor) -> Tensor:
+    return planes[0].flatten(1).T.cpu().double()

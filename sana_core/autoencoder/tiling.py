@@ -1,0 +1,150 @@
+"""Running DC-AE's stages in bounded memory, with the same result as running them whole.
+
+Local stages run on tiles with a halo as wide as they can see. An attention block runs in bands, twice: first to add
+up its sums, then as a local stage.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import partial
+from itertools import groupby, pairwise, product
+from math import prod
+
+import torch
+from torch import Tensor
+
+from ..models.dcae import AttentionBlock, Stage
+
+Span = tuple[int, int]
+Tick = Callable[[Tensor, float], None]  # a stage's result, and the share of that stage which has just been done
+
+
+@dataclass(frozen=True)
+class _Step:
+    apply: Callable[[Tensor], Tensor]
+    zoom: Fraction
+    halo: int  # input cells that must be right around the tile
+
+
+def peak_values(stages: Sequence[Stage], cells: int) -> int:
+    """The most values held at once when `stages` run whole on an input of so many cells."""
+    peak = 0
+    for stage in stages:
+        peak, cells = max(peak, cells * stage.footprint), cells * stage.zoom.numerator**2 // stage.zoom.denominator**2
+    return peak
+
+
+def run(stages: Sequence[Stage], x: Tensor, budget: int, tick: Tick) -> Tensor:
+    """Apply the stages to (batch, height, width, channels), holding about `budget` values for each picture."""
+    if peak_values(stages, x.shape[1] * x.shape[2]) <= budget:
+        for stage in stages:
+            x = stage(x)
+            tick(x, 1)
+        return x
+    for attends, neighbours in groupby(stages, lambda stage: isinstance(stage, AttentionBlock)):
+        group = list(neighbours)
+        for stage in group if attends else ():
+            assert isinstance(stage, AttentionBlock)
+            x = _in_bands(stage, x, budget, tick)
+        if not attends:
+            x = _in_tiles(group, x, budget, tick)
+    return x
+
+
+def _in_bands(block: AttentionBlock, x: Tensor, budget: int, tick: Tick) -> Tensor:
+    height, width = x.shape[1:3]
+    rows = budget // (block.footprint * width)
+    if rows >= height:
+        return run([block], x, budget, tick)
+    bands = _spans(height, max(block.reach, rows - 2 * block.reach), 1)
+    parts = []
+    for start, stop in bands:
+        top, bottom = _widened((start, stop), block.reach, height)
+        parts.append(block.sums(x[:, top:bottom].contiguous(), slice(start - top, stop - top)))
+        tick(x, 0)
+    step = _Step(partial(block, sums=torch.stack(parts).sum(0)), block.zoom, block.reach)
+    return _assemble([step], x, bands, [(0, width)], tick)
+
+
+def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, tick: Tick) -> Tensor:
+    steps: list[_Step] = []
+    for stage in reversed(stages):
+        steps.insert(0, _Step(stage, stage.zoom, stage.halo(steps[0].halo if steps else 0)))
+    unit = prod(step.zoom for step in steps).denominator  # a tile must hold whole cells of the output
+    height, width = x.shape[1:3]
+
+    def fits(down: list[Span], across: list[Span]) -> bool:
+        return _tile_peak(stages, steps, down, across) <= budget
+
+    down, across = [(0, height)], [(0, width)]
+    least = -(-max(steps[0].halo, 1) // unit) * unit  # smaller tiles would be nearly all halo
+    while not fits(down, across) and max(tall := _longest(down), wide := _longest(across)) > least:
+        if tall >= wide:
+            down = _spans(height, tall - unit, unit)
+        else:
+            across = _spans(width, wide - unit, unit)
+    return _assemble(steps, x, down, across, tick)
+
+
+def _tile_peak(stages: Sequence[Stage], steps: Sequence[_Step], down: list[Span], across: list[Span]) -> float:
+    peak, zoom = 0.0, 1.0
+    for stage, step in zip(stages, steps, strict=True):
+        sides = (_longest(spans) * zoom + min(2, len(spans) - 1) * step.halo for spans in (down, across))
+        peak, zoom = max(peak, prod(sides) * stage.footprint), zoom * float(step.zoom)
+    return peak
+
+
+def _longest(spans: list[Span]) -> int:
+    return max(stop - start for start, stop in spans)
+
+
+def _spans(size: int, most: int, unit: int) -> list[Span]:
+    """Nearly equal pieces of at most `most` cells, which start at multiples of `unit`."""
+    units = size // unit
+    count = -(-units // max(1, most // unit))
+    return list(pairwise(units * piece // count * unit for piece in range(count + 1)))
+
+
+def _widened(span: Span, halo: int, size: int) -> Span:
+    return max(0, span[0] - halo), min(size, span[1] + halo)
+
+
+def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[Span], tick: Tick) -> Tensor:
+    zoom = prod(step.zoom for step in steps)
+    share = 1 / (len(down) * len(across))
+    result = None
+    for rows, columns in product(down, across):
+        piece = x
+        for step, window in zip([*steps, None], _windows(steps, x, rows, columns), strict=True):
+            piece = piece[window]
+            if step:
+                piece = step.apply(piece.contiguous())
+                tick(piece, share)
+        if share == 1:
+            return piece
+        if result is None:
+            result = piece.new_empty(len(x), int(x.shape[1] * zoom), int(x.shape[2] * zoom), piece.shape[3])
+        (top, bottom), (left, right) = _zoomed(rows, zoom), _zoomed(columns, zoom)
+        result[:, top:bottom, left:right] = piece
+    assert result is not None
+    return result
+
+
+def _windows(steps: Sequence[_Step], x: Tensor, rows: Span, columns: Span) -> Iterator[tuple[slice, slice, slice]]:
+    """What to keep of the piece before each step, and after the last. Spent halo goes when the scale changes."""
+
+    def along(span: Span, size: int) -> Iterator[slice]:
+        held = (0, size)
+        for number, step in enumerate(steps):
+            keep = _widened(span, step.halo, size) if number == 0 or step.zoom != 1 else held
+            yield slice(keep[0] - held[0], keep[1] - held[0])
+            span, held, size = _zoomed(span, step.zoom), _zoomed(keep, step.zoom), int(size * step.zoom)
+        yield slice(span[0] - held[0], span[1] - held[0])
+
+    for down, across in zip(along(rows, x.shape[1]), along(columns, x.shape[2]), strict=True):
+        yield slice(None), down, across
+
+
+def _zoomed(span: Span, zoom: Fraction | int) -> Span:
+    return int(span[0] * zoom), int(span[1] * zoom)

@@ -1,0 +1,1 @@
+"""The models that have names, and fetching them."""

@@ -1,0 +1,124 @@
+"""CUDA graph replay for calls that keep coming with the same shapes."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import log
+from ..ops.dispatch import fast_paths, is_nvidia
+from .devices import ROOMY_BYTES, free_memory, is_out_of_memory
+
+MAX_GRAPHS = 8
+_MAX_CANDIDATES = 64
+_IDLE_CALLS = 256  # a full cache gives up a graph only after this many calls without it, so it cannot thrash
+
+
+@dataclass
+class _Graph:
+    graph: torch.cuda.CUDAGraph
+    function: Callable[..., Tensor]  # keeps alive the tensors that the graph reads
+    inputs: list[Tensor]
+    output: Tensor
+    last_call: int
+
+
+@functools.cache
+def _capture_stream(device: torch.device) -> torch.cuda.Stream:
+    # cuBLAS keeps a workspace for every stream that it meets, so all captures share one.
+    return torch.cuda.Stream(device)
+
+
+class Graphs:
+    """Runs a function eagerly until the same call has come `patience` times, then records it and replays it.
+
+    The graphs share one memory pool. That is safe because they run one at a time and keep no result in it.
+    """
+
+    def __init__(self, label: str, patience: int, most: int = MAX_GRAPHS) -> None:
+        self.label = label
+        self.enabled = True
+        self.replays = 0
+        self._patience, self._most = patience, most
+        self._calls = 0
+        self._capture_failed = False
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._candidates: OrderedDict[Hashable, int] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def usable_on(self, device: torch.device) -> bool:
+        return self.enabled and fast_paths.graphs and is_nvidia(device)
+
+    def clear(self) -> None:
+        self._graphs.clear()
+        self._candidates.clear()
+        self._capture_failed = False
+
+    def run(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], context: Hashable = None) -> Tensor:
+        """`context` must name everything, besides the inputs and the weights, that the result depends on."""
+        if not self.usable_on(inputs[0].device):
+            return function(*inputs)
+        self._calls += 1
+        key = (context, fast_paths.kernels, *((each.shape, each.dtype) for each in inputs))
+        if recorded := self._graphs.get(key):
+            for kept, fresh in zip(recorded.inputs, inputs, strict=True):
+                kept.copy_(fresh)
+            recorded.graph.replay()
+            recorded.last_call = self._calls
+            self.replays += 1
+            return recorded.output.clone()
+        if not self._capture_failed and self._has_earned_a_graph(key) and self._make_room():
+            return self._record(key, function, inputs)
+        return function(*inputs)
+
+    def _has_earned_a_graph(self, key: Hashable) -> bool:
+        self._candidates[key] = calls = self._candidates.pop(key, 0) + 1
+        if len(self._candidates) > _MAX_CANDIDATES:
+            self._candidates.popitem(last=False)
+        return calls >= self._patience
+
+    def _make_room(self) -> bool:
+        if len(self._graphs) >= self._most:
+            stalest = min(self._graphs, key=lambda key: self._graphs[key].last_call)
+            if self._calls - self._graphs[stalest].last_call < _IDLE_CALLS:
+                return False
+            del self._graphs[stalest]
+        return True
+
+    def _record(self, key: Hashable, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
+        del self._candidates[key]
+        kept = [each.clone(memory_format=torch.contiguous_format) for each in inputs]
+        device = kept[0].device
+        home, side = torch.cuda.current_stream(device), _capture_stream(device)
+        pool = next((each.graph.pool() for each in self._graphs.values()), None)
+        graph = torch.cuda.CUDAGraph()
+        side.wait_stream(home)
+        try:
+            with torch.cuda.stream(side):
+                # This run gives the answer, and builds every kernel and workspace before the capture starts.
+                output = function(*kept)
+                if (free_memory(device) or 0) < ROOMY_BYTES:
+                    torch.cuda.empty_cache()  # the allocator cannot hand its cache back during a capture
+                try:
+                    graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+                    try:
+                        output.copy_(function(*kept))
+                    finally:
+                        graph.capture_end()
+                except RuntimeError as error:
+                    self._capture_failed = True
+                    cause = "out of memory" if is_out_of_memory(error) else str(error).partition("\n")[0]
+                    log.warning("The %s runs without new CUDA graphs, which is slower (%s)", self.label, cause)
+                else:
+                    if not self._graphs:
+                        log.info("CUDA graphs are on for the %s", self.label)
+                    self._graphs[key] = _Graph(graph, function, kept, output, self._calls)
+        finally:
+            home.wait_stream(side)
+        output.record_stream(home)
+        return output.clone()

@@ -1,0 +1,1 @@
+"""From conditioning and a latent to a latent."""

@@ -1,0 +1,63 @@
+"""Schedules: Sprint's trigflow angles with the flow levels that they stand for, and plain Sana's shifted levels."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+from ..errors import SanaError
+from ..limits import MAX_STEPS, check_number, check_whole
+
+FIRST_ANGLE = 1.5708  # the reference's value, a little past pi/2
+MIDDLE_ANGLE = 1.3
+DEFAULT_STEPS = 2
+DEFAULT_PLAIN_STEPS = 20
+DEFAULT_GUIDANCE = 4.5
+DEFAULT_STRENGTH = 0.75
+_ROUNDING = 1e-6  # without it, a strength that lands on an angle could run that angle twice
+
+
+def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[float] | None = None) -> list[float]:
+    """One falling angle for each model call, then zero. Strength 0 leaves only the zero."""
+    check_whole("steps", steps, 1, MAX_STEPS)
+    check_number("strength", strength, 0, 1)
+    if custom is not None:
+        whole = _checked(custom)
+    elif steps == 2:
+        whole = [FIRST_ANGLE, MIDDLE_ANGLE, 0.0]
+    else:
+        whole = [FIRST_ANGLE * (steps - step) / steps for step in range(steps + 1)]
+    if strength == 1:
+        return whole
+    if strength == 0:
+        return [0.0]
+    first = strength * FIRST_ANGLE
+    return [first, *(angle for angle in whole[:-1] if angle < first - _ROUNDING), 0.0]
+
+
+def flow_levels(schedule: Sequence[float]) -> list[float]:
+    """The share of noise in the sample at each angle."""
+    return [math.sin(angle) / (math.sin(angle) + math.cos(angle)) for angle in schedule]
+
+
+def shift_for(native_side: int) -> float:
+    return 6.0 if native_side >= 4096 else 3.0
+
+
+def shifted_levels(steps: int, strength: float, shift: float) -> list[float]:
+    """Even steps from `strength` to zero, bent towards the noisy end. This is KSampler's "simple" schedule."""
+    check_whole("steps", steps, 1, MAX_STEPS)
+    check_number("strength", strength, 0, 1)
+    times = (strength * (steps - step) / steps for step in range(steps if strength else 0))
+    return [*(shift * time / (1 + (shift - 1) * time) for time in times), 0.0]
+
+
+def _checked(custom: Sequence[float]) -> list[float]:
+    check_whole("the number of angles", len(custom), 1, MAX_STEPS + 1)
+    for angle in custom:
+        check_number("an angle", angle, 0, FIRST_ANGLE + _ROUNDING)
+    whole = [float(angle) for angle in custom]
+    if whole[-1] != 0:
+        whole.append(0.0)
+    if len(whole) < 2 or any(later >= earlier for earlier, later in pairwise(whole)):
+        raise SanaError(f"the angles must fall at every step, as in {FIRST_ANGLE},{MIDDLE_ANGLE},0; got {list(custom)}")
+    return whole

@@ -1,1 +1,0 @@
-"""The one source of workflows/: `python -m templates` writes each template, its API form and its thumbnail."""

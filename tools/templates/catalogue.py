@@ -1,0 +1,178 @@
+"""The templates. A sampler comes last in its column, since a live preview makes it grow."""
+
+from sana_core.hub.catalogue import DEFAULT_PACKAGE
+from sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_PLAIN_STEPS, DEFAULT_STRENGTH
+
+from .graph import Output, Workflow
+from .models import HUB, load
+
+_PROMPT = "a red fox in a snowy forest"
+_DRAWS = "Describe the picture in English or Chinese. Sprint takes no negative prompt and no prompt weights."
+_STOCK = (
+    "Only the loaders are this pack's. Sprint needs **lcm** and **simple**, and takes its guidance from FluxGuidance."
+)
+
+
+def _prompt(flow: Workflow, clip: Output, text: str = _PROMPT) -> Output:
+    return flow.add("SanaSprintTextEncode", "Prompt", clip=clip, text=text)
+
+
+def _save(flow: Workflow, vae: Output, latent: Output, decoder: str = "SanaSprintDecode") -> Workflow:
+    flow.column("Result")
+    flow.add("SaveImage", images=flow.add(decoder, vae=vae, samples=latent))
+    return flow
+
+
+def _draw(flow: Workflow, model: Output, clip: Output, vae: Output, text: str = _PROMPT, side: int = 1024) -> Workflow:
+    flow.column("Prompt and size")
+    positive = _prompt(flow, clip, text)
+    empty = flow.add("SanaSprintEmptyLatent", width=side, height=side)
+    flow.column("Draw")
+    latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=empty)
+    return _save(flow, vae, latent)
+
+
+def text_to_image(package: str, subtitle: str) -> Workflow:
+    flow = Workflow("Text to image", subtitle, _DRAWS)
+    return _draw(flow, *load(flow, package))
+
+
+def install_check() -> Workflow:
+    note = (
+        "This is not Sana. It is a miniature that comes with the pack, and draws only a circle, a square or a triangle"
+        " in red, green, blue, yellow, white or black. If you get a red circle on blue, the pack works."
+    )
+    flow = Workflow("Install check", "A miniature, no download", note, after_a_run="fixed")
+    _draw(flow, *load(flow, "mini"), "a red circle on a blue background", 256)
+    flow.nodes[-1].inputs["filename_prefix"] = "InstallCheck"
+    return flow
+
+
+def lora() -> Workflow:
+    note = "Put a LoRA for this size of Sana in `models/loras`, and choose it. Chain more loaders to stack several."
+    flow = Workflow("LoRA", "On any denoiser, quantized too", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    flow.column("LoRA")
+    model = flow.add("SanaSprintLoraLoader", model=model, lora_name="your-lora.safetensors")
+    return _draw(flow, model, clip, vae)
+
+
+def image_to_image() -> Workflow:
+    note = (
+        "Load a picture of about 1024 x 1024, and describe the result. **strength** 0 keeps the picture; 1 ignores it."
+    )
+    flow = Workflow("Image to image", "Redraw a picture", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    flow.column("Prompt and picture")
+    positive, picture = _prompt(flow, clip), flow.add("LoadImage")
+    flow.column("Draw")
+    start = flow.add("SanaSprintEncode", vae=vae, pixels=picture)
+    latent = flow.add(
+        "SanaSprintSampler", model=model, positive=positive, latent_image=start, strength=DEFAULT_STRENGTH
+    )
+    return _save(flow, vae, latent)
+
+
+def inpainting() -> Workflow:
+    note = (
+        "Right-click Load Image, open the mask editor and paint what should change. Describe the whole picture."
+        " Masks act on cells of 32 px; the composite at the end puts back every pixel outside the mask."
+    )
+    flow = Workflow("Inpainting", "Repaint what you mask", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    flow.column("Prompt and picture")
+    positive, picture = _prompt(flow, clip), flow.add("LoadImage")
+    mask = Output(picture.node, 1)
+    flow.column("Prepare")
+    scaled = flow.add("ImageScaleToTotalPixels", image=picture)
+    start = flow.add("SanaSprintEncode", vae=vae, pixels=scaled, fit="stretch")
+    masked = flow.add("SetLatentNoiseMask", samples=start, mask=mask)
+    flow.column("Repaint")
+    latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=masked, steps=4, strength=0.9)
+    flow.column("Result")
+    repainted = flow.add("SanaSprintDecode", vae=vae, samples=latent)
+    flow.add("SaveImage", images=flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask))
+    return flow
+
+
+def upscale_and_refine() -> Workflow:
+    note = "Draws a draft, enlarges it, and redraws it lightly. Raise Refine's **strength** to let it change more."
+    flow = Workflow("Upscale and refine", "A draft, then a larger pass", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    flow.column("Draft")
+    positive, empty = _prompt(flow, clip), flow.add("SanaSprintEmptyLatent")
+    latent = flow.add("SanaSprintSampler", "Draft", model=model, positive=positive, latent_image=empty)
+    flow.column("The draft's picture")
+    draft = flow.add("SanaSprintDecode", vae=vae, samples=latent)
+    flow.add("PreviewImage", images=draft)
+    flow.column("Upscale and refine")
+    start = flow.add("SanaSprintEncode", vae=vae, pixels=flow.add("ImageScaleBy", image=draft))
+    latent = flow.add("SanaSprintSampler", "Refine", model=model, positive=positive, latent_image=start, strength=0.4)
+    return _save(flow, vae, latent)
+
+
+def _stock_prompt(flow: Workflow, clip: Output) -> Output:
+    flow.column("Prompt and size")
+    return flow.add("FluxGuidance", conditioning=flow.add("CLIPTextEncode", "Prompt", clip=clip, text=_PROMPT))
+
+
+def ksampler() -> Workflow:
+    flow = Workflow("KSampler", "Stock nodes", f"{_STOCK} Keep **cfg** at 1.")
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    positive = _stock_prompt(flow, clip)
+    negative, empty = flow.add("ConditioningZeroOut", conditioning=positive), flow.add("EmptyLatentImage")
+    flow.column("Draw")
+    latent = flow.add("KSampler", model=model, positive=positive, negative=negative, latent_image=empty)
+    return _save(flow, vae, latent, "VAEDecode")
+
+
+def sampler_custom_advanced() -> Workflow:
+    note = f"{_STOCK} For the Sana Sprint Sampler's pictures, take sampler and sigmas from Sana Sprint Schedule."
+    flow = Workflow("SamplerCustomAdvanced", "Stock nodes", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    positive, empty = _stock_prompt(flow, clip), flow.add("EmptyLatentImage")
+    flow.column("Sampling")
+    noise, guider = flow.add("RandomNoise"), flow.add("BasicGuider", model=model, conditioning=positive)
+    sampler, sigmas = flow.add("KSamplerSelect"), flow.add("BasicScheduler", model=model)
+    flow.column("Draw")
+    latent = flow.add(
+        "SamplerCustomAdvanced", noise=noise, guider=guider, sampler=sampler, sigmas=sigmas, latent_image=empty
+    )
+    return _save(flow, vae, latent, "VAEDecode")
+
+
+def plain_sana() -> Workflow:
+    name = "SANA1.5_1.6B_1024px"
+    note = (
+        "Sana and Sana 1.5 take about 20 steps, a cfg and a negative prompt, which goes without the instruction."
+        f" Put a denoiser such as [{name}.pth]({HUB}/Efficient-Large-Model/{name}) in `models/diffusion_models`."
+        " The other files are Sprint's."
+    )
+    flow = Workflow("Plain Sana", "With a negative prompt", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE, denoiser=f"{name}.pth")
+    flow.column("Prompts and size")
+    positive = _prompt(flow, clip)
+    negative = flow.add("SanaSprintTextEncode", "Negative prompt", clip=clip, use_instruction=False)
+    empty = flow.add("SanaSprintEmptyLatent")
+    flow.column("Draw")
+    settings = {"steps": DEFAULT_PLAIN_STEPS, "cfg": DEFAULT_GUIDANCE, "sampler_name": "euler"}
+    latent = flow.add(
+        "KSampler", None, model=model, positive=positive, negative=negative, latent_image=empty, **settings
+    )
+    return _save(flow, vae, latent)
+
+
+def catalogue() -> dict[str, Workflow]:
+    return {
+        "text_to_image": text_to_image(DEFAULT_PACKAGE, "0.6B, GGUF: start here"),
+        "text_to_image_bf16_0.6b": text_to_image("sprint-0.6b", "0.6B, BF16"),
+        "text_to_image_bf16_1.6b": text_to_image("sprint-1.6b", "1.6B, BF16"),
+        "image_to_image": image_to_image(),
+        "inpainting": inpainting(),
+        "upscale_and_refine": upscale_and_refine(),
+        "lora": lora(),
+        "ksampler": ksampler(),
+        "sampler_custom_advanced": sampler_custom_advanced(),
+        "plain_sana": plain_sana(),
+        "install_check": install_check(),
+    }
