@@ -7,13 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.models.dcae import LATENT_SCALE
-from sana_core.ops.dispatch import fast_paths
-from sana_core.request import Request
-from sana_core.sampling import schedule
+from sana_core.loading import Model, load_model
+from sana_core.models.autoencoder import LATENT_SCALE
+from sana_core.models.denoiser import Conditioning
+from sana_core.runtime.fast_paths import fast_paths
+from sana_core.sampling import engine, samplers, schedule
 from sana_core.text.instruction import INSTRUCTION
+from sana_core.text.prompt import encode_prompts
 
 from .flags import parser_for, prepare
 from .measures import relative_error
@@ -31,13 +32,12 @@ def theirs(reference: Any, prompt: str, seed: int) -> Stages:
     return {"text": text[:, mask[0].bool()], "latent": latent, "picture": picture.permute(0, 2, 3, 1)}
 
 
-def ours(pipeline: Pipeline, prompt: str, seed: int) -> Stages:
-    text, lengths = pipeline._encode_prompts([prompt], INSTRUCTION)
-    request = Request([prompt], [seed], 1024, 1024, schedule.flow_levels(schedule.angles()), 4.5, None, "")
-    latent = pipeline._sample(
-        request, [seed], torch.zeros(1, 32, 32, 32, device=text.device), text, lengths, lambda *_: None
-    )
-    return {"text": text, "latent": latent, "picture": next(inference.decode(pipeline._vae, latent / LATENT_SCALE))}
+def ours(model: Model, prompt: str, seed: int) -> Stages:
+    text, _ = encode_prompts(model.gemma, model.tokenizer, [(prompt, INSTRUCTION)])
+    levels = schedule.flow_levels(schedule.angles())
+    (batch,) = engine.batches(torch.zeros(1, 32, 32, 32), None, levels, [seed], 1, text.device)
+    latent = batch.sample(samplers.scm, engine.guided(model.denoiser, Conditioning.of(text, 4.5), levels))
+    return {"text": text, "latent": latent, "picture": next(inference.decode(model.vae, latent / LATENT_SCALE))}
 
 
 def main(args: argparse.Namespace) -> None:
@@ -58,11 +58,11 @@ def main(args: argparse.Namespace) -> None:
     del reference
     for dtype, kernels in (("bfloat16", True), ("bfloat16", False), ("float16", True), ("float32", True)):
         fast_paths.kernels = kernels
-        pipeline = Pipeline.load(args.diffusers, dtype=dtype)
+        model = load_model(args.diffusers, dtype=dtype)
         for _ in range(3 if device == "cuda" else 0):  # until the graphs are recorded
-            ours(pipeline, new_prompt(), 0)
-        add(f"ours, {dtype}{'' if kernels else ', without Triton'}", [ours(pipeline, *job) for job in jobs])
-        report.add("graph replays", pipeline._gemma.graphs.replays + pipeline._denoiser.graphs.replays)
+            ours(model, new_prompt(), 0)
+        add(f"ours, {dtype}{'' if kernels else ', without Triton'}", [ours(model, *job) for job in jobs])
+        report.add("graph replays", model.gemma.graphs.replays + model.denoiser.graphs.replays)
     report.add("kernels", {"used": sorted(fast_paths.kernels_used), "failed": fast_paths.kernels_failed})
 
 

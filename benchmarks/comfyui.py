@@ -15,6 +15,7 @@ from PIL import Image
 
 from sana_core import Pipeline
 from sana_core.cli import main as command_line
+from sana_core.hub.comfyui import MODEL_FOLDERS
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
 
@@ -40,7 +41,10 @@ def install(base: Path, label: str, folder: Path) -> dict[str, str]:
     """Link a model into ComfyUI's folders, and return the loaders' inputs."""
     names = {}
     for component, name in _INPUTS.items():
-        file, link = open_component(folder, component).path.absolute(), base / "models" / component.comfy_folder / label
+        file, link = (
+            open_component(folder, component).path.absolute(),
+            base / "models" / MODEL_FOLDERS[component] / label,
+        )
         link.mkdir(parents=True)
         for sibling in (*file.parent.iterdir(), *folder.absolute().glob("tokenizer/tokenizer.json")):
             (link / sibling.name).symlink_to(sibling)

@@ -15,6 +15,7 @@ import torch
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
+from sana_core.loading import load_model
 from sana_core.models.building import build_autoencoder
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
@@ -42,9 +43,10 @@ def _capped(gigabytes: float) -> Iterator[Figures]:
 
 def capped_picture(args: argparse.Namespace) -> Figures:
     with _capped(3.5) as figures:
-        pipeline = Pipeline.load(args.gguf)
+        model = load_model(args.gguf)
+        pipeline = Pipeline(*model)
         figures["picture, ms"] = median_ms(lambda: pipeline(new_prompt()), runs=9, warm_up=6)
-        figures["graphs"] = len(pipeline._gemma.graphs) + len(pipeline._denoiser.graphs)
+        figures["graphs"] = len(model.gemma.graphs) + len(model.denoiser.graphs)
     return figures
 
 

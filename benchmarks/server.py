@@ -19,6 +19,7 @@ from PIL import Image
 
 ROOT = Path(__file__).resolve().parent.parent
 Graph = dict[str, Any]
+_JSON = {"Content-Type": "application/json"}
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -34,8 +35,9 @@ class Server:
 
     def fetch(self, route: str, body: Any = None) -> bytes:
         data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{route}", data, _JSON)
         try:
-            with _DIRECT.open(f"http://127.0.0.1:{self.port}{route}", data, timeout=120) as reply:
+            with _DIRECT.open(request, timeout=120) as reply:
                 return reply.read()
         except urllib.error.HTTPError as error:
             raise RuntimeError(error.read().decode()) from None

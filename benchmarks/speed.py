@@ -12,8 +12,11 @@ from PIL import Image
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.ops.dispatch import fast_paths
+from sana_core.loading import Model, load_model
+from sana_core.models.denoiser import Conditioning
+from sana_core.runtime.fast_paths import fast_paths
 from sana_core.text.instruction import INSTRUCTION
+from sana_core.text.prompt import encode_prompts
 
 from .flags import parser_for, prepare
 from .measures import Report, median_ms, seconds
@@ -35,13 +38,16 @@ class Bench:
         self.report.add(f"{name}, {peer}, ms", median_ms(work, self.runs, warm_up=3))
 
 
-def our_stages(bench: Bench, label: str, pipeline: Pipeline) -> None:
-    text, lengths = pipeline._encode_prompts([new_prompt()], INSTRUCTION)
+def our_stages(bench: Bench, label: str, model: Model) -> None:
+    def encode() -> tuple[torch.Tensor, torch.Tensor]:
+        return encode_prompts(model.gemma, model.tokenizer, [(new_prompt(), INSTRUCTION)])
+
+    pipeline, conditioning = Pipeline(*model), Conditioning.of(encode()[0], 4.5)
     latent, level = torch.randn(1, 32, 32, 32, device="cuda"), torch.ones(1, device="cuda")
     bench.ours(label, lambda: pipeline(new_prompt()))
-    bench.ours(f"{label}, Gemma", lambda: pipeline._encode_prompts([new_prompt()], INSTRUCTION))
-    bench.ours(f"{label}, one step", lambda: pipeline._denoiser.denoise(latent, level, level, text, lengths))
-    bench.ours(f"{label}, decode", lambda: list(inference.decode(pipeline._vae, latent)))
+    bench.ours(f"{label}, Gemma", encode)
+    bench.ours(f"{label}, one step", lambda: model.denoiser.denoise(latent, level, conditioning))
+    bench.ours(f"{label}, decode", lambda: list(inference.decode(model.vae, latent)))
     bench.ours(f"{label}, 299 tokens", lambda: pipeline(new_prompt(299)))
 
 
@@ -72,10 +78,11 @@ def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
         bench.theirs("8 prompts", lambda: draw(reference, [new_prompt() for _ in range(8)]))
 
 
-def changing_shapes(bench: Bench, pipeline: Pipeline) -> None:
+def changing_shapes(bench: Bench, model: Model) -> None:
     """Every run has a new size and prompt length. cuDNN meets each size once beforehand, outside the timing."""
     jobs = [(512 + 32 * (number % 6), 512 + 32 * (number // 6), 5 + 53 * number % 290) for number in range(36)]
-    for network in (pipeline._gemma, pipeline._denoiser, pipeline._vae):
+    pipeline = Pipeline(*model)
+    for network in (model.gemma, model.denoiser, model.vae):
         network.graphs.clear()
     totals = {"off": 0.0, "on": 0.0}
     for width, height, tokens in jobs:
@@ -114,25 +121,25 @@ def main(args: argparse.Namespace) -> None:
         )
 
     rival = compiled(bench, peer()) if args.compile else None
-    pipeline, reference = Pipeline.load(args.diffusers, dtype="bfloat16"), peer()
-    our_stages(bench, "0.6B BF16", pipeline)
+    model, reference = load_model(args.diffusers, dtype="bfloat16"), peer()
+    our_stages(bench, "0.6B BF16", model)
     if rival:
         bench.theirs("0.6B BF16", lambda: draw(rival, new_prompt()), peer="compiled Diffusers")
     bench.report.add("kernels", {"used": sorted(fast_paths.kernels_used), "failed": fast_paths.kernels_failed})
     if reference:
         their_stages(bench, "0.6B BF16", reference)
-    other_uses(bench, pipeline, reference)
-    changing_shapes(bench, pipeline)
+    other_uses(bench, Pipeline(*model), reference)
+    changing_shapes(bench, model)
     fast_paths.kernels = False
-    pipeline._vae.graphs.clear()  # it keeps only two
-    our_stages(bench, "without Triton", pipeline)
+    model.vae.graphs.clear()  # it keeps only two
+    our_stages(bench, "without Triton", model)
     fast_paths.kernels = True
-    our_stages(bench, "GGUF package", Pipeline.load(args.gguf, dtype="bfloat16"))
+    our_stages(bench, "GGUF package", load_model(args.gguf, dtype="bfloat16"))
 
     if args.large is None:
         ensure_models(args.random, args.tokenizer, large=True)
     large = args.large or args.random / "1.6b"
-    our_stages(bench, "1.6B BF16", Pipeline.load(args.diffusers, denoiser=large, dtype="bfloat16"))
+    our_stages(bench, "1.6B BF16", load_model(args.diffusers, denoiser=large, dtype="bfloat16"))
     if reference:
         their_stages(bench, "1.6B BF16", peer(large))
 

@@ -2,7 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .host import notices, routes
+from .host import downloads, notices, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintLoraLoader, SanaSprintVAELoader
 from .sampling import SanaSprintSampler, SanaSprintSchedule
@@ -26,4 +26,5 @@ class SanaSprintExtension(ComfyExtension):
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
         notices.forward_warnings()  # older ComfyUI never calls on_load
         routes.serve_under_odd_name()
+        downloads.add_routes()
         return NODES

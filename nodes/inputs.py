@@ -1,4 +1,4 @@
-"""What several nodes have in common."""
+"""Inputs and checks that several nodes have in common."""
 
 from collections.abc import Sequence
 

@@ -3,18 +3,17 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
-from ..sana_core.pictures import images
+from ..sana_core.pictures import fitting, sizes
 from .inputs import CATEGORY, LATENT_CHANNELS, check_choice
 from .ratios import CUSTOM, SIZES
 
-_FITS = ("crop", "stretch")
+_FITS = ("crop", "stretch", "trained")
 
 
 def _side_input(name: str) -> io.Int.Input:
@@ -29,13 +28,6 @@ def _vae_input() -> io.Vae.Input:
 def _check_vae(vae: Any) -> None:
     if (getattr(vae, "latent_channels", None), getattr(vae, "downscale_ratio", None)) != (LATENT_CHANNELS, CELL):
         raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
-
-
-def _stretched(pixels: Tensor, width: int, height: int) -> Tensor:
-    if pixels.shape[1:3] == (height, width):
-        return pixels
-    scaled = F.interpolate(pixels.movedim(3, 1).float(), (height, width), mode="bicubic", antialias=True)
-    return scaled.clamp_(0, 1).movedim(1, 3)
 
 
 class SanaSprintEmptyLatent(io.ComfyNode):
@@ -85,7 +77,8 @@ class SanaSprintEncode(io.ComfyNode):
                     options=list(_FITS),
                     default="crop",
                     optional=True,
-                    tooltip="crop keeps the proportions. stretch keeps the edges, so that a mask stays in place.",
+                    tooltip="crop keeps the proportions. stretch keeps the edges, so that a mask stays in place."
+                    " trained also scales to the area that the model was trained on.",
                 ),
             ],
             outputs=[io.Latent.Output()],
@@ -95,9 +88,12 @@ class SanaSprintEncode(io.ComfyNode):
     def execute(cls, vae: Any, pixels: Tensor, fit: str = "crop") -> io.NodeOutput:
         _check_vae(vae)
         check_choice("fit", fit, _FITS)
-        width, height = images.nearest_size(pixels.shape[2], pixels.shape[1])
+        width, height = sizes.nearest_size(pixels.shape[2], pixels.shape[1])
+        if fit == "trained":
+            native_side = getattr(vae, "native_side", limits.DEFAULT_SIDE)
+            width, height = sizes.with_trained_area(pixels.shape[2], pixels.shape[1], native_side)
         limits.check_size(width, height, len(pixels))
-        fitted = images.fit(pixels, width, height) if fit == "crop" else _stretched(pixels, width, height)
+        fitted = (fitting.stretch if fit == "stretch" else fitting.crop)(pixels, width, height)
         return io.NodeOutput({"samples": vae.encode(fitted)})
 
 

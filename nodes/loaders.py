@@ -4,13 +4,16 @@ from typing import Any
 
 from comfy_api.latest import io
 
+from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
-from ..sana_core.runtime.devices import DTYPES
+from ..sana_core.runtime.precision import DTYPES
 from ..sana_core.weights.components import Component
 from .host import folders
 from .inputs import CATEGORY, check_choice
 
-_LORAS = "loras"
+_DENOISERS = MODEL_FOLDERS[Component.DENOISER]
+_TEXT_ENCODERS = MODEL_FOLDERS[Component.GEMMA]
+_VAES = MODEL_FOLDERS[Component.VAE]
 _NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
 _DEVICES = ("default", "cpu")
 
@@ -34,7 +37,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
             category=CATEGORY,
             description="Loads a Sana Sprint, Sana or Sana 1.5 denoiser of any size.",
             inputs=[
-                _file_input("unet_name", Component.DENOISER.comfy_folder),
+                _file_input("unet_name", _DENOISERS),
                 _dtype_input(),
                 io.Combo.Input(
                     "native_size",
@@ -49,7 +52,11 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, unet_name: str | None = None) -> bool | str:
-        return folders.validate(Component.DENOISER.comfy_folder, unet_name)
+        return folders.validate(_DENOISERS, unet_name)
+
+    @classmethod
+    def fingerprint_inputs(cls, unet_name: str | None = None, **_: Any) -> str:
+        return folders.fingerprint(_DENOISERS, unet_name)
 
     @classmethod
     def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
@@ -57,7 +64,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
 
         check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
-        return io.NodeOutput(load_model(folders.path(Component.DENOISER.comfy_folder, unet_name), dtype, side))
+        return io.NodeOutput(load_model(folders.path(_DENOISERS, unet_name), dtype, side))
 
 
 class SanaSprintGemmaLoader(io.ComfyNode):
@@ -70,7 +77,7 @@ class SanaSprintGemmaLoader(io.ComfyNode):
             category=CATEGORY,
             description="Loads Gemma 2 2B IT, which reads Sana's prompts.",
             inputs=[
-                _file_input("clip_name", Component.GEMMA.comfy_folder),
+                _file_input("clip_name", _TEXT_ENCODERS),
                 _dtype_input(),
                 io.Combo.Input(
                     "device", options=list(_DEVICES), default="default", optional=True, tooltip=device_tooltip
@@ -81,16 +88,18 @@ class SanaSprintGemmaLoader(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, clip_name: str | None = None) -> bool | str:
-        return folders.validate(Component.GEMMA.comfy_folder, clip_name)
+        return folders.validate(_TEXT_ENCODERS, clip_name)
+
+    @classmethod
+    def fingerprint_inputs(cls, clip_name: str | None = None, **_: Any) -> str:
+        return folders.fingerprint(_TEXT_ENCODERS, clip_name)
 
     @classmethod
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
         from .host.clip import load_clip
 
         check_choice("device", device, _DEVICES)
-        return io.NodeOutput(
-            load_clip(folders.path(Component.GEMMA.comfy_folder, clip_name), dtype, on_cpu=device == "cpu")
-        )
+        return io.NodeOutput(load_clip(folders.path(_TEXT_ENCODERS, clip_name), dtype, on_cpu=device == "cpu"))
 
 
 class SanaSprintVAELoader(io.ComfyNode):
@@ -101,19 +110,23 @@ class SanaSprintVAELoader(io.ComfyNode):
             display_name="Sana Sprint VAE Loader",
             category=CATEGORY,
             description="Loads DC-AE, Sana's autoencoder.",
-            inputs=[_file_input("vae_name", Component.VAE.comfy_folder), _dtype_input()],
+            inputs=[_file_input("vae_name", _VAES), _dtype_input()],
             outputs=[io.Vae.Output()],
         )
 
     @classmethod
     def validate_inputs(cls, vae_name: str | None = None) -> bool | str:
-        return folders.validate(Component.VAE.comfy_folder, vae_name)
+        return folders.validate(_VAES, vae_name)
+
+    @classmethod
+    def fingerprint_inputs(cls, vae_name: str | None = None, **_: Any) -> str:
+        return folders.fingerprint(_VAES, vae_name)
 
     @classmethod
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .host.vae import load_vae
 
-        return io.NodeOutput(load_vae(folders.path(Component.VAE.comfy_folder, vae_name), dtype))
+        return io.NodeOutput(load_vae(folders.path(_VAES, vae_name), dtype))
 
 
 class SanaSprintLoraLoader(io.ComfyNode):
@@ -126,7 +139,7 @@ class SanaSprintLoraLoader(io.ComfyNode):
             description="Adds a LoRA to any Sana denoiser, quantized or not. Chain several to stack them.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from another LoRA loader."),
-                _file_input("lora_name", _LORAS),
+                _file_input("lora_name", LORA_FOLDER),
                 io.Float.Input(
                     "strength_model",
                     default=1.0,
@@ -141,10 +154,14 @@ class SanaSprintLoraLoader(io.ComfyNode):
 
     @classmethod
     def validate_inputs(cls, lora_name: str | None = None) -> bool | str:
-        return folders.validate(_LORAS, lora_name)
+        return folders.validate(LORA_FOLDER, lora_name)
+
+    @classmethod
+    def fingerprint_inputs(cls, lora_name: str | None = None, **_: Any) -> str:
+        return folders.fingerprint(LORA_FOLDER, lora_name)
 
     @classmethod
     def execute(cls, model: Any, lora_name: str, strength_model: float) -> io.NodeOutput:
         from .host.lora import with_lora
 
-        return io.NodeOutput(with_lora(model, folders.path(_LORAS, lora_name), strength_model))
+        return io.NodeOutput(with_lora(model, folders.path(LORA_FOLDER, lora_name), strength_model))

@@ -6,7 +6,7 @@ import torch
 from comfy_api.latest import io
 
 from ..sana_core import limits
-from ..sana_core.models.denoiser import check_latent
+from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
 from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
 

@@ -1,4 +1,4 @@
-"""The one error type, and the log that carries notices."""
+"""The error type that callers catch, and the log that carries notices."""
 
 import logging
 
@@ -7,3 +7,8 @@ log = logging.getLogger("sana_sprint")
 
 class SanaError(Exception):
     """A problem that the user can mend. The message is one line: what, why, and what to do."""
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote in one of ours."""
+    return str(error).partition("\n")[0][:160]

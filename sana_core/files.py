@@ -1,6 +1,7 @@
 """Writing files so that a crash never leaves half of one."""
 
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,14 @@ def replacing(target: Path) -> Iterator[Path]:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place") from error
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    with replacing(target) as scratch:
+        try:
+            os.link(source.resolve(), scratch)  # costs no space
+        except OSError:
+            shutil.copyfile(source, scratch)
 
 
 def remove_scraps(folder: Path) -> None:

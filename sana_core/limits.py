@@ -1,10 +1,12 @@
 """What a request may ask for. Everything here is checked before memory is allocated."""
 
-import math
+import numbers
+from typing import Any
 
 from .errors import SanaError
 
 CELL = 32  # pixels along each side of one latent cell
+DEFAULT_SIDE = 1024
 NATIVE_SIDES = (512, 1024, 2048, 4096)  # that there is a Sana for
 MAX_SIDE = 8192
 MAX_BATCH = 4096
@@ -15,35 +17,57 @@ MAX_LORA_STRENGTH = 100.0
 MAX_SEED = 2**64 - 1
 
 
-def check_size(width: int, height: int, batch_size: int = 1) -> None:
-    for name, side in (("width", width), ("height", height)):
-        check_whole(name, side, CELL, MAX_SIDE)
-        if side % CELL:
-            below = side // CELL * CELL
-            raise SanaError(f"{name} {side} is not a multiple of {CELL}; the nearest are {below} and {below + CELL}")
-    check_whole("batch size", batch_size, 1, MAX_BATCH)
+def check_size(width: int, height: int, batch_size: int = 1, whole_cells: bool = True) -> None:
+    width, height = check_side("width", width, whole_cells), check_side("height", height, whole_cells)
+    batch_size = check_whole("batch size", batch_size, 1, MAX_BATCH)
     if width * height * batch_size > MAX_BATCH_PIXELS:
         most = MAX_BATCH_PIXELS // (width * height)
         raise SanaError(f"a batch of {batch_size} at {width}x{height} is too large; ask for at most {most} at a time")
 
 
-def check_whole(name: str, value: int, low: int, high: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or not low <= value <= high:
-        raise SanaError(f"{name} must be a whole number from {low} to {high}, not {value!r}")
+def check_side(name: str, side: Any, whole_cells: bool = True) -> int:
+    side = check_whole(name, side, CELL if whole_cells else 1, MAX_SIDE)
+    if whole_cells and side % CELL:
+        below = side // CELL * CELL
+        raise SanaError(f"{name} {side} is not a multiple of {CELL}; the nearest are {below} and {below + CELL}")
+    return side
 
 
-def check_number(name: str, value: float, low: float, high: float) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__float__") or not low <= value <= high or math.isnan(value):
-        raise SanaError(f"{name} must be a number from {low:g} to {high:g}, not {value!r}")
+def check_whole(name: str, value: Any, low: int, high: int) -> int:
+    value = _plain(value)
+    if isinstance(value, bool) or not hasattr(type(value), "__index__") or _is_array(value) or not low <= value <= high:
+        raise SanaError(f"{name} must be a whole number from {low} to {high}, not {_shown(value)}")
+    return int(value)
 
 
-def check_guidance(guidance: float) -> None:
-    check_number("guidance", guidance, 0, MAX_GUIDANCE)
+def check_number(name: str, value: Any, low: float, high: float) -> float:
+    value = _plain(value)
+    is_real = isinstance(value, numbers.Number) and not isinstance(value, bool | complex)
+    if not is_real or not low <= value <= high:  # NaN is within no range
+        raise SanaError(f"{name} must be a number from {low:g} to {high:g}, not {_shown(value)}")
+    return float(value)
 
 
-def check_lora_strength(strength: float) -> None:
-    check_number("a LoRA's strength", strength, -MAX_LORA_STRENGTH, MAX_LORA_STRENGTH)
+def check_guidance(guidance: Any) -> float:
+    return check_number("guidance", guidance, 0, MAX_GUIDANCE)
 
 
-def check_seed(seed: int) -> None:
-    check_whole("seed", seed, 0, MAX_SEED)
+def check_lora_strength(strength: Any) -> float:
+    return check_number("a LoRA's strength", strength, -MAX_LORA_STRENGTH, MAX_LORA_STRENGTH)
+
+
+def check_seed(seed: Any) -> int:
+    return check_whole("seed", seed, 0, MAX_SEED)
+
+
+def _is_array(value: Any) -> bool:
+    return hasattr(value, "shape") and hasattr(value, "item")
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy or PyTorch number as Python's."""
+    return value.item() if _is_array(value) and all(size == 1 for size in value.shape) else value
+
+
+def _shown(value: Any) -> str:
+    return " ".join(repr(value).split())[:80]

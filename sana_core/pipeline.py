@@ -1,37 +1,34 @@
 """The Python API: load a pipeline, call it, get pictures."""
 
-import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from pathlib import Path
+from typing import Any, Literal
 
 import torch
-from PIL import Image
 from torch import Tensor
 
+from . import limits
 from .autoencoder import inference
 from .errors import SanaError, log
-from .limits import CELL
-from .models.building import build_autoencoder, build_denoiser, build_gemma
-from .models.dcae import LATENT_SCALE, Autoencoder
-from .models.denoiser import Denoiser
+from .loading import Location, Loras, load_model, read_loras
+from .models.autoencoder import LATENT_SCALE, Autoencoder
+from .models.denoiser import Conditioning, Denoiser
 from .models.gemma import Gemma
-from .models.network import finite_flag, require_finite
-from .pictures import images
+from .models.network import FiniteChecks
+from .pictures import fitting
+from .pictures.reading import Picture
+from .pictures.sizes import untrained_area_notice
+from .pictures.transfer import from_signed, to_images
 from .request import Request
-from .runtime.devices import choose_device, choose_dtype, upload
-from .sampling import euler, scm
+from .runtime.devices import upload
+from .sampling import engine, masks
+from .sampling.samplers import sampler_for
 from .sampling.schedule import DEFAULT_GUIDANCE
-from .text import prompt as prompting
 from .text.instruction import INSTRUCTION
-from .text.tokenizer import Tokenizer, find_tokenizer
-from .weights.components import Component
-from .weights.folders import open_component
-from .weights.lora import read_lora
+from .text.prompt import encode_prompts
+from .text.tokenizer import Tokenizer
+from .weights.versions import require_unchanged
 
-Location = str | Path | None
-Loras = Sequence[str | Path | tuple[str | Path, float]]
 Progress = Callable[[str, float], None]
 
 
@@ -40,6 +37,7 @@ class Pipeline:
 
     def __init__(self, denoiser: Denoiser, gemma: Gemma, tokenizer: Tokenizer, vae: Autoencoder) -> None:
         self._denoiser, self._gemma, self._tokenizer, self._vae = denoiser, gemma, tokenizer, vae
+        self._size_notices: set[str] = set()
 
     @classmethod
     def load(
@@ -54,42 +52,17 @@ class Pipeline:
         dtype: str | torch.dtype | None = None,
         loras: Loras = (),
         native_side: int | None = None,
+        mmap: bool = True,
     ) -> "Pipeline":
-        """Load from a folder that holds all parts, from a file or folder for each component, or from a mix of the two.
+        """Load from a folder or file that holds the whole model, from a path for each component, or from a mix.
 
         `native_side` is the side in pixels that a plain Sana was trained on, for files that do not say.
+        Without `mmap`, files are copied into memory.
         """
-        target = choose_device(device)
-        dtypes = {component: choose_dtype(component, target, dtype) for component in Component}
-        if model is not None and not os.path.isdir(model):
-            raise SanaError(f"{model}: is not a folder; give a Diffusers folder, a folder of GGUF files, or each part")
-        files = {}
-        for component, own in ((Component.DENOISER, denoiser), (Component.GEMMA, text_encoder), (Component.VAE, vae)):
-            location = model if own is None else own
-            if location is None:
-                raise SanaError(
-                    f"no {component.label} was given; name its file ({component.flag}) or a model folder (--model)"
-                )
-            files[component] = open_component(location, component)
-
-        built_denoiser = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], native_side)
-        _use_loras(built_denoiser, loras)
-        gemma = build_gemma(files[Component.GEMMA], dtypes[Component.GEMMA])
-        autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
-        sizes = built_denoiser.sizes
-        for component, has, needs in (
-            (Component.GEMMA, gemma.sizes.width, sizes.text_width),
-            (Component.VAE, autoencoder.sizes.latent_channels, sizes.latent_channels),
-        ):
-            if has != needs:
-                raise files[component].error(
-                    f"gives {has} channels and the denoiser takes {needs}; use its own {component.label}"
-                )
-        with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
-            found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer)
-            for network in (built_denoiser, gemma, autoencoder):
-                network.place(target)
-            return cls(built_denoiser, gemma, found.result(), autoencoder)
+        paths = {"denoiser": denoiser, "text_encoder": text_encoder, "vae": vae, "tokenizer": tokenizer}
+        return cls(
+            *load_model(model, **paths, device=device, dtype=dtype, loras=loras, native_side=native_side, mmap=mmap)
+        )
 
     @property
     def is_sprint(self) -> bool:
@@ -97,7 +70,7 @@ class Pipeline:
 
     def use_loras(self, loras: Loras) -> None:
         """Put these LoRAs, each a file or a file and its strength, in the place of those in use."""
-        _use_loras(self._denoiser, loras)
+        self._denoiser.use_loras(read_loras(self._denoiser, loras))
 
     def __call__(
         self,
@@ -109,119 +82,125 @@ class Pipeline:
         guidance: float = DEFAULT_GUIDANCE,
         seed: int | Sequence[int] = 0,
         batch_size: int = 1,
-        image: Image.Image | None = None,
+        image: Picture | Sequence[Picture] | None = None,
         strength: float | None = None,
         angles: Sequence[float] | None = None,
         negative_prompt: str = "",
         instruction: str = INSTRUCTION,
         progress: Progress | None = None,
-    ) -> list[Image.Image]:
+        mask: Picture | Sequence[Picture] | None = None,
+        trained_size: bool = False,
+        tile_size: int | None = None,
+        output: Literal["pil", "tensor"] = "pil",
+    ) -> Any:
         """`batch_size` pictures for each prompt. Picture i has the seed `seed + i`, unless each is given its own.
 
         The size defaults to the model's, or to that of `image`; `strength` (default 0.75) is how far to move from that.
+        Only what is white in `mask` is repainted. `trained_size` draws at the nearest trained size, and then resizes.
         Sprint takes 2 steps by default. Plain Sana takes 20, and `guidance` steers it away from `negative_prompt`.
         `angles` replaces the schedule of `steps`. `progress` gets a stage's name and the share of it that is done.
+        `tile_size` holds the autoencoder to the memory of a picture with such sides.
+        The result is a list of PIL images, or with `output="tensor"` floats (pictures, height, width, 3) on the CPU.
         """
         request = Request.checked(
             prompt, width=width, height=height, steps=steps, guidance=guidance, seed=seed, batch_size=batch_size,
-            image=image, strength=strength, angles=angles, negative_prompt=negative_prompt, model=self._denoiser.sizes,
+            image=image, mask=mask, strength=strength, angles=angles, negative_prompt=negative_prompt,
+            trained_size=trained_size, model=self._denoiser.sizes,
         )  # fmt: skip
-        if negative_prompt and not self._uses_negative(request):
-            cause = "Sprint takes no negative prompt" if self.is_sprint else "The guidance is not above 1"
-            log.warning("%s, so the negative prompt is ignored", cause)
-        return request.unchanged_input() or self._draw(request, instruction, progress or (lambda *_: None))
+        if not isinstance(output, str) or output not in ("pil", "tensor"):
+            raise SanaError(f"output cannot be {output!r}; use 'pil' or 'tensor'")
+        if not (progress is None or callable(progress)):
+            raise SanaError(f"progress must be a function of a stage and a share, not {type(progress).__name__}")
+        if tile_size is not None:
+            tile_size = limits.check_whole("tile size", tile_size, limits.CELL, limits.MAX_SIDE)
+        if request.needs_a_model:
+            self._check_files()
+            self._give_notices(request)
+            pictures = self._draw(request, instruction, tile_size, progress or (lambda *_: None))
+        else:
+            pictures = (source.pixels for source in request.sources or ())
+        return torch.cat([each.cpu() for each in pictures]) if output == "tensor" else to_images(pictures)
+
+    def _check_files(self) -> None:
+        for network in (self._denoiser, self._gemma, self._vae):
+            require_unchanged(network.sources)
+        for lora in self._denoiser.loras:
+            require_unchanged(lora.sources)
 
     def _uses_negative(self, request: Request) -> bool:
         return not self.is_sprint and request.guidance > 1
 
+    def _give_notices(self, request: Request) -> None:
+        if request.negative_prompt and not self._uses_negative(request):
+            cause = "Sprint takes no negative prompt" if self.is_sprint else "The guidance is not above 1"
+            log.warning("%s, so the negative prompt is ignored", cause)
+        notice = untrained_area_notice(*request.drawn_size, self._denoiser.sizes.native_side)
+        if notice and notice not in self._size_notices:
+            self._size_notices.add(notice)
+            log.warning("%s With trained_size (--trained-size) it draws at a trained size, then resizes.", notice)
+        if any(source.mask is not None and not source.mask.any() for source in set(request.sources or ())):
+            log.warning("The mask has no white, so nothing is repainted")
+
     @torch.inference_mode()
-    def _draw(self, request: Request, instruction: str, progress: Progress) -> list[Image.Image]:
-        checks = _Checks()
-        start = self._start(request, checks, progress)
-        pictures: list[Image.Image] = []
-        room = self._denoiser.pictures_at_once(start[0, 0].numel(), start.device) if len(request.prompts) > 1 else 1
-        negative = request.negative_prompt if self._uses_negative(request) else None
-        room = room if negative is None else max(1, room // 2)
-        for first in range(0, len(request.prompts), room):
-            share = slice(first, first + room)
+    def _draw(self, request: Request, instruction: str, tile_size: int | None, progress: Progress) -> Iterator[Tensor]:
+        """Each picture from 0 to 1, on the device. One that is not finite is an error before the last is through."""
+        checks, device = FiniteChecks(), self._denoiser.device
+        start, mask = self._start(request, tile_size, checks, progress)
+        batch_size = self._denoiser.pictures_at_once(start, len(request.seeds), device)
+        if self._uses_negative(request):
+            batch_size = max(1, batch_size // 2)
+        for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
             progress("prompt", 0)
-            text, lengths = self._encode_prompts(request.prompts[share], instruction, negative)
-            checks.add(text, Component.GEMMA)
+            conditioning = self._conditioning(request, batch.pictures, instruction)
+            checks.add(self._gemma, conditioning.text)
             progress("prompt", 1)
-            latents = self._sample(request, request.seeds[share], start, text, lengths, progress)
-            checks.add(latents, Component.DENOISER)
-            pictures += self._decode(latents, checks, progress)
-        return pictures
+            latents = self._sample(batch, conditioning, progress)
+            checks.add(self._denoiser, latents)
+            decoded = inference.decode(self._vae, latents / LATENT_SCALE, tile_size, partial(progress, "decode"))
+            for place, picture in zip(batch.pictures, decoded, strict=True):
+                checks.add(self._vae, picture)
+                yield _finished(picture, request, place)
+            checks.settle()
 
-    def _start(self, request: Request, checks: "_Checks", progress: Progress) -> Tensor:
-        device = self._denoiser.device
-        if request.pixels is None:
-            cells = (request.height // CELL, request.width // CELL)
-            return torch.zeros(1, self._denoiser.sizes.latent_channels, *cells, device=device)
-        signed = upload(request.pixels, device) * 2 - 1
-        latent = inference.encode(self._vae, signed, progress=partial(progress, "encode")).float() * LATENT_SCALE
-        checks.add(latent, Component.VAE)
-        return latent
+    def _start(
+        self, request: Request, tile_size: int | None, checks: FiniteChecks, progress: Progress
+    ) -> tuple[Tensor, Tensor | None]:
+        """The latents to start from, and the masks in cells."""
+        grid = [side // limits.CELL for side in reversed(request.drawn_size)]
+        if request.sources is None:
+            return torch.zeros(1, self._denoiser.sizes.latent_channels, *grid), None
+        latents, cells = {}, {}
+        for source in dict.fromkeys(request.sources):
+            signed = upload(fitting.stretch(source.pixels, *request.drawn_size), self._vae.device) * 2 - 1
+            latent = inference.encode(self._vae, signed, tile_size, partial(progress, "encode"))
+            latents[source] = latent.float() * LATENT_SCALE
+            checks.add(self._vae, latent)
+            if source.mask is not None:
+                cells[source] = masks.to_cells(source.mask[..., 0], grid)
+        mask = torch.cat([cells[source] for source in request.sources]) if cells else None
+        return torch.cat([latents[source] for source in request.sources]), mask
 
-    def _encode_prompts(
-        self, prompts: Sequence[str], instruction: str, negative: str | None = None
-    ) -> tuple[Tensor, Tensor]:
-        """The prompts, then `negative` once for each of them."""
-        tokens = {each: prompting.tokenize(self._tokenizer, each, instruction) for each in dict.fromkeys(prompts)}
-        against = [] if negative is None else [prompting.tokenize(self._tokenizer, negative, "")] * len(prompts)
-        return prompting.encode(self._gemma, [tokens[each] for each in prompts] + against)
+    def _conditioning(self, request: Request, places: Iterable[int], instruction: str) -> Conditioning:
+        prompts = [(request.prompts[place], instruction) for place in places]
+        if self._uses_negative(request):
+            prompts += [(request.negative_prompt, "")] * len(prompts)
+        text, lengths = encode_prompts(self._gemma, self._tokenizer, prompts)
+        return Conditioning.of(text, request.guidance, lengths)
 
-    def _sample(
-        self, request: Request, seeds: Sequence[int], start: Tensor, text: Tensor, lengths: Tensor, progress: Progress
-    ) -> Tensor:
-        levels, noise = request.levels, scm.Noise(seeds)
-        guidance = start.new_full((len(text),), request.guidance)
-
-        def denoise(noisy: Tensor, step: int) -> Tensor:
-            progress("sample", step / (len(levels) - 1))
-            level = torch.full_like(guidance, levels[step])
-            if len(text) == len(noisy):
-                return self._denoiser.denoise(noisy, level, guidance, text, lengths)
-            towards, away = self._denoiser.denoise(torch.cat([noisy, noisy]), level, guidance, text, lengths).chunk(2)
-            return torch.lerp(away, towards, request.guidance)
-
-        noisy = scm.add_noise(start.expand(len(seeds), -1, -1, -1), levels[0], noise)
-        latents = scm.sample(denoise, noisy, levels, noise) if self.is_sprint else euler.sample(denoise, noisy, levels)
-        progress("sample", 1)
-        return latents
-
-    def _decode(self, latents: Tensor, checks: "_Checks", progress: Progress) -> list[Image.Image]:
-        pictures, arriving = [], None
-        for picture in inference.decode(self._vae, latents / LATENT_SCALE, progress=partial(progress, "decode")):
-            checks.add(picture, Component.VAE)
-            previous, arriving = arriving, images.Arriving(images.from_signed(picture))
-            if previous:
-                pictures.append(previous.image())
-        assert arriving is not None
-        pictures.append(arriving.image())
-        checks.settle()
-        return pictures
+    def _sample(self, batch: engine.Batch, conditioning: Conditioning, progress: Progress) -> Tensor:
+        steps = len(batch.levels) - 1
+        denoise = engine.guided(self._denoiser, conditioning, batch.levels)
+        progress("sample", 0)
+        sampler = sampler_for(self._denoiser.sizes)
+        return batch.sample(sampler, denoise, lambda step, *_: progress("sample", (step + 1) / steps))
 
 
-def _use_loras(denoiser: Denoiser, loras: Loras) -> None:
-    listed = [loras] if isinstance(loras, str | Path) else loras
-    pairs = [(each, 1.0) if isinstance(each, str | Path) else each for each in listed]
-    if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in pairs):
-        raise SanaError(f"loras is {loras!r}; give a list of files, or of (file, strength) pairs")
-    denoiser.use_loras([read_lora(path, denoiser.weight_shapes(), strength) for path, strength in pairs])
-
-
-class _Checks:
-    """Finiteness checks. On a GPU they wait until the end, so that queueing the next stage need not wait for them."""
-
-    def __init__(self) -> None:
-        self._pending: list[tuple[Tensor, Component]] = []
-
-    def add(self, tensor: Tensor, component: Component) -> None:
-        self._pending.append((finite_flag(tensor), component))
-        if not tensor.is_cuda:
-            self.settle()
-
-    def settle(self) -> None:
-        while self._pending:
-            require_finite(*self._pending.pop(0))
+def _finished(picture: Tensor, request: Request, place: int) -> Tensor:
+    """A decoded picture at the size that was asked for, over what the mask keeps."""
+    if request.sources is None:
+        return from_signed(fitting.cover(picture, *request.size))
+    source = request.sources[place]
+    pixels = fitting.stretch(from_signed(picture), *request.size)  # back over its source, edge to edge
+    if source.mask is None:
+        return pixels
+    return torch.lerp(upload(source.pixels, pixels.device), pixels, upload(source.mask, pixels.device))

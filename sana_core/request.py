@@ -1,97 +1,180 @@
 """One call's settings, checked and completed before any model is touched."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
-from PIL import Image
+import numpy as np
 from torch import Tensor
 
 from . import limits
 from .errors import SanaError
 from .models.denoiser import DenoiserSizes
-from .pictures import images
+from .pictures import fitting, reading, sizes
+from .pictures.sizes import Size
 from .sampling import schedule
 
-DEFAULT_SIDE = 1024
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A picture to start from and its mask, both (1, height, width, channels) at the size of the result."""
+
+    pixels: Tensor
+    mask: Tensor | None
 
 
 @dataclass(frozen=True)
 class Request:
-    prompts: list[str]  # one for each picture
+    """Each list has one entry for each picture."""
+
+    prompts: list[str]
     seeds: list[int]
-    width: int
-    height: int
+    sources: list[Source] | None
+    size: Size  # of the result
+    drawn_size: Size  # in whole cells
     levels: list[float]
     guidance: float
-    pixels: Tensor | None  # the picture to start from, fitted
     negative_prompt: str
 
     @classmethod
     def checked(
         cls,
-        prompt: str | Sequence[str],
+        prompt: Any,
         *,
-        width: int | None,
-        height: int | None,
-        steps: int | None,
-        guidance: float,
-        seed: int | Sequence[int],
-        batch_size: int,
-        image: Image.Image | None,
-        strength: float | None,
-        angles: Sequence[float] | None,
-        negative_prompt: str = "",
+        width: Any = None,
+        height: Any = None,
+        steps: Any = None,
+        guidance: Any = schedule.DEFAULT_GUIDANCE,
+        seed: Any = 0,
+        batch_size: Any = 1,
+        image: Any = None,
+        mask: Any = None,
+        strength: Any = None,
+        angles: Any = None,
+        negative_prompt: Any = "",
+        trained_size: Any = False,
         model: DenoiserSizes | None = None,
     ) -> "Request":
-        """Until the `model` is known, the settings are checked as Sprint's."""
-        limits.check_guidance(guidance)
-        limits.check_whole("batch size", batch_size, 1, limits.MAX_BATCH)
-        if strength is None:
-            strength = 1.0 if image is None else schedule.DEFAULT_STRENGTH
+        """The arguments are `Pipeline`'s. Until the `model` is known, they are checked as Sprint's."""
+        guidance = limits.check_guidance(guidance)
+        batch_size = limits.check_whole("batch size", batch_size, 1, limits.MAX_BATCH)
+        strength = _strength(strength, image, mask)
         levels = _levels(steps, strength, angles, model)
-        if image is None and strength < 1:
-            raise SanaError(f"strength {strength:g} needs a picture to start from; give one, or leave strength out")
+        prompts = _prompts(prompt)
+        if not isinstance(negative_prompt, str | None):
+            raise SanaError(f"negative_prompt must be one text, not {type(negative_prompt).__name__}")
 
-        pixels = None if image is None else images.to_pixels(image)
-        usual = DEFAULT_SIDE if model is None else model.native_side
-        limits.check_size(*(usual if side is None else side for side in (width, height)))
-        if pixels is not None:
-            width, height = images.size_for(pixels, width, height)
-        width, height = width or usual, height or usual
-        distinct = list(prompt) if isinstance(prompt, Sequence) and not isinstance(prompt, str) else [prompt]
-        limits.check_size(width, height, len(distinct) * batch_size)
-        prompts = [each for each in distinct for _ in range(batch_size)]
-        # At strength 1 nothing of the picture is left, unless custom angles start lower.
-        starts_from_noise = strength == 1 and levels[0] >= 1
-        pixels = None if pixels is None or starts_from_noise else images.fit(pixels, width, height)
-        return cls(prompts, _seeds(seed, len(prompts)), width, height, levels, float(guidance), pixels, negative_prompt)
+        # A mask keeps pixels exactly and a trained size is resized, so neither needs a result in whole cells.
+        whole_cells = mask is None and not trained_size
+        width = None if width is None else limits.check_side("width", width, whole_cells)
+        height = None if height is None else limits.check_side("height", height, whole_cells)
+        pictures = [reading.to_pixels(each) for each in _one_or_one_each("images", image, len(prompts))]
+        masks = [reading.to_mask(each) for each in _one_or_one_each("masks", mask, len(prompts))]
+        native_side = limits.DEFAULT_SIDE if model is None else model.native_side
+        size, drawn_size = _sizes(width, height, pictures, bool(masks), native_side)
+        if trained_size:
+            drawn_size = sizes.nearest_trained_size(*size, native_side)
+        limits.check_size(*size, len(prompts) * batch_size, whole_cells)
+        limits.check_size(*drawn_size)
 
-    def unchanged_input(self) -> list[Image.Image] | None:
-        """The result, if the strength is 0 and so no model is needed."""
-        if len(self.levels) > 1 or self.pixels is None:
-            return None
-        return [images.Arriving(self.pixels).image() for _ in self.prompts]
+        sources = None
+        # At strength 1 nothing of the picture is left, unless there is a mask or custom angles start lower.
+        if pictures and (masks or strength < 1 or levels[0] < 1):
+            sources = _repeated(_sources(pictures, masks, size, len(prompts)), batch_size)
+        prompts = _repeated(prompts, batch_size)
+        seeds = _seeds(seed, len(prompts))
+        return cls(prompts, seeds, sources, size, drawn_size, levels, guidance, negative_prompt or "")
+
+    @property
+    def needs_a_model(self) -> bool:
+        """At strength 0 the result is the input."""
+        return len(self.levels) > 1
 
 
-def _levels(
-    steps: int | None, strength: float, angles: Sequence[float] | None, model: DenoiserSizes | None
-) -> list[float]:
+def _strength(strength: Any, image: Any, mask: Any) -> float:
+    if mask is not None and image is None:
+        raise SanaError("a mask needs a picture to repaint; give one, or leave the mask out")
+    if strength is None:
+        return 1.0 if image is None else schedule.DEFAULT_STRENGTH
+    strength = limits.check_number("strength", strength, 0, 1)
+    if image is None and strength < 1:
+        raise SanaError(f"strength {strength:g} needs a picture to start from; give one, or leave strength out")
+    return strength
+
+
+def _levels(steps: Any, strength: float, angles: Any, model: DenoiserSizes | None) -> list[float]:
     if model is None or model.is_sprint:
-        return schedule.flow_levels(
-            schedule.angles(schedule.DEFAULT_STEPS if steps is None else steps, strength, angles)
-        )
+        if angles is not None and not _is_a_list(angles):
+            raise SanaError(f"angles must be a list such as [1.5708, 1.3, 0], not {type(angles).__name__}")
+        steps = schedule.DEFAULT_STEPS if steps is None else steps
+        return schedule.flow_levels(schedule.angles(steps, strength, None if angles is None else list(angles)))
     if angles is not None:
         raise SanaError("angles (--sigmas) are Sprint's schedule, and this Sana is not Sprint; give steps instead")
     steps = schedule.DEFAULT_PLAIN_STEPS if steps is None else steps
     return schedule.shifted_levels(steps, strength, schedule.shift_for(model.native_side))
 
 
-def _seeds(seed: int | Sequence[int], count: int) -> list[int]:
-    if not isinstance(seed, Sequence):
-        limits.check_seed(seed)
-        return [(int(seed) + number) & limits.MAX_SEED for number in range(count)]
-    if len(seed) != count:
-        raise SanaError(f"there are {len(seed)} seeds for {count} pictures; give one seed, or one for each")
-    for each in seed:
-        limits.check_seed(each)
-    return list(seed)
+def _is_a_list(value: Any) -> bool:
+    if isinstance(value, np.ndarray | Tensor):
+        return value.ndim > 0
+    return isinstance(value, Iterable) and not isinstance(value, str | bytes | dict | set)
+
+
+def _prompts(prompt: Any) -> list[str]:
+    prompts = list(prompt) if _is_a_list(prompt) else [prompt]
+    if not prompts:
+        raise SanaError("the list of prompts is empty; give at least one")
+    for each in prompts:
+        if not isinstance(each, str):
+            raise SanaError(f"a prompt must be text, not {type(each).__name__}")
+    return [str(each) for each in prompts]
+
+
+def _seeds(seed: Any, count: int) -> list[int]:
+    seeds = list(seed) if _is_a_list(seed) else [seed]
+    is_one_number = not _is_a_list(seed) or (isinstance(seed, np.ndarray | Tensor) and len(seeds) == 1)
+    if is_one_number:
+        first = limits.check_seed(seed)
+        return [(first + number) & limits.MAX_SEED for number in range(count)]
+    if len(seeds) != count:
+        raise SanaError(f"there are {len(seeds)} seeds for {count} pictures; give one seed, or one for each")
+    return [limits.check_seed(each) for each in seeds]
+
+
+def _one_or_one_each(name: str, given: Any, prompts: int) -> list[Any]:
+    if given is None:
+        return []
+    listed = reading.as_list(given)
+    if len(listed) not in (1, prompts):
+        raise SanaError(f"there are {len(listed)} {name} for {prompts} prompts; give one, or one for each prompt")
+    return listed
+
+
+def _sizes(
+    width: int | None, height: int | None, pictures: list[Tensor], is_masked: bool, native_side: int
+) -> tuple[Size, Size]:
+    """Of the result, and to draw at. The first picture fills in the sides that were not asked for."""
+    if not pictures:
+        size = (width or native_side, height or native_side)
+        return size, size
+    own = (pictures[0].shape[2], pictures[0].shape[1])
+    size = sizes.size_like(own, width, height)
+    if is_masked and width is None and height is None:
+        return own, size
+    return size, sizes.nearest_size(*size)
+
+
+def _sources(pictures: list[Tensor], masks: list[Tensor], size: Size, prompts: int) -> list[Source]:
+    """One for each prompt. Prompts that share a picture and a mask share the object, so that it is encoded once."""
+    sources = []
+    for number in range(max(len(pictures), len(masks))):
+        picture, mask = pictures[number % len(pictures)], None
+        if masks:
+            over_picture = fitting.stretch(masks[number % len(masks)], picture.shape[2], picture.shape[1])
+            mask = fitting.crop(over_picture, *size)
+        sources.append(Source(fitting.crop(picture, *size), mask))
+    return sources if len(sources) == prompts else sources * prompts
+
+
+def _repeated(values: list[Any], times: int) -> list[Any]:
+    return [values[place // times] for place in range(len(values) * times)]

@@ -1,7 +1,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { FOLDERS, offerMissingFiles, panel } from "./missing_files.js";
 
-const FILE_WIDGETS = ["unet_name", "clip_name", "vae_name", "lora_name"];
 const shown = new Set();
 
 function toast(severity, detail) {
@@ -11,6 +11,12 @@ function toast(severity, detail) {
 function showOnce({ detail: { text } }) {
   if (!shown.has(text)) toast("warn", text);
   shown.add(text);
+}
+
+async function explain(refusals) {
+  await app.refreshComboInNodes(); // the file may have gone since the lists were read
+  if (await offerMissingFiles()) return;
+  toast("error", refusals.map((each) => each.details.replace(/^\w+ - /, "")).join("\n\n"));
 }
 
 // A loader's refusal says where to get the missing file, but the frontend keeps that text two clicks away.
@@ -24,7 +30,7 @@ function showRefusals() {
         .filter((node) => node.class_type?.startsWith("SanaSprint"))
         .flatMap((node) => node.errors)
         .filter((each) => each.type === "custom_validation_failed");
-      if (refusals.length) toast("error", refusals.map((each) => each.details.replace(/^\w+ - /, "")).join("\n\n"));
+      if (refusals.length) explain(refusals);
       throw error;
     }
   };
@@ -33,7 +39,7 @@ function showRefusals() {
 // The loaders list files with forward slashes on every system.
 function mendSeparators(node) {
   for (const widget of node.widgets ?? []) {
-    if (!FILE_WIDGETS.includes(widget.name) || typeof widget.value !== "string") continue;
+    if (!(widget.name in FOLDERS) || typeof widget.value !== "string") continue;
     const portable = widget.value.replaceAll("\\", "/");
     if (widget.options.values.includes(portable)) widget.value = portable;
   }
@@ -67,7 +73,12 @@ app.registerExtension({
   name: "SanaSprint",
   setup() {
     api.addEventListener("sana_sprint.notice", showOnce);
+    api.addEventListener("execution_start", () => panel.close());
     showRefusals();
+    panel.rejoin();
+  },
+  afterConfigureGraph() {
+    offerMissingFiles();
   },
   nodeCreated(node) {
     if (node.comfyClass === "SanaSprintEmptyLatent") linkSizeWidgets(node);

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor
 
 from ...sana_core.limits import CELL
+from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.pictures.sizes import untrained_area_notice
 from . import current_prompt
 from .notices import say
 
 HAS_WORDS = "sana_has_words"  # in the extras of a conditioning whose prompt was not blank
+WRAPPER_KEY = "sana_advice"
 
 _WEIGHT = re.compile(r"[^\d\s:(]\s?:\s?-?\d*\.?\d+\s?\)")  # as in (fox:1.2), but not (16:9)
 _RENOISING_SAMPLERS = ("sample_scm", "sample_lcm")
@@ -26,6 +29,17 @@ def check_prompt(text: str) -> None:
         say("Sana has no prompt weights: it reads (word:1.2) as plain text. Say in words what matters most.")
 
 
+def check_mask(cells: Tensor) -> None:
+    if not cells.any():
+        say("The mask is empty, so nothing is repainted. Right-click Load Image and paint one in the mask editor.")
+
+
+def check_size(denoiser: Denoiser, latent: Tensor) -> None:
+    height, width = (side * CELL for side in latent.shape[-2:])
+    if notice := untrained_area_notice(width, height, denoiser.sizes.native_side):
+        say(f"{notice} Draw near that area and scale the picture afterwards; for a photo, set Encode's fit to trained.")
+
+
 def length_mark(text: Tensor) -> Tensor:
     """Stands as the pooled output, which Sana lacks. ConditioningAverage blends it, and so betrays unequal lengths."""
     return torch.tensor([[float(text.shape[1])]])
@@ -35,11 +49,12 @@ def around_sampling(
     executor: Any, noise: Tensor, latent: Tensor, sampler: Any, sigmas: Tensor,
     *args: Any, **kwargs: Any,
 ) -> Tensor:  # fmt: skip
-    """Every sampler node passes through here, while its tensors are still on the CPU."""
+    """All that runs in ComfyUI's sampling loop passes through here, while its tensors are still on the CPU."""
     guider, node = executor.class_obj, current_prompt.running_node()
+    denoiser = guider.model_patcher.model.diffusion_model
     for conds in guider.conds.values():
         for cond in conds:
-            _check_conditioning(cond)
+            check_conditioning(cond)
     if node.get("class_type") != "SanaSprintSampler":
         if (
             not _HOST_RESIZES_EMPTY_LATENTS
@@ -47,14 +62,15 @@ def around_sampling(
         ):
             height, width = (max(1, round(side * _STOCK_CELL / CELL)) for side in latent.shape[2:])
             noise, latent = noise[..., :height, :width], latent[..., :height, :width]
-        if guider.model_patcher.model.diffusion_model.sizes.is_sprint:
+        if denoiser.sizes.is_sprint:
             _check_guidance(guider)
             _check_sampler(sampler, len(sigmas) - 1)
             _check_denoise(node, latent, sigmas)
+    check_size(denoiser, latent)
     return executor(noise, latent, sampler, sigmas, *args, **kwargs)
 
 
-def _check_conditioning(cond: dict[str, Any]) -> None:
+def check_conditioning(cond: dict[str, Any]) -> None:
     if "area" in cond and cond["area"][0] != "percentage":
         say("Conditioning (Set Area) counts in cells of 8 px, and Sana's have 32. Use the one with percentages.")
     mark, text = cond.get("pooled_output"), cond.get("cross_attn")
@@ -74,11 +90,16 @@ def _check_guidance(guider: Any) -> None:
             "Sana Sprint has its guidance built in, so a cfg other than 1 applies it twice and doubles the work."
             " Set cfg to 1, and set guidance with FluxGuidance or the Sana Sprint Sampler."
         )
-    elif any(
-        cond.get(HAS_WORDS) and not any(cond["cross_attn"] is text for text in positive) and cond["cross_attn"].any()
-        for cond in guider.conds.get("negative", ())
-    ):
+    elif any(_is_a_real_negative(cond, positive) for cond in guider.conds.get("negative", ())):
         say("Sana Sprint takes no negative prompt, so it has no effect. Describe what you do want in the prompt.")
+
+
+def _is_a_real_negative(cond: dict[str, Any], positive: list[Tensor]) -> bool:
+    """And not a blank prompt, a zeroed one or the positive one, connected only to fill the socket."""
+    if not cond.get(HAS_WORDS):
+        return False
+    text = cond["cross_attn"]
+    return bool(text.any()) and not any(text is each for each in positive)
 
 
 def _check_sampler(sampler: Any, steps: int) -> None:

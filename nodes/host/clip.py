@@ -11,14 +11,14 @@ from torch import Tensor
 
 from ...sana_core.models.building import build_gemma
 from ...sana_core.models.gemma import Gemma
-from ...sana_core.models.network import finite_flag, require_finite
+from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.text import prompt
 from ...sana_core.text.instruction import INSTRUCTION
 from ...sana_core.text.tokenizer import Tokenizer, find_tokenizer
 from ...sana_core.weights.components import Component
-from ...sana_core.weights.folders import open_component
 from . import advice
-from .patcher import Holder, dtype_for, manage, refuse_saving
+from .patcher import Holder, manage, refuse_saving
+from .settings import dtype_for, open_file
 
 _KEY = "sana_gemma"
 
@@ -45,10 +45,10 @@ class SanaGemma(Holder):
     def encode_token_weights(
         self, tokens: dict[str, tuple[prompt.Tokens, bool]]
     ) -> tuple[Tensor, Tensor, dict[str, bool]]:
-        own, has_words = tokens[_KEY]
-        text, _ = prompt.encode(self.network, [own])
+        prompt_tokens, has_words = tokens[_KEY]
+        text, _ = prompt.encode(self.network, [prompt_tokens])
         finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
-        require_finite(finite, Component.GEMMA)
+        self.network.require_finite(finite)
         return text, advice.length_mark(text), {advice.HAS_WORDS: has_words}
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
@@ -61,6 +61,11 @@ class SanaGemma(Holder):
 class SanaCLIP(comfy.sd.CLIP):
     get_sd = state_dict_for_saving = refuse_saving
 
+    def clone(self, *args: Any, **kwargs: Any) -> "SanaCLIP":
+        clone = super().clone(*args, **kwargs)
+        clone.__class__ = type(self)  # the stock method makes a plain CLIP
+        return clone
+
     def load_model(self, *args: Any, **kwargs: Any) -> Any:
         self.patcher.make_ready(0)
         return self.patcher
@@ -70,7 +75,7 @@ def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
     management, cpu = comfy.model_management, torch.device("cpu")
     device = cpu if on_cpu else management.text_encoder_device()
     offload_device = cpu if on_cpu else management.text_encoder_offload_device()
-    checkpoint = open_component(path, Component.GEMMA)
+    checkpoint = open_file(path, Component.GEMMA)
     gemma = build_gemma(checkpoint, dtype_for(Component.GEMMA, device, dtype))
     tokenizer, encoder = SanaTokenizer(find_tokenizer(checkpoint)), SanaGemma(gemma)
     target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)

@@ -1,13 +1,23 @@
 """The loaders' file lists."""
 
+import hashlib
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import folder_paths
 
-from ...sana_core.errors import SanaError
-from ...sana_core.weights.folders import MODEL_SUFFIXES, one_per_model
-from .. import sources
+from ...sana_core.errors import SanaError, log
+from ...sana_core.hub.catalogue import File
+from ...sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
+from ...sana_core.text.tokenizer import tokenizer_places
+from ...sana_core.weights.components import Component
+from ...sana_core.weights.folders import MODEL_SUFFIXES
+from ...sana_core.weights.shards import one_per_model, shards
+from ...sana_core.weights.versions import FileVersion
+from .. import hub_names, offers
+
+_CHECKPOINTS = "checkpoints"  # files that hold a whole model
 
 
 def _key(folder: str) -> str:
@@ -17,32 +27,83 @@ def _key(folder: str) -> str:
     return key
 
 
-def names(folder: str) -> list[str]:
+def _listed(folder: str) -> list[str]:
     """With forward slashes on every system, so that a workflow means the same wherever it was saved."""
     return one_per_model(name.replace(os.sep, "/") for name in folder_paths.get_filename_list(_key(folder)))
 
 
+def _in_folder(folder: str, name: str) -> Path | None:
+    key = _key(folder)
+    found = folder_paths.get_full_path(key, name) or folder_paths.get_full_path(key, name.replace("\\", "/"))
+    return Path(found) if found else None
+
+
+def _stand_ins(folder: str) -> dict[str, str]:
+    return hub_names.stand_ins(folder, _listed(folder), lambda name: _in_folder(folder, name) or Path(name))
+
+
+def names(folder: str) -> list[str]:
+    whole_models = [] if folder == LORA_FOLDER else [name for name in _listed(_CHECKPOINTS) if "sana" in name.lower()]
+    return list(dict.fromkeys([*_listed(folder), *_stand_ins(folder), *whole_models]))
+
+
+def find(folder: str, name: str) -> Path | None:
+    found = _in_folder(folder, name)
+    if found is None and folder != LORA_FOLDER:
+        stand_in = _stand_ins(folder).get(name.replace("\\", "/"))
+        found = _in_folder(folder, stand_in) if stand_in else _in_folder(_CHECKPOINTS, name)
+    return found
+
+
 def path(folder: str, name: str) -> Path:
-    key, portable = _key(folder), str(name).replace("\\", "/")
-    found = folder_paths.get_full_path(key, str(name)) or folder_paths.get_full_path(key, portable)
+    """The file that a loader is to open."""
+    found = find(folder, str(name))
     if found is None:
-        raise SanaError(f"{name}: is not in models/{folder}; {_mend(folder, portable)}")
-    return Path(found)
+        raise SanaError(_missing(folder, str(name)))
+    if found.name != Path(str(name).replace("\\", "/")).name:
+        log.warning("%s is not in models/%s, so %s is taken for it", name, folder, found.name)
+    return found
 
 
 def validate(folder: str, name: str | None) -> bool | str:
     """In place of ComfyUI's own check, which refuses the other separator and does not say where files come from."""
-    try:
-        return name is None or bool(path(folder, name))  # None: another node will give the name
-    except SanaError as error:
-        return str(error)
+    is_linked = name is None  # another node will give the name
+    return True if is_linked or find(folder, str(name)) else _missing(folder, str(name))
 
 
-def _mend(folder: str, name: str) -> str:
-    ending = f"/{name}".lower()
-    moved = [
-        each for each in names(folder) if f"/{each}".lower().endswith(ending) or ending.endswith(f"/{each.lower()}")
-    ]
-    if moved:
-        return f"choose {moved[0]}, if that is the same file"
-    return sources.how_to_get(folder, name) or "put it there, or choose another file"
+def fingerprint(folder: str, name: str | None) -> str:
+    """Changes with any file that the loader would read, so that ComfyUI runs it again.
+
+    ComfyUI does not say which name another node will give, so then every file in the list counts.
+    """
+    files = []
+    for each in names(folder) if name is None else [str(name)]:
+        if model := find(folder, each):
+            files += [model, model.with_name("config.json"), model.with_name("adapter_config.json")]
+            with suppress(SanaError):
+                files += shards(model)
+            if folder == MODEL_FOLDERS[Component.GEMMA]:
+                files += tokenizer_places(model)
+    return hashlib.sha256(ascii([FileVersion.of(file) for file in files]).encode()).hexdigest()[:16]
+
+
+def place_of(file: File) -> Path:
+    """Where a published file lies, or else where it should go."""
+    folder = MODEL_FOLDERS[file.component]
+    roots = [Path(root) for root in folder_paths.folder_names_and_paths[folder][0]]
+    # Shards and their tokenizer must stay together.
+    top = file.placed_name.partition("/")[0]
+    if file.is_optional:
+        top = next(each.placed_name for each, _ in offers.published_files(folder))
+    holding = (root for root in roots if (root / top).exists())
+    named_so = (root for root in roots if root.name == folder)  # and not by its older name, such as unet
+    return (next(holding, None) or next(named_so, roots[0])) / file.placed_name
+
+
+def _missing(folder: str, name: str) -> str:
+    ending = "/" + name.replace("\\", "/").lower()
+    for each in names(folder):
+        if f"/{each}".lower().endswith(ending) or ending.endswith(f"/{each}".lower()):
+            return f"{name}: is not in models/{folder}; choose {each}, if that is the same file"
+    mend = offers.how_to_get(folder, ending) or "put it there, or choose another file"
+    return f"{name}: is not in models/{folder}; {mend}"

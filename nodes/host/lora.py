@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from ...sana_core.errors import SanaError
+from ...sana_core.models.network import parameter_shapes
 from ...sana_core.weights.lora import read_lora
 from .model import LORAS, SanaModel
 
@@ -12,8 +13,8 @@ def with_lora(model: Any, path: Path, strength: float) -> Any:
     if not isinstance(model.model, SanaModel):
         raise SanaError("this MODEL is not Sana; connect the Sana Sprint Denoiser Loader, or use the stock LoRA loader")
     denoiser = model.model.diffusion_model
-    lora = read_lora(path, denoiser.weight_shapes(), strength)
-    if not lora.factors:
+    lora = read_lora(path, parameter_shapes(denoiser), strength)
+    if strength == 0:
         return model
     clone = model.clone()
     options = clone.model_options["transformer_options"]

@@ -14,16 +14,16 @@ import torch
 from torch import Tensor
 
 from ...sana_core import limits
+from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.building import build_denoiser
-from ...sana_core.models.dcae import LATENT_SCALE
-from ...sana_core.models.denoiser import Denoiser
-from ...sana_core.models.network import finite_flag, require_finite
+from ...sana_core.models.denoiser import Conditioning, Denoiser
+from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.sampling import schedule
 from ...sana_core.weights.components import Component
-from ...sana_core.weights.folders import open_component
 from ..inputs import LATENT_CHANNELS
 from . import advice, previews
-from .patcher import WholePatcher, dtype_for, manage, refuse_saving
+from .patcher import WholePatcher, manage, packed_weights, refuse_saving
+from .settings import dtype_for, open_file
 
 LORAS = "sana_loras"  # the key in transformer_options
 
@@ -72,14 +72,14 @@ class SanaModel(comfy.model_base.BaseModel):
         self.diffusion_model.use_loras(options.get(LORAS, ()))
         # The stock method would round the latent and the guidance to the network's precision.
         lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
-        return self.diffusion_model.denoise(x, t, guidance, c_crossattn, lengths)
+        return self.diffusion_model.denoise(x, t, Conditioning(c_crossattn, lengths, guidance))
 
     def process_latent_out(self, latent: Tensor) -> Tensor:
-        require_finite(finite_flag(latent), Component.DENOISER)  # every sampler ends here
+        self.diffusion_model.require_finite(finite_flag(latent))  # every sampler ends here
         return super().process_latent_out(latent)
 
     def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        if not all(weight.is_floating_point() for weight in self.parameters()):
+        if packed_weights(self):
             refuse_saving()
         return super().state_dict_for_saving(*args, **kwargs)
 
@@ -89,9 +89,10 @@ class SanaModel(comfy.model_base.BaseModel):
 
 def load_model(path: Path, dtype: str, native_side: int | None = None) -> WholePatcher:
     device = comfy.model_management.get_torch_device()
-    denoiser = build_denoiser(
-        open_component(path, Component.DENOISER), dtype_for(Component.DENOISER, device, dtype), native_side
-    )
+    checkpoint = open_file(path, Component.DENOISER)
+    denoiser = build_denoiser(checkpoint, dtype_for(Component.DENOISER, device, dtype), native_side)
     patcher = manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())
-    patcher.add_wrapper_with_key(comfy.patcher_extension.WrappersMP.OUTER_SAMPLE, "sana_habits", advice.around_sampling)
+    patcher.add_wrapper_with_key(
+        comfy.patcher_extension.WrappersMP.OUTER_SAMPLE, advice.WRAPPER_KEY, advice.around_sampling
+    )
     return patcher

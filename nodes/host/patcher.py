@@ -1,5 +1,6 @@
 """Handing a network to ComfyUI's memory management."""
 
+import weakref
 from collections.abc import Collection
 from typing import Any, NoReturn
 
@@ -10,9 +11,9 @@ from comfy.cli_args import args
 from torch import nn
 
 from ...sana_core.errors import SanaError
-from ...sana_core.models.network import Network
-from ...sana_core.runtime.devices import choose_dtype, free_memory
-from ...sana_core.weights.components import Component
+from ...sana_core.models.network import Network, named_weights
+from ...sana_core.runtime.devices import free_memory
+from ...sana_core.weights.formats import PackedWeight
 
 _SPARE_BYTES = 2**32
 
@@ -27,6 +28,7 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
         for key in passed_over:
             self.patch_weight_to_device(key, device_to)
         self._clear_caches_if(passed_over)
+        self.model.sana_loaded_by = weakref.ref(self)
         return loaded
 
     def partially_unload(self, *args: Any, **kwargs: Any) -> int:
@@ -34,7 +36,8 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
 
     def make_ready(self, working_bytes: int) -> None:
         """Asking ComfyUI takes milliseconds even when it has nothing to do, so it is asked only when it might."""
-        is_loaded = self.loaded_size() > 0 and self.model.current_weight_patches_uuid == self.patches_uuid
+        is_loaded = self.loaded_size() > 0 and self.model.sana_loaded_by() is self
+        is_loaded = is_loaded and self.model.current_weight_patches_uuid == self.patches_uuid
         if not is_loaded or self.hook_backup or (free_memory(self.load_device) or 0) < working_bytes + _SPARE_BYTES:
             comfy.model_management.load_models_gpu([self], memory_required=working_bytes)
 
@@ -51,11 +54,11 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
         mend = "for a LoRA, use the Sana Sprint LoRA Loader"
         if not patches and not self.is_clip:
             raise SanaError(f"this node found nothing in Sana's denoiser to change; {mend}")
-        packed = {name for name, weight in self.model.named_parameters() if not weight.is_floating_point()}
+        packed = packed_weights(self.model)
         if any((key if isinstance(key, str) else key[0]) in packed for key in patches):
             raise SanaError(f"this node cannot change quantized weights; {mend}")
 
-    # Hooks change weights in place. Every other change comes with a move, which makes a network forget by itself.
+    # Hooks change weights in place. Every other change comes with a move, which makes a network clear its caches.
     def patch_hooks(self, *args: Any, **kwargs: Any) -> Any:
         self._clear_caches_if(self.hook_patches)
         return super().patch_hooks(*args, **kwargs)
@@ -70,12 +73,12 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
                 module.clear_caches()
 
 
+def packed_weights(holder: nn.Module) -> set[str]:
+    return {name for name, weight in named_weights(holder) if isinstance(weight, PackedWeight)}
+
+
 def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
     raise SanaError("the stock save nodes would write a file that no loader reads; use `sana-sprint convert`")
-
-
-def dtype_for(component: Component, device: torch.device, wanted: str) -> torch.dtype:
-    return choose_dtype(component, device, "float32" if wanted == "auto" and args.force_fp32 else wanted)
 
 
 def manage(holder: nn.Module, network: Network, device: torch.device, offload_device: torch.device) -> WholePatcher:

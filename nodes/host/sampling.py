@@ -1,20 +1,52 @@
-"""The SCM sampler inside ComfyUI's sampling loop, which brings masks, progress, previews and cancel."""
+"""The core's sampling for ComfyUI. A job with patches, areas or hooks reaches the model through ComfyUI's own loop."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
+import comfy.model_management
 import comfy.sample
 import comfy.samplers
-import comfy.utils
 import latent_preview
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from ...sana_core.errors import SanaError
-from ...sana_core.sampling import scm
-from . import notices
-from .model import SanaModel
+from ...sana_core.models.autoencoder import LATENT_SCALE
+from ...sana_core.models.denoiser import Conditioning
+from ...sana_core.runtime.devices import CPU, upload
+from ...sana_core.sampling import engine, masks, samplers
+from ...sana_core.sampling.noise import Noise
+from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE
+from . import advice
+from .model import LORAS, SanaModel
+
+_PLAIN_EXTRAS = {"pooled_output", "guidance", advice.HAS_WORDS}
+_MODEL_CHANGES = ("object_patches", "callbacks", "injections", "additional_models", "hook_patches")
+
+
+def sample(
+    model: Any, positive: list[Any], latent: dict[str, Any], levels: Sequence[float], seeds: Sequence[int]
+) -> Tensor:
+    _check_is_sprint(model.model)
+    start, mask = latent["samples"].float(), latent.get("noise_mask")
+    if mask is not None:
+        mask = masks.to_cells(mask, start.shape[2:])
+        advice.check_mask(mask)
+    size = model.model.diffusion_model.pictures_at_once(start, len(seeds), model.load_device)
+    is_plain = _is_plain(model, positive)
+    run = _run_directly if is_plain else _run_in_comfyuis_loop
+    steps = len(levels) - 1
+    all_steps = steps * -(-len(seeds) // size)
+    report = latent_preview.prepare_callback(model, all_steps)
+    results: list[Tensor] = []
+
+    def on_step(step: int, clean: Tensor, noisy: Tensor, *_: Any) -> None:
+        report(len(results) * steps + step, clean, noisy, all_steps)
+
+    for batch in engine.batches(start, mask, levels, seeds, size, CPU):
+        results.append(run(model, positive, batch, seeds[batch.pictures.start], on_step))
+    return torch.cat(results)
 
 
 def _check_is_sprint(model: Any) -> None:
@@ -24,73 +56,74 @@ def _check_is_sprint(model: Any) -> None:
         raise SanaError("this MODEL is plain Sana, not Sprint; use KSampler with euler, simple, 20 steps and cfg 4.5")
 
 
-def scm_sampler(noise: scm.Noise | None = None) -> Any:
-    """A SAMPLER. `noise` continues the generators that made the first noise, where those are ours."""
-
-    def sample_scm(
-        model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], callback: Callable[..., None], **_: Any
-    ) -> Tensor:
-        _check_is_sprint(model.inner_model.inner_model)
-        source = noise or scm.Noise.following(model.noise, extra_args.get("seed") or 0)
-
-        def denoise(noisy: Tensor, step: int) -> Tensor:
-            if step and extra_args.get("denoise_mask") is not None:
-                # ComfyUI blends in the input under the first noise, and two noises blended by a soft mask are too weak.
-                # `noisy` holds the input already: name the noise that leaves it as it is.
-                model.noise = (noisy - (1 - sigmas[step]) * model.latent_image) / sigmas[step]
-            clean = model(noisy, sigmas[step].expand(len(noisy)), **extra_args)
-            callback({"x": noisy, "i": step, "sigma": sigmas[step], "sigma_hat": sigmas[step], "denoised": clean})
-            return clean
-
-        return scm.sample(denoise, x, sigmas.tolist(), source)
-
-    return comfy.samplers.KSAMPLER(sample_scm)
+def _is_plain(model: Any, positive: list[Any]) -> bool:
+    """Whether ComfyUI's loop would do nothing but call the denoiser. Anything that we do not know counts against."""
+    if len(positive) != 1 or not positive[0][1].keys() <= _PLAIN_EXTRAS:
+        return False
+    options = model.model_options
+    if options.keys() != {"transformer_options"} or not options["transformer_options"].keys() <= {LORAS}:
+        return False
+    is_wrapped = any(by_key.keys() - {advice.WRAPPER_KEY} for by_key in model.wrappers.values())
+    return not is_wrapped and not any(getattr(model, name) for name in _MODEL_CHANGES)
 
 
-def sample(
-    model: Any, positive: list[Any], latent: dict[str, Any], levels: Sequence[float], seeds: Sequence[int]
+def _run_directly(
+    model: Any, positive: list[Any], batch: engine.Batch, seed: int, on_step: Callable[..., None]
 ) -> Tensor:
-    _check_is_sprint(model.model)
-    start, mask = latent["samples"].float(), latent.get("noise_mask")
-    if mask is not None:
-        mask = _cells(mask, start)
-    elif levels[0] >= 1:
-        start = torch.zeros_like(start)
-    # Pictures do not depend on their batch, so it can be cut to what fits.
-    room = model.model.diffusion_model.pictures_at_once(start[0, 0].numel(), model.load_device) if len(start) > 1 else 1
-    shares = [slice(first, first + room) for first in range(0, len(start), room)]
-    steps = len(levels) - 1
-    report = latent_preview.prepare_callback(model, steps * len(shares))
-    results: list[Tensor] = []
-    for share in shares:
-        noise = scm.Noise(seeds[share])
-        results.append(
-            comfy.sample.sample_custom(
-                model,
-                noise.like(start[share]),
-                1.0,
-                scm_sampler(noise),
-                torch.tensor(levels),
-                [[_share_of(text, len(start), share), extras] for text, extras in positive],
-                [],
-                start[share],
-                noise_mask=None if mask is None else _share_of(mask, len(start), share),
-                callback=lambda step, clean, x, _: report(len(results) * steps + step, clean, x, steps * len(shares)),
-                seed=seeds[share.start],
-            )
-        )
-    return torch.cat(results)
+    ((text, extras),), denoiser = positive, model.model.diffusion_model
+    denoiser.check_inputs(batch.start, text)
+    advice.check_conditioning({"cross_attn": text, **extras})
+    advice.check_size(denoiser, batch.start)
+    model.make_ready(model.model.memory_required(batch.start.shape))
+    denoiser.use_loras(model.model_options["transformer_options"].get(LORAS, ()))
+    device = model.load_device
+    conditioning = Conditioning.of(upload(batch.rows_of(text), device), extras.get("guidance", DEFAULT_GUIDANCE))
+    scaled = replace(batch, start=upload(batch.start, device) * LATENT_SCALE)
+    latents = scaled.sample(samplers.scm, engine.guided(denoiser, conditioning, batch.levels), on_step)
+    return model.model.process_latent_out(latents.to(comfy.model_management.intermediate_device()))
 
 
-def _cells(mask: Tensor, latent: Tensor) -> Tensor:
-    """Each cell takes its strongest pixel. The stock resize reads only its centre, and would miss a thin stroke."""
-    cells = F.adaptive_max_pool2d(mask.reshape(-1, 1, *mask.shape[-2:]).float(), latent.shape[2:]).clamp_(0, 1)
-    if not cells.any():
-        notices.say(
-            "The mask is empty, so nothing is repainted. Right-click Load Image and paint one in the mask editor."
-        )
-    return cells
+def _run_in_comfyuis_loop(
+    model: Any, positive: list[Any], batch: engine.Batch, seed: int, on_step: Callable[..., None]
+) -> Tensor:
+    own = [[batch.rows_of(text), _extras_for(batch, extras)] for text, extras in positive]
+    first_noise, sigmas = batch.noise.like(batch.start), torch.tensor(batch.levels)
+    return comfy.sample.sample_custom(
+        model, first_noise, 1.0, scm_sampler(batch.noise), sigmas, own, [], batch.start,
+        noise_mask=batch.mask, callback=on_step, seed=seed,
+    )  # fmt: skip
 
 
-def _share_of(batch: Tensor, size: int, share: slice) -> Tensor:
-    return batch if len(batch) == 1 else comfy.utils.repeat_to_batch_size(batch, size)[share]
+def _extras_for(batch: engine.Batch, extras: dict[str, Any]) -> dict[str, Any]:
+    """ConditioningSetMask can hold a mask for each picture."""
+    mask = extras.get("mask")
+    return extras | {"mask": batch.rows_of(mask)} if isinstance(mask, Tensor) and mask.ndim > 2 else extras
+
+
+def scm_sampler(noise: Noise | None = None) -> Any:
+    """A SAMPLER. `noise` continues the generators that made the first noise, where those are ours."""
+    return comfy.samplers.KSAMPLER(sample_scm, {"noise": noise})
+
+
+def sample_scm(
+    model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], callback: Callable[..., None],
+    noise: Noise | None, **_: Any,
+) -> Tensor:  # fmt: skip
+    _check_is_sprint(model.inner_model.inner_model)
+    noise = noise or Noise.following(model.noise, extra_args.get("seed") or 0)
+    batch = engine.Batch(model.latent_image, extra_args.get("denoise_mask"), sigmas.tolist(), noise, range(len(x)))
+    # The core applies the mask. ComfyUI would also blend in the first noise again, which weakens it under a soft mask.
+    unmasked = extra_args | {"denoise_mask": None}
+    mask_function = extra_args["model_options"].get("denoise_mask_function")  # from Differential Diffusion
+
+    def denoise(noisy: Tensor, step: int) -> Tensor:
+        return model(noisy, sigmas[step].expand(len(noisy)), **unmasked)
+
+    def adjust_mask(mask: Tensor, step: int) -> Tensor:
+        options = {"model": model.inner_model, "sigmas": sigmas}
+        return mask_function(sigmas[step].expand(len(x)), mask, extra_options=options) if mask_function else mask
+
+    def on_step(step: int, clean: Tensor, noisy: Tensor) -> None:
+        callback({"x": noisy, "i": step, "sigma": sigmas[step], "sigma_hat": sigmas[step], "denoised": clean})
+
+    return batch.sample(samplers.scm, denoise, on_step, noisy=x, adjust_mask=adjust_mask)

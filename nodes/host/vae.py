@@ -1,5 +1,6 @@
-"""DC-AE as ComfyUI's VAE. Every way in, the stock tiled nodes included, gets the exact tiling."""
+"""The autoencoder as ComfyUI's VAE. Every way in, the stock tiled nodes included, gets the exact tiling."""
 
+import copy
 import logging
 import time
 from pathlib import Path
@@ -13,13 +14,14 @@ from torch import Tensor
 
 from ...sana_core.autoencoder import inference
 from ...sana_core.limits import CELL
+from ...sana_core.models.autoencoder import Autoencoder
 from ...sana_core.models.building import build_autoencoder
-from ...sana_core.models.dcae import Autoencoder
-from ...sana_core.models.network import finite_flag, require_finite
-from ...sana_core.pictures import images
+from ...sana_core.pictures import fitting, sizes
+from ...sana_core.pictures.transfer import from_signed
+from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.weights.components import Component
-from ...sana_core.weights.folders import open_component
-from .patcher import Holder, dtype_for, manage, refuse_saving
+from .patcher import Holder, manage, refuse_saving
+from .settings import dtype_for, open_file
 
 _DEFAULT_TILE = 512
 _ROOMY_SIDE = 1024  # tiling a larger picture is cheaper than evicting the other models for it
@@ -42,7 +44,8 @@ class SanaVAE(comfy.sd.VAE):
             logging.getLogger().removeFilter(_not_about_missing_weights)
         self._network = network
         self.first_stage_model = Holder(network)
-        self.latent_channels = network.sizes.latent_channels
+        self.latent_channels = network.latent_channels
+        self.native_side = network.native_side
         self.downscale_ratio = self.upscale_ratio = CELL
         self.device, self.output_device = device, comfy.model_management.intermediate_device()
         self.vae_dtype = network.dtype
@@ -51,6 +54,11 @@ class SanaVAE(comfy.sd.VAE):
         self.patcher.size += inference.graph_bytes(network, device)
         self.memory_used_decode = lambda shape, _: inference.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
         self.memory_used_encode = lambda shape, _: inference.working_bytes(network, shape[2], shape[3])
+
+    def clone(self, *args: Any, **kwargs: Any) -> "SanaVAE":
+        clone = copy.copy(self)
+        clone.patcher = self.patcher.clone()
+        return clone
 
     def decode(self, samples_in: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         return self._decode(samples_in, None)
@@ -70,21 +78,21 @@ class SanaVAE(comfy.sd.VAE):
         height, width = (side * CELL for side in latents.shape[2:])
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
-            finite, pixels = finite_flag(picture), images.from_signed(picture)
+            finite, pixels = finite_flag(picture), from_signed(picture)
             place.copy_(pixels)
-            require_finite(finite, Component.VAE)
+            self._network.require_finite(finite)
         return result
 
     def _encode(self, pixels: Tensor, tile: int | None) -> Tensor:
-        inference.check_can_encode(self._network)
+        self._network.check_can_encode()
         pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].expand(-1, -1, -1, 3)
         # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.
         if min(pixels.shape[1:3]) < CELL:
-            pixels = images.fit(pixels, *images.nearest_size(pixels.shape[2], pixels.shape[1]))
+            pixels = fitting.crop(pixels, *sizes.nearest_size(pixels.shape[2], pixels.shape[1]))
         pixels = self.vae_encode_crop_pixels(pixels)
         self._load(pixels.shape[1], pixels.shape[2], tile)
         latents = inference.encode(self._network, pixels * 2 - 1, tile, _slow_progress())
-        require_finite(finite_flag(latents), Component.VAE)
+        self._network.require_finite(finite_flag(latents))
         return latents.float().to(self.output_device)
 
     def _load(self, height: int, width: int, tile: int | None) -> None:
@@ -108,6 +116,4 @@ def _slow_progress() -> inference.Progress:
 
 def load_vae(path: Path, dtype: str) -> SanaVAE:
     device = comfy.model_management.vae_device()
-    return SanaVAE(
-        build_autoencoder(open_component(path, Component.VAE), dtype_for(Component.VAE, device, dtype)), device
-    )
+    return SanaVAE(build_autoencoder(open_file(path, Component.VAE), dtype_for(Component.VAE, device, dtype)), device)

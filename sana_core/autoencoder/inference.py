@@ -1,4 +1,4 @@
-"""Encoding and decoding with DC-AE, in pieces where memory is short."""
+"""Encoding and decoding with any autoencoder, in pieces where memory is short."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -6,10 +6,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from ..errors import SanaError, log
+from ..errors import log
 from ..limits import CELL, check_size
-from ..models.dcae import GRAPHS, Autoencoder, Stage
-from ..models.denoiser import check_latent
+from ..models.autoencoder import MAX_GRAPHS, Autoencoder, Stage, check_latent
 from ..runtime.devices import ROOMY_BYTES, free_memory, is_out_of_memory, upload
 from . import tiling
 
@@ -30,29 +29,23 @@ def decode(
 
     `tile` asks for no more memory than a picture with sides of so many pixels would take.
     """
-    check_latent(latents, vae.sizes.latent_channels)
+    check_latent(latents, vae.latent_channels)
     check_size(latents.shape[3] * CELL, latents.shape[2] * CELL, len(latents))
     cells = None if tile is None else max(1, tile // CELL) ** 2
-    return _each(vae, vae.decoder.stages(), latents.permute(0, 2, 3, 1), cells, progress)
+    return _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress)
 
 
 def encode(vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress: Progress | None = None) -> Tensor:
     """Pictures (batch, height, width, 3) from -1 to 1 as unscaled latents, on the network's device."""
-    check_can_encode(vae)
-    assert vae.encoder is not None
+    vae.check_can_encode()
     check_size(pictures.shape[2], pictures.shape[1], len(pictures))
-    latents = _each(vae, vae.encoder.stages(), pictures, None if tile is None else tile**2, progress)
+    latents = _run_each(vae, vae.encoder_stages(), pictures, None if tile is None else tile**2, progress)
     return torch.cat(list(latents)).permute(0, 3, 1, 2).contiguous()
-
-
-def check_can_encode(vae: Autoencoder) -> None:
-    if vae.encoder is None:
-        raise SanaError("this DC-AE file holds only the decoder; to encode pictures, use the whole one, dc-ae-f16.gguf")
 
 
 def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
     """What it takes to run a picture of this size whole. Less will do, at some cost in time."""
-    values = tiling.peak_values(vae.decoder.stages(), height * width // CELL**2)
+    values = tiling.peak_values(vae.decoder_stages(), height * width // CELL**2)
     return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
@@ -60,10 +53,10 @@ def graph_bytes(vae: Autoencoder, device: torch.device) -> int:
     """The most that graphs will keep on this device."""
     if not vae.graphs.usable_on(device) or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES:
         return 0
-    return int(GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
+    return int(MAX_GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
-def _room(free: int | None, whole: int, dtype: torch.dtype) -> int:
+def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
     """How many values to hold at once, of the `whole` that a picture would take."""
     if free is None:
         return min(whole, _USUAL_VALUES)
@@ -72,7 +65,7 @@ def _room(free: int | None, whole: int, dtype: torch.dtype) -> int:
     return min(whole, max(_LEAST_VALUES, int(free * _TILE_SHARE) // dtype.itemsize))
 
 
-def _each(
+def _run_each(
     vae: Autoencoder, stages: Sequence[Stage], batch: Tensor, tile_cells: int | None, progress: Progress | None
 ) -> Iterator[Tensor]:
     """One picture at a time: one fills a GPU already, and so its result cannot depend on its batch."""
@@ -86,7 +79,7 @@ def _each(
     if not roomy:
         vae.graphs.clear()
 
-    def tick(x: Tensor, share: float) -> None:
+    def report(x: Tensor, share: float) -> None:
         nonlocal done
         done += share / len(stages) / len(batch)
         vae.check_cancelled(x)
@@ -97,13 +90,13 @@ def _each(
         nonlocal limit
         whole = tiling.peak_values(stages, item.shape[1] * item.shape[2])
         while True:
-            budget = min(limit, _room(free, whole, vae.dtype))
+            budget = min(limit, _values_that_fit(free, whole, vae.dtype))
             try:
                 x = item.to(vae.dtype).contiguous()
                 if not (replayable and budget == whole <= _USUAL_VALUES):
-                    return tiling.run(stages, x, budget, tick)
-                x = vae.graphs.run(partial(tiling.run, stages, budget=whole, tick=lambda *_: None), [x])
-                tick(x, len(stages))
+                    return tiling.run(stages, x, budget, report)
+                x = vae.graphs.run(partial(tiling.run, stages, budget=whole, report=lambda *_: None), [x])
+                report(x, len(stages))
                 return x
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or budget <= _LEAST_VALUES:
@@ -112,4 +105,4 @@ def _each(
             log.info("The DC-AE ran out of memory, and goes on in smaller tiles")
 
     for item in batch.split(1):
-        yield vae.guarded(partial(run, upload(item, device)))
+        yield vae.run(partial(run, upload(item, device)))

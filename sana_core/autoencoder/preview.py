@@ -1,4 +1,4 @@
-"""A linear map from latent cells to colours, for previews. Only the DC-AE in use can say what it is."""
+"""A linear map from latent cells to colours, for previews. Only the autoencoder in use can say what it is."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..limits import CELL
-from ..models.dcae import LATENT_SCALE, Autoencoder
-from ..models.network import finite_flag, require_finite
+from ..models.autoencoder import LATENT_SCALE, Autoencoder
+from ..runtime.precision import finite_flag
 from . import inference
 
 SIDE = 512  # 256 cells, for 33 unknowns in each colour
@@ -27,7 +27,7 @@ class Colours:
 def fit_colours(vae: Autoencoder) -> Colours:
     latent, picture = _example(vae)
     cells, colours = (_rows(each) for each in (latent, F.avg_pool2d(picture.float(), CELL)))
-    require_finite(finite_flag(cells) & finite_flag(colours), vae.component)
+    vae.require_finite(finite_flag(cells) & finite_flag(colours))
     centred = cells - cells.mean(0)
     gram = centred.T @ centred
     gram += torch.eye(len(gram)) * (_RIDGE * gram.diagonal().mean() + 1e-9)
@@ -38,11 +38,11 @@ def fit_colours(vae: Autoencoder) -> Colours:
 def _example(vae: Autoencoder) -> tuple[Tensor, Tensor]:
     """A latent and its picture. An encoder gives the kind of latent that the sampler will, so it fits closer."""
     generator = torch.Generator().manual_seed(0)
-    if vae.encoder is not None:
+    if vae.can_encode:
         patches = torch.rand(1, 3, _PATCHES, _PATCHES, generator=generator) * 2 - 1
         picture = F.interpolate(patches, SIDE, mode="bilinear")
         return inference.encode(vae, picture.movedim(1, 3)) * LATENT_SCALE, picture
-    patches = torch.randn(1, vae.sizes.latent_channels, _PATCHES, _PATCHES, generator=generator)
+    patches = torch.randn(1, vae.latent_channels, _PATCHES, _PATCHES, generator=generator)
     latent = F.interpolate(patches, SIDE // CELL)
     return latent, next(inference.decode(vae, latent / LATENT_SCALE)).movedim(3, 1)
 

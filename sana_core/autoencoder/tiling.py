@@ -1,6 +1,6 @@
-"""Running DC-AE's stages in bounded memory, with the same result as running them whole.
+"""Running an autoencoder's stages in bounded memory, with the same result as running them whole.
 
-Local stages run on tiles with a halo as wide as they can see. An attention block runs in bands, twice: first to add
+Local stages run on tiles with a halo as wide as they can see. A global stage runs in bands, twice: first to add
 up its sums, then as a local stage.
 """
 
@@ -10,14 +10,15 @@ from fractions import Fraction
 from functools import partial
 from itertools import groupby, pairwise, product
 from math import prod
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from ..models.dcae import AttentionBlock, Stage
+from ..models.autoencoder import GlobalStage, Stage
 
 Span = tuple[int, int]
-Tick = Callable[[Tensor, float], None]  # a stage's result, and the share of that stage which has just been done
+Report = Callable[[Tensor, float], None]  # a stage's result, and the share of that stage which has just been done
 
 
 @dataclass(frozen=True)
@@ -31,43 +32,43 @@ def peak_values(stages: Sequence[Stage], cells: int) -> int:
     """The most values held at once when `stages` run whole on an input of so many cells."""
     peak = 0
     for stage in stages:
-        peak, cells = max(peak, cells * stage.footprint), cells * stage.zoom.numerator**2 // stage.zoom.denominator**2
+        peak = max(peak, cells * stage.footprint)
+        cells = cells * stage.zoom.numerator**2 // stage.zoom.denominator**2
     return peak
 
 
-def run(stages: Sequence[Stage], x: Tensor, budget: int, tick: Tick) -> Tensor:
+def run(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -> Tensor:
     """Apply the stages to (batch, height, width, channels), holding about `budget` values for each picture."""
     if peak_values(stages, x.shape[1] * x.shape[2]) <= budget:
         for stage in stages:
             x = stage(x)
-            tick(x, 1)
+            report(x, 1)
         return x
-    for attends, neighbours in groupby(stages, lambda stage: isinstance(stage, AttentionBlock)):
-        group = list(neighbours)
-        for stage in group if attends else ():
-            assert isinstance(stage, AttentionBlock)
-            x = _in_bands(stage, x, budget, tick)
-        if not attends:
-            x = _in_tiles(group, x, budget, tick)
+    for is_global, neighbours in groupby(stages, lambda stage: isinstance(stage, GlobalStage)):
+        if is_global:
+            for stage in neighbours:
+                x = _in_bands(cast(GlobalStage, stage), x, budget, report)
+        else:
+            x = _in_tiles(list(neighbours), x, budget, report)
     return x
 
 
-def _in_bands(block: AttentionBlock, x: Tensor, budget: int, tick: Tick) -> Tensor:
+def _in_bands(stage: GlobalStage, x: Tensor, budget: int, report: Report) -> Tensor:
     height, width = x.shape[1:3]
-    rows = budget // (block.footprint * width)
+    rows = budget // (stage.footprint * width)
     if rows >= height:
-        return run([block], x, budget, tick)
-    bands = _spans(height, max(block.reach, rows - 2 * block.reach), 1)
-    parts = []
+        return run([stage], x, budget, report)
+    bands = _spans(height, max(stage.reach, rows - 2 * stage.reach), 1)
+    partial_sums = []
     for start, stop in bands:
-        top, bottom = _widened((start, stop), block.reach, height)
-        parts.append(block.sums(x[:, top:bottom].contiguous(), slice(start - top, stop - top)))
-        tick(x, 0)
-    step = _Step(partial(block, sums=torch.stack(parts).sum(0)), block.zoom, block.reach)
-    return _assemble([step], x, bands, [(0, width)], tick)
+        top, bottom = _widened((start, stop), stage.reach, height)
+        partial_sums.append(stage.sums(x[:, top:bottom].contiguous(), slice(start - top, stop - top)))
+        report(x, 0)
+    step = _Step(partial(stage, sums=torch.stack(partial_sums).sum(0)), stage.zoom, stage.reach)
+    return _assemble([step], x, bands, [(0, width)], report)
 
 
-def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, tick: Tick) -> Tensor:
+def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -> Tensor:
     steps: list[_Step] = []
     for stage in reversed(stages):
         steps.insert(0, _Step(stage, stage.zoom, stage.halo(steps[0].halo if steps else 0)))
@@ -84,7 +85,7 @@ def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, tick: Tick) -> Te
             down = _spans(height, tall - unit, unit)
         else:
             across = _spans(width, wide - unit, unit)
-    return _assemble(steps, x, down, across, tick)
+    return _assemble(steps, x, down, across, report)
 
 
 def _tile_peak(stages: Sequence[Stage], steps: Sequence[_Step], down: list[Span], across: list[Span]) -> float:
@@ -110,7 +111,7 @@ def _widened(span: Span, halo: int, size: int) -> Span:
     return max(0, span[0] - halo), min(size, span[1] + halo)
 
 
-def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[Span], tick: Tick) -> Tensor:
+def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[Span], report: Report) -> Tensor:
     zoom = prod(step.zoom for step in steps)
     share = 1 / (len(down) * len(across))
     result = None
@@ -120,7 +121,7 @@ def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[
             piece = piece[window]
             if step:
                 piece = step.apply(piece.contiguous())
-                tick(piece, share)
+                report(piece, share)
         if share == 1:
             return piece
         if result is None:
@@ -132,7 +133,7 @@ def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[
 
 
 def _windows(steps: Sequence[_Step], x: Tensor, rows: Span, columns: Span) -> Iterator[tuple[slice, slice, slice]]:
-    """What to keep of the piece before each step, and after the last. Spent halo goes when the scale changes."""
+    """What to keep of the piece before each step, and after the last. A change of scale trims the halo."""
 
     def along(span: Span, size: int) -> Iterator[slice]:
         held = (0, size)

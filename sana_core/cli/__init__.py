@@ -9,7 +9,9 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SanaError, log
-from . import check, convert, download, export_mnn, generate, inspect
+from ..weights.components import MissingComponentError, WrongComponentError
+from . import check, convert, download, export_mnn, generate, inspect, sd_cpp_flags
+from .model_flags import FLAGS
 
 _COMMANDS = {
     "generate": generate,
@@ -27,20 +29,18 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = _Parser(prog="sana-sprint", description="Sana Sprint: a picture in one to four steps.")
-    parser.add_argument("--version", action="version", version=__version__)
-    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
-    for name, module in _COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
-    args = parser.parse_args(argv)
-
     if isinstance(sys.stdout, io.TextIOWrapper):  # a console that cannot show a path should not stop the command
         sys.stdout.reconfigure(errors="backslashreplace")
     notices, level = logging.StreamHandler(), log.level
     log.addHandler(notices)
     log.setLevel(logging.INFO)
     try:
+        args = _parse(list(sys.argv[1:] if argv is None else argv))
         return _COMMANDS[args.command].run(args) or 0
+    except WrongComponentError as error:
+        return _fail(f"{error} ({FLAGS[error.found] if error.found else '--lora'})")
+    except MissingComponentError as error:
+        return _fail(f"{error} ({FLAGS[error.component]})")
     except SanaError as error:
         return _fail(str(error))
     except (RuntimeError, MemoryError) as error:
@@ -55,6 +55,20 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         log.removeHandler(notices)
         log.setLevel(level)
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = _Parser(prog="sana-sprint", description="Sana Sprint: a picture in one to four steps.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in _COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    if words[:1] != ["generate"]:
+        return parser.parse_args(words)
+    words, given = sd_cpp_flags.split_off(words)
+    args = parser.parse_args(words)
+    sd_cpp_flags.apply(given, args)
+    return args
 
 
 def _fail(message: str) -> int:

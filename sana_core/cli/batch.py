@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from ..limits import MAX_SEED, check_number, check_seed
 from .lazy_pipeline import LazyPipeline, Settings, check_settings
 from .pictures import numbered, record_of, recorded_in, save_picture
 from .prompt_file import Line, read_prompts
+from .sd_cpp_flags import split_lora_tags
 
 _GPU_BATCH = 8
 _PLAIN_NAME = re.compile(r'[^\\/:*?"<>|\x00-\x1f.][^\\/:*?"<>|\x00-\x1f]{0,79}')
@@ -59,8 +61,9 @@ class _Batch:
             raise SanaError(line.fault)
         count = self.args.batch_count
         settings = self.defaults | {"seed": (self.defaults["seed"] + place * count) & MAX_SEED} | line.settings
-        if "image" in line.settings:
-            settings["image"] = self.args.prompts.parent / line.settings["image"]
+        settings["prompt"], settings["loras"] = split_lora_tags(settings["prompt"], self.args.lora_model_dir)
+        for key in line.settings.keys() & {"image", "mask"}:
+            settings[key] = self.args.prompts.parent / line.settings[key]
         name = re.sub(r"(?i)\.png$", "", settings.pop("name", f"{place + 1:05d}"))
         if not _PLAIN_NAME.fullmatch(name):
             raise SanaError(f"the name {name[:80]!r} must be a plain file name of up to 80 characters")
@@ -81,13 +84,13 @@ class _Batch:
             else:
                 raise SanaError(f"{path} is there with other settings; move it, or choose another folder")
 
-    def draw(self, painter: LazyPipeline, jobs: Sequence[_Job]) -> list[tuple[_Job, Image.Image]]:
-        shared = {"prompt": [job.settings["prompt"] for job in jobs], "seed": [job.settings["seed"] for job in jobs]}
+    def draw(self, pipeline: LazyPipeline, jobs: Sequence[_Job]) -> list[tuple[_Job, Image.Image]]:
+        varying = {"prompt": [job.settings["prompt"] for job in jobs], "seed": [job.settings["seed"] for job in jobs]}
         try:
-            return list(zip(jobs, painter(jobs[0].settings | shared), strict=True))
+            return list(zip(jobs, pipeline(jobs[0].settings | varying), strict=True))
         except SanaError as error:
             if len(jobs) > 1:
-                return [drawn for job in jobs for drawn in self.draw(painter, [job])]
+                return list(chain.from_iterable(self.draw(pipeline, [job]) for job in jobs))  # to find the bad line
             self.report(jobs[0].line, error)
             return []
 
@@ -103,23 +106,25 @@ def _groups(jobs: Sequence[_Job], size: int) -> Iterator[Sequence[_Job]]:
 
 def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
     batch, lines = _Batch(args, defaults), read_prompts(args.prompts)
-    # A bad flag is one error, not one for each line. Lines may bring the picture that --strength needs.
+    # A bad flag is one error, not one for each line. Lines may bring the picture that --strength and --mask need.
     check_number("strength", defaults["strength"] or 0, 0, 1)
-    check_settings(defaults | {"strength": None})
+    check_settings(defaults | {"strength": None, "mask": defaults["mask"] if defaults["image"] else None})
+    if not args.writes_record:
+        log.warning("--disable-image-metadata is ignored: --prompts resumes by the pictures' records")
     check_writable(batch.folder / "picture.png")
     remove_scraps(batch.folder)
     jobs, drawn = list(batch.plan(lines)), 0
     if jobs:
-        painter = LazyPipeline(args)
+        pipeline = LazyPipeline(args)
         if any(job.settings["strength"] != 0 for job in jobs):
-            painter.load()  # here, where a bad model stops the run
-        size = _GPU_BATCH if painter.is_on_gpu else 1
+            pipeline.load()  # here, where a bad model stops the run
+        size = _GPU_BATCH if pipeline.is_on_gpu else 1
         writing: deque[Future[None]] = deque()
         bar = tqdm(total=batch.done + len(jobs), initial=batch.done, unit="picture", delay=0.5)
         with bar, ThreadPoolExecutor(min(os.cpu_count() or 1, 2 * size)) as writers:
             for group in _groups(jobs, size):
-                for job, picture in batch.draw(painter, group):
-                    writing.append(writers.submit(save_picture, picture, job.path, job.record, painter.default_steps))
+                for job, picture in batch.draw(pipeline, group):
+                    writing.append(writers.submit(save_picture, picture, job.path, job.record, pipeline.default_steps))
                     drawn += 1
                 # A full disk stops the run, and a slow one does not fill the memory.
                 while writing and (writing[0].done() or len(writing) > 3 * size):

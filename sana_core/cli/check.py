@@ -8,14 +8,16 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from .. import __version__
-from .model_flags import add_model_flags, load_pipeline
+from ..errors import first_line
+from .model_flags import add_model_flags, load_from_flags
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ..loading import Model
     from ..models.network import Network
-    from ..pipeline import Pipeline
 
+_PROMPT = "a red circle on a blue background"
 _CELLS = 8  # 256 px
 _WORST_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths; a faulty backend gives about 1
 
@@ -27,57 +29,83 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
-    from ..autoencoder import inference
-    from ..models.dcae import LATENT_SCALE
-    from ..ops.dispatch import fast_paths
-    from ..text.instruction import INSTRUCTION
+    from ..ops.dispatch import last_line
+    from ..runtime.fast_paths import fast_paths
 
     print(f"sana-sprint {__version__}, Python {platform.python_version()}, {platform.platform()}")
     others = (f"{name} {_version(name)}" for name in ("triton", "triton-windows", "gguf", "tokenizers"))
     print(f"torch {torch.__version__}", *others, sep=", ")
-    own = load_pipeline(args)
-    exact = load_pipeline(argparse.Namespace(**vars(args) | {"device": "cpu", "dtype": "float32"}))
-    device = own._denoiser.device
+    own = load_from_flags(args)
+    exact = load_from_flags(argparse.Namespace(**vars(args) | {"device": "cpu", "dtype": "float32"}))
+    device = own.denoiser.device
     print(f"device: {device}", torch.cuda.get_device_name(device) if device.type == "cuda" else "")
-    repeats = 6 if own._denoiser.graphs.usable_on(device) else 1  # enough to record a graph and replay it
-    failures = []
+    failures = _Comparison(own, exact).run_all()
 
-    def compare(stage: str, network: "Network", work: Callable[["Pipeline"], "Tensor"]) -> "Tensor":
-        """Each stage starts from the exact result of the one before, so that its error is its own."""
-        expected = work(exact)
-        try:
-            for _ in range(repeats):
-                network.derived.pop("prompts", None)
-                start = time.perf_counter()
-                result = work(own).float().cpu()
-            error = float((result - expected).norm() / expected.norm())
-            verdict = "ok" if error < _WORST_ERROR else "FAILED"
-            outcome = f"error {error:<9.2g} {time.perf_counter() - start:7.3f} s  {verdict}"
-        except RuntimeError as fault:
-            outcome = f"FAILED: {str(fault).partition(chr(10))[0]}"
-        print(f"{stage:<9} {str(network.dtype).removeprefix('torch.'):<9} {outcome}", flush=True)
-        if "FAILED" in outcome:
-            failures.append(stage)
-        return expected
-
-    prompt = "a red circle on a blue background"
-    noise = torch.randn(
-        1, own._denoiser.sizes.latent_channels, _CELLS, _CELLS, generator=torch.Generator().manual_seed(0)
-    )
-    text = compare("Gemma", own._gemma, lambda each: each._encode_prompts([prompt], INSTRUCTION)[0])
-    inputs = noise, torch.ones(1), torch.tensor([4.5]), text, torch.tensor([text.shape[1]])
-    latent = compare("denoiser", own._denoiser, lambda each: each._denoiser.denoise(*inputs))
-    picture = compare("decode", own._vae, lambda each: next(inference.decode(each._vae, latent / LATENT_SCALE)))
-    if own._vae.encoder is not None:
-        compare("encode", own._vae, lambda each: inference.encode(each._vae, picture.clamp(-1, 1)))
-
-    replayed = [network.component.label for network in (own._gemma, own._denoiser, own._vae) if network.graphs.replays]
+    replayed = [network.component.label for network in (own.gemma, own.denoiser, own.vae) if network.graphs.replays]
     print("CUDA graphs:", ", ".join(replayed) or "none")
     print("Triton kernels:", ", ".join(sorted(fast_paths.kernels_used)) or "none")
-    for name, cause in fast_paths.kernels_failed.items():
-        print(f"kernel {name} could not be built: {cause}")
-    print(f"FAILED: {', '.join(failures)}. Try --dtype float32." if failures else "All stages agree.")
-    return int(bool(failures))
+    for name, error in fast_paths.kernels_failed.items():
+        print(f"kernel {name} could not be built: {last_line(error)}")
+    if not failures:
+        print("All stages agree.")
+        return 0
+    is_float32 = all(network.dtype == torch.float32 for network in (own.gemma, own.denoiser, own.vae))
+    print(f"FAILED: {', '.join(failures)}. Try {'--device cpu' if is_float32 else '--dtype float32'}.")
+    return 1
+
+
+class _Comparison:
+    """Each stage starts from the exact result of the one before, so that its error is its own."""
+
+    def __init__(self, own: "Model", exact: "Model") -> None:
+        self._own, self._exact = own, exact
+        self._repeats = (
+            6 if own.denoiser.graphs.usable_on(own.denoiser.device) else 1
+        )  # to record a graph and replay it
+        self._failures: list[str] = []
+
+    def run_all(self) -> list[str]:
+        """The stages that failed."""
+        import torch
+
+        from ..autoencoder.inference import decode, encode
+        from ..models.autoencoder import LATENT_SCALE
+        from ..models.denoiser import Conditioning
+        from ..sampling.schedule import DEFAULT_GUIDANCE
+        from ..text.instruction import INSTRUCTION
+        from ..text.prompt import clear_prompt_cache, encode_prompts
+
+        def encode_prompt(model: "Model") -> "Tensor":
+            clear_prompt_cache(model.gemma)
+            return encode_prompts(model.gemma, model.tokenizer, [(_PROMPT, INSTRUCTION)])[0]
+
+        own = self._own
+        noise = torch.randn(1, own.vae.latent_channels, _CELLS, _CELLS, generator=torch.Generator().manual_seed(0))
+        conditioning = Conditioning.of(self._stage("Gemma", own.gemma, encode_prompt), DEFAULT_GUIDANCE)
+        level = torch.ones(1)
+        latent = self._stage("denoiser", own.denoiser, lambda model: model.denoiser.denoise(noise, level, conditioning))
+        picture = self._stage("decode", own.vae, lambda model: next(decode(model.vae, latent / LATENT_SCALE)))
+        if own.vae.can_encode:
+            self._stage("encode", own.vae, lambda model: encode(model.vae, picture.clamp(-1, 1)))
+        return self._failures
+
+    def _stage(self, name: str, network: "Network", work: Callable[["Model"], "Tensor"]) -> "Tensor":
+        from ..runtime.precision import dtype_name
+
+        expected, agrees = work(self._exact), False
+        try:
+            for _ in range(self._repeats):
+                start = time.perf_counter()
+                result = work(self._own).float().cpu()
+            error = float((result - expected).norm() / expected.norm())
+            agrees = error < _WORST_ERROR
+            outcome = f"error {error:<9.2g} {time.perf_counter() - start:7.3f} s  {'ok' if agrees else 'FAILED'}"
+        except RuntimeError as fault:
+            outcome = f"FAILED: {first_line(fault)}"
+        print(f"{name:<9} {dtype_name(network.dtype):<9} {outcome}", flush=True)
+        if not agrees:
+            self._failures.append(name)
+        return expected
 
 
 def _version(package: str) -> str:

@@ -1,4 +1,4 @@
-"""Write a denoiser or a DC-AE as a GGUF file."""
+"""Write a denoiser or a DC-AE as a GGUF file. Of the denoisers, only 0.6B also suits the stable-diffusion.cpp fork."""
 
 import argparse
 from contextlib import closing, suppress
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..errors import SanaError
 from ..files import check_writable
 from ..limits import NATIVE_SIDES
-from ..weights.components import Component
+from ..weights.components import Component, MissingComponentError
 from .model_flags import add_lora_flag
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--type",
         required=True,
         type=str.lower,
-        choices=list(dict.fromkeys(kind for kinds in _TYPES.values() for kind in kinds)),
+        choices=sorted(set().union(*_TYPES.values())),
         metavar="TYPE",
         help="; ".join(f"for a {component.label}: {', '.join(kinds)}" for component, kinds in _TYPES.items()),
     )
@@ -40,14 +40,14 @@ def run(args: argparse.Namespace) -> None:
         raise SanaError(f"{args.output}: the name must end in .gguf")
 
     from ..export.conversion import convert
-    from ..weights.layouts import config_for_side
+    from ..weights.variants import with_native_side
     from .progress import StageBars
 
     component, source = _open(args)
     if args.lora and component is not Component.DENOISER:
         raise SanaError(f"a LoRA changes the denoiser, and this is a {component.label}; leave out --lora")
-    if args.native_size:
-        source.config |= config_for_side(args.native_size)
+    if component is Component.DENOISER:
+        source = with_native_side(source, args.native_size)
     with closing(StageBars()) as bars:
         summary = convert(source, component, args.type, args.output, args.decoder_only, args.lora, bars)
     print(f"Wrote the {component.label} to {args.output}")
@@ -58,28 +58,35 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _open(args: argparse.Namespace) -> tuple[Component, "Checkpoint"]:
-    """A file is what it is. In a folder the type chooses, and q8_0 prefers the denoiser."""
+    """A file is what it is. Where the source holds both, the type chooses, and q8_0 prefers the denoiser."""
     from ..weights.folders import open_component
-    from ..weights.kinds import identify
-    from ..weights.reading import read_checkpoint
 
-    parts = [component for component, kinds in _TYPES.items() if args.type in kinds]
+    suitable = [component for component, kinds in _TYPES.items() if args.type in kinds]
     if args.decoder_only:
-        if Component.VAE not in parts:
+        if Component.VAE not in suitable:
             raise SanaError(f"--decoder-only is for a DC-AE; use --type {' or '.join(_TYPES[Component.VAE])}")
-        parts = [Component.VAE]
-    folders = {component.diffusers_folder: component for component in Component}
-    found = folders.get(args.source.name) if args.source.is_dir() else identify(read_checkpoint(args.source))
-    if found is Component.GEMMA:
-        raise SanaError(f"{args.source}: this is a {found.label}; convert it with llama.cpp")
-    if found is not None and found not in parts:
-        advice = "leave out --decoder-only" if args.decoder_only else f"its types are {', '.join(_TYPES[found])}"
-        raise SanaError(f"{args.source}: this is a {found.label}; {advice}")
-    first, *others = [found] if found else parts
+        suitable = [Component.VAE]
+    held = _components_of(args.source)
+    if held and not set(held) & set(suitable):
+        if held[0] is Component.GEMMA:
+            raise SanaError(f"{args.source}: this is a {held[0].label}; convert it with llama.cpp")
+        advice = "leave out --decoder-only" if args.decoder_only else f"its types are {', '.join(_TYPES[held[0]])}"
+        raise SanaError(f"{args.source}: this is a {held[0].label}; {advice}")
+    first, *others = [component for component in suitable if component in held] or suitable
     try:
         return first, open_component(args.source, first)
-    except SanaError as error:
-        if others and f"holds no {first.label}" in str(error):  # a damaged denoiser is not passed over
+    except MissingComponentError as error:
+        if others:
             with suppress(SanaError):
                 return others[0], open_component(args.source, others[0])
-        raise
+        raise SanaError(str(error)) from error  # this command has no flag for a component
+
+
+def _components_of(source: Path) -> list[Component]:
+    """Empty for a folder that may hold any."""
+    from ..weights.kinds import components_in
+    from ..weights.reading import read_checkpoint
+
+    if source.is_dir():
+        return [component for component in Component if component.diffusers_folder == source.name]
+    return list(components_in(read_checkpoint(source)))

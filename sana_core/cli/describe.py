@@ -1,4 +1,4 @@
-"""What a model file is, in words. No weight is read."""
+"""What a model file is, in words."""
 
 import math
 import os
@@ -6,20 +6,21 @@ from collections import Counter
 from pathlib import Path
 
 from ..errors import SanaError
+from ..hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
+from ..models.autoencoder import Autoencoder
 from ..models.building import outline
-from ..models.dcae import Autoencoder
 from ..models.denoiser import Denoiser
 from ..models.gemma import Gemma
 from ..weights.checkpoint import Checkpoint
 from ..weights.components import Component
-from ..weights.kinds import identify, looks_like_base_gemma, why_not
-from ..weights.layouts import with_our_names
-from ..weights.lora import ranks
+from ..weights.kinds import components_in, looks_like_base_gemma, why_not
+from ..weights.layouts import as_component
+from ..weights.lora import is_lora, ranks
 from ..weights.reading import read_checkpoint
-from ..weights.safetensors_file import shards
+from ..weights.variants import PUBLISHED_SIZES
+from .model_flags import FLAGS
 
-_NODES = {Component.DENOISER: "Denoiser", Component.GEMMA: "Gemma", Component.VAE: "VAE"}
-_TYPES = {"torch.float64": "F64", "torch.float32": "F32", "torch.float16": "F16", "torch.bfloat16": "BF16"}
+_LOADERS = {Component.DENOISER: "Denoiser", Component.GEMMA: "Gemma", Component.VAE: "VAE"}
 
 
 def describe(path: Path) -> dict[str, str]:
@@ -27,46 +28,55 @@ def describe(path: Path) -> dict[str, str]:
     if os.path.isdir(path):
         raise SanaError(f"{path}: is a folder; name one of the files in it")
     checkpoint = read_checkpoint(path)
-    if component := identify(checkpoint):
-        kind, folder, node, flag = (
-            _kind(with_our_names(checkpoint, component), component),
-            component.comfy_folder,
-            _NODES[component],
-            component.flag,
-        )
-    elif found := ranks(checkpoint):
-        kind, folder, node, flag = f"LoRA of rank {', '.join(map(str, found))}", "loras", "LoRA", "--lora"
+    if components := list(components_in(checkpoint)):
+        kind = "; ".join(_kind(checkpoint, component) for component in components)
+        folder = MODEL_FOLDERS[components[0]] if len(components) == 1 else "checkpoints"
+        loader = "; ".join(f"Sana Sprint {_LOADERS[each]} Loader, or {FLAGS[each]}" for each in components)
+    elif is_lora(checkpoint):
+        found = ranks(checkpoint)
+        kind = f"LoRA of rank {', '.join(map(str, found))}" if found else "LoRA of whole differences"
+        folder, loader = LORA_FOLDER, "Sana Sprint LoRA Loader, or --lora"
     else:
         raise checkpoint.error(why_not(checkpoint) or "this is no part of Sana; check that you have the right file")
-    files = [each for each in shards(path) if each.is_file()] or [path]
-    size = f"{sum(each.stat().st_size for each in files) / 1e6:,.1f} MB"
-    values = sum(math.prod(stored.shape) for stored in checkpoint.tensors.values())
-    types = Counter(
-        stored.quant or _TYPES.get(str(stored.data.dtype), str(stored.data.dtype).removeprefix("torch."))
-        for stored in checkpoint.tensors.values()
-    )
+    files = [version.path for version in checkpoint.sources]
+    size = f"{sum(file.stat().st_size for file in files) / 1e6:,.1f} MB"
+    if len(files) > 1:
+        size += f" in {len(files)} shards"
+    values = sum(math.prod(weight.shape) for weight in checkpoint.tensors.values())
+    types = Counter(weight.type_name for weight in checkpoint.tensors.values())
     return {
         "File": str(path),
         "Kind": kind,
-        "Size": f"{size}{f' in {len(files)} shards' if files[1:] else ''}, {values / 1e6:,.1f} million values",
+        "Size": f"{size}, {values / 1e6:,.1f} million values",
         "Types": ", ".join(f"{count} {name}" for name, count in types.most_common()),
         "Folder": f"ComfyUI/models/{folder}",
-        "Loader": f"Sana Sprint {node} Loader, or {flag}",
+        "Loader": loader,
     }
 
 
 def _kind(checkpoint: Checkpoint, component: Component) -> str:
-    network = outline(checkpoint, component)
+    network = outline(as_component(checkpoint, component), component)
     if isinstance(network, Denoiser):
-        sizes = network.sizes
-        family = "Sana Sprint" if sizes.is_sprint else "Sana 1.5" if sizes.norms_queries else "Sana"
-        billions = sum(each.numel() for each in network.parameters()) / 1e9
-        # The 4.8B model has 4.7 billion, so the published names go by shape.
-        named = {(1152, 28): "0.6B", (2240, 20): "1.6B", (2240, 60): "4.8B"}.get((sizes.width, sizes.blocks))
-        sampler = "Sana Sprint Sampler" if sizes.is_sprint else "KSampler"
-        return f"{family} {named or f'{billions:.2g}B'} denoiser, {sizes.native_side} px, for the {sampler}"
+        return _denoiser_kind(network)
     if isinstance(network, Gemma):
-        doubt = "; it looks like the base model, and Sana needs gemma-2-2b-it" * looks_like_base_gemma(checkpoint)
-        return f"{component.label}, {network.sizes.layers} layers, {network.sizes.width} wide{doubt}"
+        kind = f"{component.label}, {network.sizes.layers} layers, {network.sizes.width} wide"
+        if looks_like_base_gemma(checkpoint):
+            kind += "; it looks like the base model, and Sana needs gemma-2-2b-it"
+        return kind
     assert isinstance(network, Autoencoder)
-    return ("DC-AE-Lite" if network.sizes.shuffles else "DC-AE") + ("" if network.encoder else ", the decoder alone")
+    return network.kind if network.can_encode else f"{network.kind}, the decoder alone"
+
+
+def _denoiser_kind(denoiser: Denoiser) -> str:
+    sizes = denoiser.sizes
+    if sizes.is_sprint:
+        family = "Sana Sprint"
+    elif not sizes.norms_queries:
+        family = "Sana"
+    else:
+        family = "Sana Sprint teacher" if math.isclose(sizes.time_scale, 1) else "Sana 1.5"
+    billions = sum(each.numel() for each in denoiser.parameters()) / 1e9
+    # The 4.8B model has 4.7 billion, so the published names go by shape.
+    size = PUBLISHED_SIZES.get((sizes.width, sizes.blocks), f"{billions:.2g}B")
+    sampler = "Sana Sprint Sampler" if sizes.is_sprint else "KSampler"
+    return f"{family} {size} denoiser, {sizes.native_side} px, for the {sampler}"

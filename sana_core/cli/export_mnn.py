@@ -1,7 +1,7 @@
-"""Write the MNN folder that the Local Dream app reads."""
+"""Write the MNN folder for a build of the Local Dream app that has Sana support."""
 
 import argparse
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,16 +9,15 @@ from pathlib import Path
 from ..errors import SanaError
 from ..files import check_writable
 from ..hub.catalogue import BUNDLED
-from ..weights.components import Component
-from .model_flags import add_lora_flag
+from .model_flags import FLAGS, add_lora_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("-m", "--model", metavar="FOLDER", help="a Sana Sprint: a Diffusers folder, a folder of GGUF files, or mini")
     add("-o", "--output", required=True, type=Path, metavar="DIR", help="a new or empty folder")
-    for component in Component:
-        add(component.flag, metavar="PATH", help=f"another {component.label}: a file or its folder")
+    for component, flag in FLAGS.items():
+        add(flag, metavar="PATH", help=f"another {component.label}: a file or its folder")
     add("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
     add_lora_flag(parser, "to merge into")
 
@@ -29,35 +28,20 @@ def run(args: argparse.Namespace) -> None:
     _check_folder(args.output)
 
     from ..export.local_dream import export
-    from ..pipeline import Pipeline
+    from ..loading import load_model
     from .progress import StageBars
 
     # Not through the shared model flags, which may download: this command never touches the network.
     if args.model == "mini" and not Path(args.model).is_dir():
         args.model = BUNDLED
-    parts = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": args.vae, "tokenizer": args.tokenizer}
-    pipeline = Pipeline.load(args.model, **parts, device="cpu", dtype="float32", loras=args.lora)
-    tokenizer = _tokenizer_json(args)
+    paths = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": args.vae, "tokenizer": args.tokenizer}
+    model = load_model(args.model, **paths, device="cpu", dtype="float32", loras=args.lora)
     with closing(StageBars()) as bars:
-        export(pipeline, tokenizer, args.output, partial(bars, "export"))
+        export(model, args.output, partial(bars, "export"))
     size = sum(file.stat().st_size for file in args.output.rglob("*") if file.is_file())
     print(f"Wrote {args.output} ({size / 1e6:,.1f} MB)")
+    print("They need a build of Local Dream that has Sana support, which the public app may lack.")
     print("The source's licences apply to these files. Keep gemma/LICENSE-GEMMA with them.")
-
-
-def _tokenizer_json(args: argparse.Namespace) -> Path:
-    """The pipeline also takes other forms of the tokenizer, and the app does not."""
-    from ..text.tokenizer import _candidates, find_tokenizer
-    from ..weights.folders import open_component
-
-    gemma = open_component(args.llm or args.model, Component.GEMMA)
-    place = Path(args.tokenizer or gemma.path.absolute().parent)
-    for path in _candidates(place) if place.is_dir() else [place]:
-        if path.suffix.lower() == ".json":
-            with suppress(SanaError):  # in a shared folder it may belong to another model
-                find_tokenizer(gemma, path)
-                return path
-    raise SanaError(f"{place}: the app needs this Gemma's tokenizer.json; give that file with --tokenizer")
 
 
 def _check_folder(folder: Path) -> None:

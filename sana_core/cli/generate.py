@@ -9,6 +9,7 @@ from typing import Any
 from .. import limits
 from ..errors import SanaError, log
 from ..sampling import schedule
+from . import sd_cpp_flags
 from .model_flags import add_model_flags
 
 
@@ -25,17 +26,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("-W", "--width", type=int, help="a multiple of 32 (default: as the model or the input picture)")
     add("-H", "--height", type=int, help="likewise")
+    add("--trained-size", action="store_true", help="draw at the nearest trained size, then resize to any -W and -H")
     add("--steps", type=int, help="Sprint is made for 1 to 4 (default: 2, and 20 for plain Sana)")
     add("--guidance", type=float, default=schedule.DEFAULT_GUIDANCE, help="trained on 4 to 5 (default: 4.5)")
     add("-s", "--seed", type=int, default=42, help="negative for a random one (default: 42)")
     add("-b", "--batch-count", type=int, default=1, help="pictures to draw; each has the next seed")
     add("-i", "--init-img", type=Path, metavar="PICTURE", help="a picture to start from")
+    add("--mask", type=Path, metavar="PICTURE", help="white where that picture is to be repainted")
     add("--strength", type=float, help="0 keeps that picture and 1 ignores it (default: 0.75)")
     add("--sigmas", type=_angles, metavar="ANGLES", help="falling angles in place of --steps, such as 1.5708,1.3,0")
     add("--sampling-method", choices=["scm", "euler"], help="Sprint's is scm, and plain Sana's is euler")
     add("--cfg-scale", type=float, help="plain Sana's guidance (default: --guidance); Sprint ignores it")
     add("-n", "--negative-prompt", default="", help="what plain Sana should avoid; Sprint ignores it")
     add_model_flags(parser)
+    parser.epilog = sd_cpp_flags.HELP
 
 
 def _angles(text: str) -> list[float]:
@@ -47,15 +51,19 @@ def _angles(text: str) -> list[float]:
 
 def run(args: argparse.Namespace) -> int:
     # Before the slow imports, so that the commonest slip is answered at once.
-    limits.check_size(*(limits.CELL if side is None else side for side in (args.width, args.height)))
+    whole_cells = not (args.trained_size or args.mask)
+    for name, side in (("width", args.width), ("height", args.height)):
+        if side is not None:
+            limits.check_side(name, side, whole_cells)
     limits.check_whole("--batch-count", args.batch_count, 1, limits.MAX_BATCH)
     if args.cfg_scale is not None:
         limits.check_number("--cfg-scale", args.cfg_scale, 0, limits.MAX_GUIDANCE)
     if args.seed < 0:
         args.seed = secrets.randbits(32)
         log.info("Drawing with --seed %d; give that to repeat or resume this run", args.seed)
+    prompt, loras = sd_cpp_flags.split_lora_tags(args.prompt or "", args.lora_model_dir)
     settings = {
-        "prompt": args.prompt or "",
+        "prompt": prompt,
         "negative_prompt": args.negative_prompt,
         "seed": args.seed,
         "width": args.width,
@@ -65,6 +73,9 @@ def run(args: argparse.Namespace) -> int:
         "image": args.init_img,
         "strength": args.strength,
         "angles": args.sigmas,
+        "mask": args.mask,
+        "trained_size": args.trained_size or None,  # what is not set stays out of a picture's record
+        "loras": loras,
     }
     if args.prompts is None:
         _draw_one(args, settings)
@@ -81,11 +92,14 @@ def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
 
     if args.init_img is None and args.strength not in (None, 1):
         raise SanaError("--strength needs a picture to start from; add -i PICTURE")
+    if args.init_img is None and args.mask is not None:
+        raise SanaError("--mask needs a picture to repaint; add -i PICTURE")
     request = check_settings(settings, args.batch_count)
     paths = output_paths(args.output or Path("output.png"), args.batch_count)
-    painter = LazyPipeline(args)
+    pipeline = LazyPipeline(args)
     with closing(StageBars()) as bars:
-        pictures = painter(settings, args.batch_count, bars)
+        pictures = pipeline(settings, args.batch_count, bars)
     for picture, path, seed in zip(pictures, paths, request.seeds, strict=True):
-        save_picture(picture, path, record_of(settings | {"seed": seed}, args), painter.default_steps)
+        record = record_of(settings | {"seed": seed}, args) if args.writes_record else None
+        save_picture(picture, path, record, pipeline.default_steps)
         log.info("Saved %s", path)

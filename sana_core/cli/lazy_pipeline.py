@@ -1,27 +1,32 @@
 """From the command line's settings to pictures."""
 
 import argparse
+import os
+import time
 from typing import Any
 
+import torch
 from PIL import Image
 
 from ..errors import SanaError, log
-from ..pictures.images import open_image
+from ..limits import CELL, MAX_SIDE
+from ..pictures.transfer import to_images
 from ..pipeline import Pipeline, Progress
 from ..request import Request
+from ..runtime.devices import choose_device
 from ..sampling.schedule import DEFAULT_PLAIN_STEPS, DEFAULT_STEPS
-from .model_flags import load_pipeline
+from .model_flags import load_from_flags
 
-Settings = dict[str, Any]  # `Pipeline`'s arguments, but with the input picture as a path
-
-
-def _arguments(settings: Settings) -> dict[str, Any]:
-    return settings | {"image": None if settings["image"] is None else open_image(settings["image"])}
+Settings = dict[str, Any]  # `Pipeline`'s arguments, and the `loras` that the prompt names
 
 
 def check_settings(settings: Settings, batch_size: int = 1) -> Request:
     """Refuse what can be refused before a model is loaded."""
-    return Request.checked(**_arguments(settings), batch_size=batch_size)
+    return Request.checked(**_without_loras(settings), batch_size=batch_size)
+
+
+def _without_loras(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key != "loras"}
 
 
 class LazyPipeline:
@@ -30,35 +35,49 @@ class LazyPipeline:
     def __init__(self, args: argparse.Namespace) -> None:
         self._args = args
         self._pipeline: Pipeline | None = None
+        self._prompt_loras: list[tuple[str, float]] = []
         self._said_no_negative = False
 
     def load(self) -> Pipeline:
         if self._pipeline is None:
-            pipeline = load_pipeline(self._args)
+            args = self._args
+            if args.threads > 0:
+                torch.set_num_threads(min(args.threads, os.cpu_count() or 1))
+            pipeline = Pipeline(*load_from_flags(args))
             name, method = ("Sana Sprint", "scm") if pipeline.is_sprint else ("plain Sana, not Sprint", "euler")
-            if self._args.sampling_method not in (None, method):
+            if args.sampling_method not in (None, method):
                 raise SanaError(f"this denoiser is {name}; use --sampling-method {method}, or leave the flag out")
-            if pipeline.is_sprint and self._args.cfg_scale not in (None, 1):
+            if pipeline.is_sprint and args.cfg_scale not in (None, 1):
                 log.warning("Sprint has no classifier-free guidance, so --cfg-scale is ignored; use --guidance")
             self._pipeline = pipeline
         return self._pipeline
 
     @property
     def is_on_gpu(self) -> bool:
-        return self._pipeline is not None and self._pipeline._denoiser.device.type == "cuda"
+        return self._pipeline is not None and choose_device(self._args.device).type == "cuda"
 
     @property
     def default_steps(self) -> int | None:
-        return None if self._pipeline is None else DEFAULT_STEPS if self._pipeline.is_sprint else DEFAULT_PLAIN_STEPS
+        if self._pipeline is None:
+            return None
+        return DEFAULT_STEPS if self._pipeline.is_sprint else DEFAULT_PLAIN_STEPS
 
     def __call__(self, settings: Settings, batch_size: int = 1, progress: Progress | None = None) -> list[Image.Image]:
-        if settings["strength"] == 0 and (unchanged := check_settings(settings, batch_size).unchanged_input()):
-            return unchanged
-        pipeline, arguments = self.load(), _arguments(settings)
+        if settings["strength"] == 0:
+            return to_images(source.pixels for source in check_settings(settings, batch_size).sources or ())
+        args, pipeline, arguments = self._args, self.load(), _without_loras(settings)
+        if settings["loras"] != self._prompt_loras:
+            pipeline.use_loras(args.lora + settings["loras"])
+            self._prompt_loras = settings["loras"]
         if not pipeline.is_sprint:
-            if self._args.cfg_scale is not None and settings["guidance"] == self._args.guidance:
-                arguments["guidance"] = self._args.cfg_scale
+            if args.cfg_scale is not None and settings["guidance"] == args.guidance:
+                arguments["guidance"] = args.cfg_scale
         elif arguments.pop("negative_prompt") and not self._said_no_negative:
             self._said_no_negative = True
             log.warning("Sprint takes no negative prompt, so -n is ignored")
-        return pipeline(**arguments, batch_size=batch_size, progress=progress)
+        if args.vae_tile_cells:
+            arguments["tile_size"] = min(MAX_SIDE, args.vae_tile_cells * CELL)
+        start = time.perf_counter()
+        pictures = pipeline(**arguments, batch_size=batch_size, progress=progress)
+        log.debug("Drew %d at %d x %d in %.3f s", len(pictures), *pictures[0].size, time.perf_counter() - start)
+        return pictures

@@ -2,15 +2,21 @@
 
 import argparse
 import os
+import time
+from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from ..errors import SanaError
-from ..hub import catalogue, download
+from ..errors import SanaError, log
+from ..hub import catalogue
+from ..hub.download import Download
 from ..limits import NATIVE_SIDES
 from ..weights.components import Component
 
 if TYPE_CHECKING:
-    from ..pipeline import Pipeline
+    from ..loading import Model
+
+FLAGS = {Component.DENOISER: "--diffusion-model", Component.GEMMA: "--llm", Component.VAE: "--vae"}
+_ARGUMENTS = {Component.DENOISER: "denoiser", Component.GEMMA: "text_encoder", Component.VAE: "vae"}
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +25,11 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         "-m",
         "--model",
         metavar="FOLDER|NAME",
-        help=f"a Diffusers folder, a folder of GGUF files, or one of {', '.join(catalogue.NAMES)},"
+        help=f"a Diffusers folder, a folder of GGUF files, a whole checkpoint, or one of {', '.join(catalogue.NAMES)},"
         " downloaded on first use (default: the first; mini is the install check, and needs no download)",
     )
-    for component in Component:
-        group.add_argument(component.flag, metavar="PATH", help=f"the {component.label}: a file or its folder")
+    for component, flag in FLAGS.items():
+        group.add_argument(flag, metavar="PATH", help=f"the {component.label}: a file or its folder")
     group.add_argument("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
     add_lora_flag(group)
     group.add_argument(
@@ -37,8 +43,9 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         "--dtype",
         choices=["auto", "float32", "bfloat16", "float16"],
         default="auto",
-        help="default: by device and part",
+        help="default: by device and component",
     )
+    group.add_argument("--no-mmap", dest="mmap", action="store_false", help="copy the files into memory")
 
 
 def add_lora_flag(flags: argparse._ActionsContainer, purpose: str = "for") -> None:
@@ -61,43 +68,46 @@ def lora_and_strength(text: str) -> tuple[str, float]:
         return text, 1.0
 
 
-def _model_name(args: argparse.Namespace) -> str | None:
-    """The package that the flags ask for by name. A folder of that name comes first."""
+def _package_name(args: argparse.Namespace) -> str | None:
+    """The package that the flags ask for by name. A folder or a file of that name comes first."""
     if args.model is None:
         return None if args.diffusion_model or args.llm or args.vae else catalogue.DEFAULT_PACKAGE
-    if os.path.isdir(args.model):
+    if os.path.isdir(args.model) or (os.path.isfile(args.model) and args.model not in catalogue.NAMES):
         return None
     if args.model not in catalogue.NAMES:
         raise SanaError(f"{args.model}: is not a folder, nor one of {', '.join(catalogue.NAMES)}; check --model")
     return args.model
 
 
-def locate_model(args: argparse.Namespace) -> dict[str, Any]:
-    """`Pipeline.load`'s arguments for the files. Of a package, only the parts that no flag gives are fetched."""
-    given = {Component.DENOISER: args.diffusion_model, Component.GEMMA: args.llm, Component.VAE: args.vae}
-    tokenizer, name = args.tokenizer, _model_name(args)
-    if name:
-        package = catalogue.package(name)
-        files = [file for file in package.files if not given[file.component] and not (tokenizer and file.is_tokenizer)]
-        paths = download.fetch(package, files, lambda _: "in one folder for --model")
-        for file in files:
-            if file.is_tokenizer:
-                tokenizer = paths[file]
-            else:
-                given[file.component] = given[file.component] or paths[file]
-    parts = dict(zip(("denoiser", "text_encoder", "vae"), given.values(), strict=True))
-    return {"model": None if name else args.model, "tokenizer": tokenizer, **parts}
+def _locate(args: argparse.Namespace) -> dict[str, Any]:
+    """`load_model`'s arguments for the files. Of a package, only what no flag gives is fetched."""
+    from .progress import DownloadBar
+
+    given = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": args.vae, "tokenizer": args.tokenizer}
+    name = _package_name(args)
+    if name is None:
+        return {"model": args.model, **given}
+    package = catalogue.package(name)
+    own_files = [file for file in package.files if not given[_ARGUMENTS[file.component]]]
+    files = [file for file in own_files if not (file.is_tokenizer and args.tokenizer)]
+    with closing(DownloadBar()) as bar:
+        paths = Download(package, bar, lambda _: "in one folder for --model").fetch(files, thorough=False)
+    for file in files:
+        argument = "tokenizer" if file.is_tokenizer else _ARGUMENTS[file.component]
+        given[argument] = given[argument] or paths.get(file)
+    return given
 
 
-def load_pipeline(args: argparse.Namespace) -> "Pipeline":
-    from ..pipeline import Pipeline
+def load_from_flags(args: argparse.Namespace) -> "Model":
+    from ..loading import load_model
     from ..runtime.devices import choose_device
 
     choose_device(args.device)  # a slip here should not wait for a download
-    return Pipeline.load(
-        **locate_model(args),
-        device=args.device,
-        dtype=args.dtype,
-        loras=args.lora,
-        native_side=args.native_size,
+    paths, start = _locate(args), time.perf_counter()
+    model = load_model(
+        **paths, device=args.device, dtype=args.dtype, loras=args.lora, native_side=args.native_size, mmap=args.mmap
     )
+    for network in (model.denoiser, model.gemma, model.vae):
+        log.debug("%s: %s, %s on %s", network.component.label, network.sources[0].path, network.dtype, network.device)
+    log.debug("Loaded in %.1f s", time.perf_counter() - start)
+    return model

@@ -44,15 +44,17 @@ def record_of(settings: dict[str, Any], args: argparse.Namespace) -> dict[str, A
     files = {flag: name_of(getattr(args, flag)) for flag in ("model", "diffusion_model", "llm", "vae")}
     if not any(files.values()):
         files["model"] = DEFAULT_PACKAGE
-    record: dict[str, Any] = settings | files | {"image": name_of(settings["image"])}
+    record: dict[str, Any] = settings | files | {key: name_of(settings[key]) for key in ("image", "mask")}
     record |= {key: record[key][:_RECORDED_CHARACTERS] for key in ("prompt", "negative_prompt") if key in record}
-    record |= {"loras": [[name_of(file), strength] for file, strength in args.lora], "cfg_scale": args.cfg_scale}
+    record["loras"] = [[name_of(file), strength] for file, strength in args.lora + settings["loras"]]
+    record["cfg_scale"] = args.cfg_scale
     record |= {"tokenizer": name_of(args.tokenizer), "native_size": args.native_size, "dtype": args.dtype}
-    record["image_sha256"] = settings["image"] and _digest(settings["image"])
+    for key in ("image", "mask"):
+        record[f"{key}_sha256"] = settings[key] and _digest(settings[key])
     return {key: value for key, value in record.items() if key == "prompt" or value not in (None, "", [])}
 
 
-@functools.lru_cache(maxsize=1)  # many lines may start from one picture
+@functools.lru_cache(maxsize=2)  # many lines may start from one picture and its mask
 def _digest_of_version(path: Path, *version: float) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:
@@ -79,12 +81,17 @@ def recorded_in(path: Path) -> dict[str, Any] | None:
         return None
 
 
-def save_picture(picture: Image.Image, path: Path, record: dict[str, Any], default_steps: int | None) -> None:
+def _with_defaults(record: dict[str, Any], picture: Image.Image, default_steps: int | None) -> dict[str, Any]:
     usual = {"width": picture.width, "height": picture.height, "steps": None if "angles" in record else default_steps}
     usual_strength = {"strength": DEFAULT_STRENGTH} if "image" in record else {}
     defaults = {key: value for key, value in (usual | usual_strength).items() if value and key not in record}
+    return record | defaults | {"defaults": list(defaults)}
+
+
+def save_picture(picture: Image.Image, path: Path, record: dict[str, Any] | None, default_steps: int | None) -> None:
     notes = PngInfo()
-    notes.add_text(RECORD_KEY, json.dumps(record | defaults | {"defaults": list(defaults)}))
+    if record is not None:
+        notes.add_text(RECORD_KEY, json.dumps(_with_defaults(record, picture, default_steps)))
     with replacing(path) as scratch:
         # Harder PNG compression would take many times as long as drawing the picture.
         picture.save(scratch, _FORMATS[path.suffix.lower()], quality=95, compress_level=2, pnginfo=notes)

@@ -2,6 +2,8 @@
 
 from tqdm import tqdm
 
+from ..hub.download import Observer
+
 
 class StageBars:
     def __init__(self) -> None:
@@ -20,3 +22,19 @@ class StageBars:
         if self._bar is not None:
             self._bar.close()
             self._bar = None
+
+
+class DownloadBar(Observer):
+    def __init__(self) -> None:
+        self._bar: tqdm | None = None
+
+    def update(self, activity: str, done: int = 0, total: int = 0) -> None:
+        if self._bar is None and total:
+            self._bar = tqdm(total=total, initial=done, unit="B", unit_scale=True, delay=0.5, mininterval=0.5)
+        if self._bar is not None:
+            self._bar.set_description(activity, refresh=False)
+            self._bar.update(done - self._bar.n if total else 0)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()

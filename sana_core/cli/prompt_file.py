@@ -23,6 +23,7 @@ _KEYS = {
     "strength": _NUMBER,
     "angles": _LIST,
     "image": _TEXT,
+    "mask": _TEXT,
     "name": _TEXT,
 }
 _WHOLE = ("seed", "width", "height", "steps")
@@ -42,8 +43,8 @@ class Line:
     fault: str | None = None
 
 
-def read_prompts(path: Path) -> list[Line]:
-    """The lines that are not blank, faulty ones included, so that mending one does not renumber the rest."""
+def read_text(path: Path) -> str:
+    """What cannot be decoded becomes U+FFFD."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -51,8 +52,13 @@ def read_prompts(path: Path) -> list[Line]:
         raise SanaError(f"{path}: cannot be read ({error.strerror}); check the path") from error
     if len(data) > MAX_BYTES:
         raise SanaError(f"{path}: is larger than {MAX_BYTES // 2**20} MB; split it")
+    return _decoded(data)
+
+
+def read_prompts(path: Path) -> list[Line]:
+    """The lines that are not blank, faulty ones included, so that mending one does not renumber the rest."""
     # Files that were joined have a BOM in the middle, and some exports end in Ctrl-Z or zeros.
-    stripped = (line.strip().strip("\ufeff\x1a\0").strip() for line in re.split(r"\r*\n|\r", _decoded(data)))
+    stripped = (line.strip().strip("\ufeff\x1a\0").strip() for line in re.split(r"\r*\n|\r", read_text(path)))
     lines = [(number, line) for number, line in enumerate(stripped, 1) if line]
     if not lines:
         raise SanaError(f"{path}: holds no prompt; write one on each line")

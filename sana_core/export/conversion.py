@@ -10,20 +10,22 @@ from torch import Tensor
 
 from ..autoencoder import inference
 from ..errors import SanaError, log
+from ..models.autoencoder import LATENT_SCALE, Autoencoder
 from ..models.building import build_autoencoder, build_denoiser
-from ..models.dcae import LATENT_SCALE, Autoencoder
-from ..models.denoiser import Denoiser
+from ..models.denoiser import Conditioning, Denoiser
+from ..models.network import parameter_shapes
 from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..weights.checkpoint import Checkpoint
 from ..weights.components import Component
 from ..weights.folders import open_component
+from ..weights.formats import PackedWeight
 from ..weights.lora import read_lora
 from .gguf_writer import write_gguf
 from .recipes import plan
-from .unpacking import shapes
 
 Progress = Callable[[str, float], None]
 
+_FORK_HEADS = 16
 # The probe is small, so that measuring takes seconds on a CPU.
 _DENOISER_CELLS, _DECODER_CELLS, _TEXT_ROWS, _NOISE_LEVEL = 16, 4, 32, 0.8
 
@@ -45,13 +47,21 @@ def convert(
 ) -> Summary:
     network = _build(source, component)
     entries = plan(network, source, recipe, decoder_only)
-    loras = [read_lora(file, shapes(network), strength) for file, strength in lora_files]
-    for file in (source.path, *(lora.path for lora in loras)):
+    loras = [read_lora(file, parameter_shapes(network), strength) for file, strength in lora_files]
+    for file in (*(version.path for version in source.sources), *(lora.path for lora in loras)):
         if target.exists() and target.samefile(file):
             raise SanaError(f"{target}: is a source, which is never overwritten; choose another name")
-    if any(source.tensors[entry.name].quant not in (None, entry.kind) for entry in entries):
+    kinds = [(source.tensors[entry.name], entry.kind) for entry in entries]
+    if any(isinstance(weight, PackedWeight) and weight.quant != kind for weight, kind in kinds):
         log.warning(
             "%s is quantized already, and its error stays; an unquantized source gives a better file", source.path
+        )
+    if isinstance(network, Denoiser) and network.sizes.cross_heads != _FORK_HEADS:
+        log.warning(
+            "The stable-diffusion.cpp fork would draw wrongly from this file: it assumes %d cross-attention heads,"
+            " and this model has %d. Only the 0.6B model suits it",
+            _FORK_HEADS,
+            network.sizes.cross_heads,
         )
     write_gguf(target, network, source, loras, entries, lambda done: progress("write", done))
     progress("check", 0)
@@ -71,10 +81,10 @@ def _build(checkpoint: Checkpoint, component: Component) -> Denoiser | Autoencod
 @torch.inference_mode()
 def _probe(network: Denoiser | Autoencoder) -> Tensor:
     """The output for a fixed random input."""
-    generator, channels = torch.Generator().manual_seed(0), network.sizes.latent_channels
+    generator = torch.Generator().manual_seed(0)
     if isinstance(network, Autoencoder):
-        latent = torch.randn(1, channels, _DECODER_CELLS, _DECODER_CELLS, generator=generator)
+        latent = torch.randn(1, network.latent_channels, _DECODER_CELLS, _DECODER_CELLS, generator=generator)
         return next(inference.decode(network, latent / LATENT_SCALE))
-    latent = torch.randn(1, channels, _DENOISER_CELLS, _DENOISER_CELLS, generator=generator)
+    latent = torch.randn(1, network.sizes.latent_channels, _DENOISER_CELLS, _DENOISER_CELLS, generator=generator)
     text = torch.randn(1, _TEXT_ROWS, network.sizes.text_width, generator=generator)
-    return network(latent, text, *(torch.tensor([each]) for each in (_TEXT_ROWS, _NOISE_LEVEL, DEFAULT_GUIDANCE)))
+    return network(latent, torch.tensor([_NOISE_LEVEL]), Conditioning.of(text, DEFAULT_GUIDANCE))

@@ -15,9 +15,10 @@ from torch import Tensor
 
 from ..files import replacing
 from ..limits import CELL
-from ..models.dcae import Autoencoder
+from ..models.dcae import DCAE
 from ..models.denoiser import Denoiser
-from ..models.network import Network, is_finite
+from ..models.network import Network
+from ..runtime.precision import is_finite
 from ..weights import packed
 from ..weights.checkpoint import Checkpoint
 from ..weights.gguf_file import FORMAT_VERSION
@@ -62,7 +63,7 @@ def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
         config["sample_size"] = sizes.native_side // CELL
         if not sizes.is_sprint:  # defaults are spelt out, or a stray config.json beside the file would set them
             config = {"interpolation_scale": None, "timestep_scale": 1.0} | config
-    elif isinstance(network, Autoencoder):
+    elif isinstance(network, DCAE):
         config["decoder_conv_act_fn"] = "silu" if network.sizes.ends_in_silu else "relu"
     return config
 
@@ -73,18 +74,18 @@ def _bytes(entry: Entry) -> int:
 
 
 def _encoded(entry: Entry, source: Checkpoint, loras: Sequence[Lora]) -> Tensor:
-    stored = source.tensors[entry.name]
-    changing = [lora for lora in loras if entry.name in lora.factors]
-    rows = stored.dense().reshape(entry.shape[0], -1)[:, : math.prod(entry.shape[1:])]  # without padding
+    weight = source.tensors[entry.name]
+    changing = [lora for lora in loras if lora.changes(entry.name)]
+    rows = weight.dense().reshape(entry.shape[0], -1)[:, : math.prod(entry.shape[1:])]  # without padding
     rows = merged(entry.name, rows, changing)
     # Within float16's range, no block's scale can overflow either.
     if not is_finite(rounded := rows.to(_FLOATS.get(entry.kind, torch.float16))):
-        mend = "lower the LoRA's strength" if changing else "it may be damaged, so download it again"
+        mend = "lower the LoRA's strength" if changing else "check that the source draws, or choose bf16"
         raise source.error(f"tensor {entry.name} has values that {entry.kind} cannot hold; {mend}")
     if entry.kind in _FLOATS:
         return rounded.flatten().contiguous().view(torch.uint8)
-    if stored.quant == entry.kind and not changing:
-        return stored.data.contiguous()  # packing it again would only add error
+    if weight.type_name == entry.kind and weight.shape == entry.padded_shape and not changing:
+        return weight.data.contiguous()  # packing it again would only add error
     rows = F.pad(rows, (0, entry.padded_shape[1] - entry.shape[1]))
     if entry.kind in kquants.ENCODERS:
         return kquants.encode(rows, entry.kind)

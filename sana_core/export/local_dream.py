@@ -13,12 +13,13 @@ import torch
 
 from ..errors import SanaError
 from ..limits import CELL
+from ..loading import Model
 from ..models.gemma import EMBEDDING, Gemma
-from ..pipeline import Pipeline
+from ..models.network import parameter_shapes
 from ..text.instruction import INSTRUCTION
 from .mnn_writer import write_mnn
 from .mobile_graphs import CHUNKS, TEXT_ROWS, DecoderGraph, DenoiserGraph, GemmaChunk, Graph
-from .unpacking import halved, shapes
+from .unpacking import halved
 
 MARKER = "SANA"
 _SIDE, _TILE_SIDE = 1024, 640
@@ -26,11 +27,13 @@ _LICENCE = "LICENSE-GEMMA"
 _EMBEDDING_ROWS_AT_ONCE = 4096
 
 
-def export(pipeline: Pipeline, tokenizer_json: Path, target: Path, progress: Callable[[float], None]) -> None:
+def export(model: Model, target: Path, progress: Callable[[float], None]) -> None:
     """Fill `target`, which must be new or empty. The marker comes last, so a broken-off export is never opened."""
-    denoiser, gemma, vae, tokenizer = pipeline._denoiser, pipeline._gemma, pipeline._vae, pipeline._tokenizer
+    denoiser, gemma, tokenizer, vae = model
     if not denoiser.sizes.is_sprint:
         raise SanaError("this denoiser is a plain Sana, and Local Dream runs only Sana Sprint; give a Sprint model")
+    if tokenizer.json_file is None:
+        raise SanaError("the app needs this Gemma's tokenizer.json; give that file with --tokenizer")
     loras = denoiser.loras
     denoiser.use_loras([])  # they go into the weights
     tokens = len(tokenizer(INSTRUCTION)) + TEXT_ROWS - 2  # the rows kept are BOS, and those from the last of these on
@@ -41,7 +44,7 @@ def export(pipeline: Pipeline, tokenizer_json: Path, target: Path, progress: Cal
         **{f"gemma/gemma_chunk{number}.mnn": GemmaChunk(gemma, number, tokens) for number in range(CHUNKS)},
     }
     texts = {
-        "tokenizer.json": _json_text(tokenizer_json),
+        "tokenizer.json": _json_text(tokenizer.json_file),
         "gemma_meta.json": _meta(gemma, tokens),
         _LICENCE: _licence(),
     }
@@ -77,7 +80,7 @@ def _staged(target: Path) -> Iterator[Path]:
 
 def _require_room(target: Path, graphs: Sequence[Graph], gemma: Gemma) -> None:
     """The converter does not notice a full disk, and would leave a short file."""
-    counts = [sum(map(math.prod, shapes(graph.weighted()).values())) for graph in graphs]
+    counts = [sum(map(math.prod, parameter_shapes(graph.weighted()).values())) for graph in graphs]
     needed = 2 * (sum(counts) + math.prod(gemma.embedding.shape)) + 12 * max(counts)  # and scratch copies of one graph
     free = shutil.disk_usage(target).free
     if free < needed:
@@ -90,7 +93,7 @@ def _require_room(target: Path, graphs: Sequence[Graph], gemma: Gemma) -> None:
 def _write_embedding(path: Path, gemma: Gemma, progress: Callable[[float], None]) -> None:
     with path.open("wb") as file:
         for ids in torch.arange(gemma.embedding.shape[0]).split(_EMBEDDING_ROWS_AT_ONCE):
-            file.write(halved(gemma.embedding.rows(ids), EMBEDDING).numpy().astype("<f2").tobytes())
+            file.write(halved(gemma.embedding.lookup(ids), EMBEDDING).numpy().astype("<f2").tobytes())
             progress(int(ids[-1]) / gemma.embedding.shape[0])
 
 

@@ -70,7 +70,9 @@ def _rounded(exact: ir.TensorProtocol) -> ir.TensorProtocol:
 def _convert(folder: Path, name: str, weight_file: bool) -> None:
     """In a process of its own: the converter prints, leaves files in its working folder, and may abort."""
     arguments = ["--framework", "ONNX", "--modelFile", "graph.onnx", "--MNNModel", name, "--fp16"]
-    command = [sys.executable, "-c", _CONVERTER, *arguments, *["--saveExternalData"] * weight_file]
+    if weight_file:
+        arguments.append("--saveExternalData")
+    command = [sys.executable, "-c", _CONVERTER, *arguments]
     result = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, check=False)
     if result.returncode or b"Converted Success" not in result.stdout:
         last = (result.stdout.decode(errors="replace").strip().splitlines() or ["no message"])[-1][:200]

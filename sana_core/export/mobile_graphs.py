@@ -1,15 +1,15 @@
 """Our networks behind the inputs and outputs that Local Dream expects."""
 
-from functools import partial
-
 from torch import Tensor, nn
 
-from ..models.dcae import Autoencoder
-from ..models.denoiser import GUIDANCE_SCALE, Denoiser
+from ..models.autoencoder import Autoencoder
+from ..models.denoiser import Conditioning, Denoiser
+from ..models.embeddings import GUIDANCE_SCALE
 from ..models.gemma import Gemma
 from ..models.network import Network
+from ..ops import Operations
 from ..text.prompt import MAX_PROMPT_TOKENS
-from . import mobile_ops
+from .mobile_ops import MobileOperations
 
 CHUNKS = 4  # each boundary is in float32, which keeps a float16 Gemma from drifting
 TEXT_ROWS = MAX_PROMPT_TOKENS + 1
@@ -28,11 +28,14 @@ class Graph(nn.Module):
         return self.network
 
     def forward(self, *inputs: Tensor) -> Tensor:
+        self.network.use_operations(self.operations(*inputs))
         try:
-            with mobile_ops.standing_in(**mobile_ops.SHARED_FORMS):
-                return self.compute(*inputs)
+            return self.compute(*inputs)
         finally:
-            self.network.clear_caches()  # what it derived in a trace holds no values
+            self.network.use_operations(Operations())  # which also drops what it derived in the trace
+
+    def operations(self, *inputs: Tensor) -> Operations:
+        return MobileOperations()
 
     def compute(self, *inputs: Tensor) -> Tensor:
         raise NotImplementedError
@@ -52,7 +55,7 @@ class DenoiserGraph(Graph):
     def compute(self, *inputs: Tensor) -> Tensor:
         latent, text, visible, level, guidance = inputs
         # The app scales the guidance before the graph, and our denoiser does so inside it.
-        return self.network(latent, text, visible, level, guidance / GUIDANCE_SCALE)
+        return self.network(latent, level, Conditioning(text, visible, guidance / GUIDANCE_SCALE))
 
 
 class DecoderGraph(Graph):
@@ -61,11 +64,11 @@ class DecoderGraph(Graph):
     network: Autoencoder
 
     def __init__(self, vae: Autoencoder, cells: int) -> None:
-        super().__init__(vae, latent=(1, vae.sizes.latent_channels, cells, cells))
-        self.stages = vae.decoder.stages()
+        super().__init__(vae, latent=(1, vae.latent_channels, cells, cells))
+        self.stages = vae.decoder_stages()
 
     def weighted(self) -> nn.Module:
-        return self.network.decoder
+        return self.network.get_submodule("decoder")
 
     def compute(self, *inputs: Tensor) -> Tensor:
         x = inputs[0].permute(0, 2, 3, 1)
@@ -84,10 +87,12 @@ class GemmaChunk(Graph):
     def weighted(self) -> nn.Module:
         return self.network.layers[self.span]
 
+    def operations(self, *inputs: Tensor) -> Operations:
+        return MobileOperations(causal_mask=inputs[1])
+
     def compute(self, *inputs: Tensor) -> Tensor:
         gemma, (stream, mask) = self.network, inputs
         if self.span.start == self.span.stop:  # a small Gemma has fewer layers than chunks
             return stream + mask[0, :, :1, :1]  # adds zero, and keeps the mask among the inputs
-        with mobile_ops.standing_in(causal_attention=partial(mobile_ops.causal_attention, mask=mask)):
-            stream, normed = gemma.advance(stream, gemma.no_past(), self.span)
+        stream, normed = gemma.run_layers(stream, gemma.empty_cache(), self.span)
         return normed if self.span.stop == gemma.sizes.layers else stream

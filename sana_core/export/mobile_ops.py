@@ -1,36 +1,24 @@
-"""Forms of single operations that convert to MNN and hold up in float16. They stand in while a graph is traced."""
+"""Forms of single operations that convert to MNN and hold up in float16."""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from .. import ops
+from ..ops import Operations
 from ..ops.attention import QUERY_NORM_EPS
+from ..weights.formats import Weight
 
 MASKED = -10000.0  # added to the score of a hidden token
 _SMALLEST_HALF = torch.finfo(torch.float16).smallest_normal
-_SHARE_TOKENS = 256
+_SPLIT_TOKENS = 256
 
 
-@contextmanager
-def standing_in(**forms: Callable[..., Any]) -> Iterator[None]:
-    """The networks look each operation up in `ops` as they run, so this reaches all of them, in every thread."""
-    usual = {name: getattr(ops, name) for name in forms}
-    vars(ops).update(forms)
-    try:
-        yield
-    finally:
-        vars(ops).update(usual)
-
-
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, quant: str | None = None) -> Tensor:
+def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     """On a matrix of rows, which is the one form that converts without transposed copies of the weight."""
-    return F.linear(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+    return F.linear(x.reshape(-1, x.shape[-1]), weight.data, bias).view(*x.shape[:-1], -1)
 
 
 def rms_norm(
@@ -47,8 +35,10 @@ def rms_norm(
     """
     normed = F.rms_norm(x, x.shape[-1:], eps=eps)
     normed = normed * weight if weight.ndim == 1 else (normed.flatten(-2) * weight.flatten()).view(x.shape)
-    for addend in (bias, residual):
-        normed = normed if addend is None else normed + addend
+    if bias is not None:
+        normed = normed + bias
+    if residual is not None:
+        normed = normed + residual
     return normed.relu() if relu else normed
 
 
@@ -63,11 +53,11 @@ def attention_sums(key: Tensor, value: Tensor) -> Tensor:
     The mean is taken in two rounds, since a value divided by all 16,384 tokens at once would be subnormal.
     """
     batch, tokens, heads, size = key.shape
-    share = math.gcd(tokens, _SHARE_TOKENS)
-    value = torch.cat([value, value.new_ones(batch, tokens, heads, 1)], -1) * (1 / share)
-    key, value = (each.reshape(-1, share, heads, each.shape[-1]) for each in (key.relu(), value))
+    split = math.gcd(tokens, _SPLIT_TOKENS)
+    value = torch.cat([value, value.new_ones(batch, tokens, heads, 1)], -1) * (1 / split)
+    key, value = (each.reshape(-1, split, heads, each.shape[-1]) for each in (key.relu(), value))
     means = key.permute(0, 2, 3, 1) @ value.transpose(1, 2)
-    return (means * (share / tokens)).view(batch, -1, heads, size, size + 1)
+    return (means * (split / tokens)).view(batch, -1, heads, size, size + 1)
 
 
 def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = None) -> Tensor:
@@ -78,16 +68,17 @@ def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = No
     return (mixed[..., :-1] / mixed[..., -1:].clamp(min=_SMALLEST_HALF)).transpose(1, 2).flatten(2)
 
 
-def cross_attention(query: Tensor, key: Tensor, value: Tensor, visible: Tensor) -> Tensor:
-    """`visible` is (batch, tokens) of 1 or 0, in place of the lengths."""
+def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) -> Tensor:
+    """The app gives no `lengths` but a mask in their place: (batch, tokens) of 1 or 0."""
+    visible = lengths
     scores = (query * query.shape[-1] ** -0.5).transpose(1, 2) @ key.permute(0, 2, 3, 1)
     return _weighted(scores + (1 - visible[:, None, None]) * MASKED, value)
 
 
 def causal_attention(
-    query: Tensor, key: Tensor, value: Tensor, past: Tensor, scale: float, cap: float, *, mask: Tensor
+    query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, *, mask: Tensor
 ) -> Tensor:
-    """`mask` is added to the scores, and hides both the later tokens and the padding. There is no past."""
+    """`mask` is added to the scores, and hides both the later tokens and the padding. The KV cache is empty."""
     repeats = query.shape[2] // key.shape[2]
     key, value = (torch.stack([each] * repeats, 3).flatten(2, 3) for each in (key, value))
     scores = (query * scale).transpose(1, 2) @ key.permute(0, 2, 3, 1)
@@ -113,12 +104,17 @@ def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, stagge
     return result + F.pixel_shuffle(repeated.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
 
 
-SHARED_FORMS: dict[str, Callable[..., Any]] = {
-    "add_normed": add_normed,
-    "attention_apply": attention_apply,
-    "attention_sums": attention_sums,
-    "cross_attention": cross_attention,
-    "linear": linear,
-    "rms_norm": rms_norm,
-    "upsample_shuffle": upsample_shuffle,
-}
+class MobileOperations(Operations):
+    """`causal_mask` is the input that Gemma's graphs take in place of their own causal order."""
+
+    add_normed = staticmethod(add_normed)
+    attention_apply = staticmethod(attention_apply)
+    attention_sums = staticmethod(attention_sums)
+    cross_attention = staticmethod(cross_attention)
+    linear = staticmethod(linear)
+    rms_norm = staticmethod(rms_norm)
+    upsample_shuffle = staticmethod(upsample_shuffle)
+
+    def __init__(self, causal_mask: Tensor | None = None) -> None:
+        if causal_mask is not None:
+            self.causal_attention = partial(causal_attention, mask=causal_mask)

@@ -6,11 +6,10 @@ import torch
 
 from ..models.denoiser import Denoiser
 from ..models.layers import HEAD_SIZE, Linear, Norm
-from ..models.network import Network
+from ..models.network import Network, parameter_shapes
 from ..weights.checkpoint import Checkpoint
 from ..weights.components import Component
 from ..weights.packed import block_layout
-from .unpacking import shapes
 
 _PREFIXES = {Component.DENOISER: "model.diffusion_model.", Component.VAE: "first_stage_model."}
 _BULK_TYPES = {"q6_k": "Q6_K", "q5_k_m": "Q5_K", "q4_k_m": "Q4_K"}
@@ -35,7 +34,7 @@ class Entry:
 def plan(network: Network, source: Checkpoint, recipe: str, decoder_only: bool = False) -> list[Entry]:
     """An entry for each tensor of `network`, which was built from `source`."""
     entries = []
-    for name, shape in shapes(network).items():
+    for name, shape in parameter_shapes(network).items():
         if decoder_only and name.startswith("encoder."):
             continue
         path, _, leaf = name.rpartition(".")

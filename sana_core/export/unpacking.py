@@ -7,19 +7,10 @@ from torch import Tensor, nn
 
 from ..errors import SanaError
 from ..models.layers import Linear, frozen
-from ..models.network import is_finite
-from ..weights import packed
+from ..models.network import parameter_shapes
+from ..runtime.precision import is_finite
+from ..weights.formats import DenseWeight
 from ..weights.lora import Lora
-
-
-def shapes(root: nn.Module) -> dict[str, tuple[int, ...]]:
-    """Of all parameters, unpacked and without padding."""
-    matrices = {
-        f"{name}.weight": (layer.outputs, layer.inputs)
-        for name, layer in root.named_modules()
-        if isinstance(layer, Linear)
-    }
-    return {name: tuple(parameter.shape) for name, parameter in root.named_parameters()} | matrices
 
 
 def merged(name: str, weight: Tensor, loras: Sequence[Lora]) -> Tensor:
@@ -33,26 +24,26 @@ def merged(name: str, weight: Tensor, loras: Sequence[Lora]) -> Tensor:
 
 def halved(values: Tensor, name: str) -> Tensor:
     if not is_finite(halves := values.half()):
-        raise SanaError(f"tensor {name} has values that float16 cannot hold; it may be damaged, so download it again")
+        raise SanaError(f"tensor {name} has values that float16 cannot hold; use a model whose weights fit it")
     return halves
 
 
 @contextmanager
 def unpacked(root: nn.Module, loras: Sequence[Lora]) -> Iterator[None]:
     """For a while, the weights are in float32, have the LoRAs merged in, and are known to fit float16."""
-    held = []
+    originals: list[tuple[nn.Module, str, object]] = []
     try:
-        for name, shape in shapes(root).items():
+        for name, shape in parameter_shapes(root).items():
             path, _, leaf = name.rpartition(".")
             owner = root.get_submodule(path)
-            values = getattr(owner, leaf)
-            held.append((owner, leaf, values))
-            if isinstance(owner, Linear) and leaf == "weight" and owner.quant:
-                values = packed.decode(values, owner.quant)[:, : shape[1]]
-            values = merged(name, values, loras).contiguous()
+            is_matrix = isinstance(owner, Linear) and leaf == "weight"
+            attribute = "matrix" if is_matrix else leaf
+            original = getattr(owner, attribute)
+            originals.append((owner, attribute, original))
+            values = merged(name, original.dense()[:, : shape[1]] if is_matrix else original, loras).contiguous()
             halved(values, name)
-            setattr(owner, leaf, frozen(values))
+            setattr(owner, attribute, DenseWeight.of(values) if is_matrix else frozen(values))
         yield
     finally:
-        for owner, leaf, values in held:
-            setattr(owner, leaf, values)
+        for owner, attribute, original in originals:
+            setattr(owner, attribute, original)

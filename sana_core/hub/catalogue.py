@@ -1,7 +1,10 @@
-"""The models that can be asked for by name: their files, where those come from, and where ComfyUI wants them."""
+"""The models that can be asked for by name, and where their files come from. `pins.json` has revisions and hashes."""
 
-from dataclasses import dataclass
+import functools
+import json
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ..errors import SanaError
 from ..weights.components import Component
@@ -10,8 +13,13 @@ DEFAULT_PACKAGE = "sprint-0.6b-gguf"
 NAMES = (DEFAULT_PACKAGE, "sprint-0.6b", "sprint-1.6b", "mini")
 QUANTS = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "bf16")
 BUNDLED = Path(__file__).parent.with_name("mini")
+HUB = "https://huggingface.co"
 
+_GGUF = "Ninnix96/Sana-Sprint-0.6B-1024px-GGUF"
+_GEMMA_GGUF = "BafS/gemma-2-2b-it-Q4_K_M-GGUF"
+_DIFFUSERS = "Efficient-Large-Model/Sana_Sprint_{}_1024px_diffusers"
 _WEIGHTS = "diffusion_pytorch_model.safetensors"
+_TOKENIZER = "tokenizer/tokenizer.json"
 _SHARED_LICENCES = (
     "DC-AE: MIT",
     "Gemma 2: the Gemma Terms of Use (https://ai.google.dev/gemma/terms)"
@@ -23,12 +31,20 @@ _SHARED_LICENCES = (
 class File:
     component: Component
     repository: str | None  # None for a file that ships with this package
-    name: str  # its path in the repository, or the end of that path
-    comfy_name: str  # under the part's folder in ComfyUI
+    path: str  # in the repository; for a file without a pin, the end of that path
+    placed_name: str  # under the component's folder in ComfyUI
+    revision: str = "main"
+    size: int | None = None
+    sha256: str | None = None
+    is_optional: bool = False
 
     @property
     def is_tokenizer(self) -> bool:
-        return self.name.endswith("tokenizer.json")
+        return self.path == _TOKENIZER
+
+    @property
+    def url(self) -> str:
+        return f"{HUB}/{self.repository}/resolve/{self.revision}/{self.path}"
 
 
 @dataclass(frozen=True)
@@ -48,29 +64,38 @@ def package(name: str, quant: str | None = None, decoder_only: bool = False) -> 
     return _mini() if name == "mini" else _diffusers(name)
 
 
+@functools.cache
+def _pins() -> dict[str, Any]:
+    return json.loads(Path(__file__).with_name("pins.json").read_bytes())
+
+
+def _on_hub(component: Component, repository: str, path: str, placed_name: str | None = None) -> File:
+    pins = _pins()[repository]
+    pin = pins["files"].get(path, {})
+    return File(component, repository, path, placed_name or path, pins["revision"], pin.get("bytes"), pin.get("sha256"))
+
+
 def _gguf(quant: str, decoder_only: bool) -> Package:
-    sana, gemma = "Ninnix96/Sana-Sprint-0.6B-1024px-GGUF", "BafS/gemma-2-2b-it-Q4_K_M-GGUF"
+    tokenizer = _on_hub(Component.GEMMA, _DIFFUSERS.format("0.6B"), _TOKENIZER, "tokenizer.json")
     files = (
-        (Component.DENOISER, sana, f"sana-sprint-{quant}.gguf"),
-        (Component.GEMMA, gemma, "gemma-2-2b-it-q4_k_m.gguf"),
-        (Component.GEMMA, sana, "tokenizer.json"),
-        (Component.VAE, sana, "dc-ae-decoder-f16.gguf" if decoder_only else "dc-ae-f16.gguf"),
+        _on_hub(Component.DENOISER, _GGUF, f"sana-sprint-{quant}.gguf"),
+        _on_hub(Component.GEMMA, _GEMMA_GGUF, "gemma-2-2b-it-q4_k_m.gguf"),
+        replace(tokenizer, is_optional=True),  # Gemma's GGUF has a vocabulary of its own
+        _on_hub(Component.VAE, _GGUF, "dc-ae-decoder-f16.gguf" if decoder_only else "dc-ae-f16.gguf"),
     )
-    licences = ("Sana Sprint 0.6B: Apache-2.0", *_SHARED_LICENCES)
-    return Package(
-        DEFAULT_PACKAGE, licences, tuple(File(component, source, name, name) for component, source, name in files)
-    )
+    return Package(DEFAULT_PACKAGE, ("Sana Sprint 0.6B: Apache-2.0", *_SHARED_LICENCES), files)
 
 
 def _diffusers(name: str) -> Package:
     size = name.removeprefix("sprint-").upper()
-    source = f"Efficient-Large-Model/Sana_Sprint_{size}_1024px_diffusers"
+    # Both sizes use one Gemma and one DC-AE. The hashes that are known are those of the 0.6B repository's copies.
+    own, common = _DIFFUSERS.format(size), _DIFFUSERS.format("0.6B")
     shards = [f"model-{number:05d}-of-00002.safetensors" for number in (1, 2)]
     files = (
-        File(Component.DENOISER, source, f"transformer/{_WEIGHTS}", f"sana-{name}-bf16.safetensors"),
-        *(File(Component.GEMMA, source, f"text_encoder/{shard}", f"gemma-2-2b-it/{shard}") for shard in shards),
-        File(Component.GEMMA, source, "tokenizer/tokenizer.json", "gemma-2-2b-it/tokenizer.json"),
-        File(Component.VAE, source, f"vae/{_WEIGHTS}", "dc-ae-1.1.safetensors"),
+        _on_hub(Component.DENOISER, own, f"transformer/{_WEIGHTS}", f"sana-{name}-bf16.safetensors"),
+        *(_on_hub(Component.GEMMA, common, f"text_encoder/{shard}", f"gemma-2-2b-it/{shard}") for shard in shards),
+        _on_hub(Component.GEMMA, common, _TOKENIZER, "gemma-2-2b-it/tokenizer.json"),
+        _on_hub(Component.VAE, common, f"vae/{_WEIGHTS}", "dc-ae-1.1.safetensors"),
     )
     licence = "Apache-2.0" if size == "0.6B" else "NVIDIA Open Model License"
     return Package(name, (f"Sana Sprint {size}: {licence}", *_SHARED_LICENCES), files)
@@ -78,9 +103,12 @@ def _diffusers(name: str) -> Package:
 
 def _mini() -> Package:
     files = (
-        File(Component.DENOISER, None, f"transformer/{_WEIGHTS}", "install-check-denoiser.safetensors"),
-        File(Component.GEMMA, None, "text_encoder/model.safetensors", "install-check/model.safetensors"),
-        File(Component.GEMMA, None, "tokenizer/tokenizer.json", "install-check/tokenizer.json"),
-        File(Component.VAE, None, f"vae/{_WEIGHTS}", "install-check-dc-ae.safetensors"),
+        (Component.DENOISER, f"transformer/{_WEIGHTS}", "install-check-denoiser.safetensors"),
+        (Component.GEMMA, "text_encoder/model.safetensors", "install-check/model.safetensors"),
+        (Component.GEMMA, _TOKENIZER, "install-check/tokenizer.json"),
+        (Component.VAE, f"vae/{_WEIGHTS}", "install-check-dc-ae.safetensors"),
     )
-    return Package("mini", ("The install check: Apache-2.0",), files)
+    bundled = (
+        File(component, None, path, name, size=(BUNDLED / path).stat().st_size) for component, path, name in files
+    )
+    return Package("mini", ("The install check: Apache-2.0",), tuple(bundled))

@@ -1,106 +1,172 @@
-"""Fetching a package from the Hugging Face hub into its cache. Nothing else in the project touches the network."""
+"""Getting a package's files into the Hugging Face cache, each checked against its hash."""
 
-import errno
+import os
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..errors import SanaError, log
+from ..files import link_or_copy
+from . import cache, remote
+from .cache import RepositoryCache
 from .catalogue import BUNDLED, File, Package
-
-_LISTING_SECONDS = 20
-
-
-class _Unavailable(Exception):
-    """The cause, in the user's terms."""
+from .hashes import has_hash
+from .remote import RemoteFile, UnavailableError
 
 
-def fetch(package: Package, files: Sequence[File], place_of: Callable[[File], str]) -> dict[File, Path]:
-    """Where each file lies, after downloading those that are not there yet.
+class Cancelled(BaseException):
+    """Raised by `Observer.update`. Like Ctrl-C, it passes through all that would try again."""
 
-    `place_of` says where a user should put a file by hand, should the download fail.
-    """
-    paths = {file: path for file in files if (path := _local(file, files))}
-    missing = [file for file in files if file not in paths]
-    if missing:
-        try:
-            paths |= _download(package, missing)
-        except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it has
-            by_hand = "; ".join(
-                f"{file.name} from huggingface.co/{file.repository} {place_of(file)}" for file in missing
+
+class Observer:
+    """Hears how a download goes. This one says nothing."""
+
+    def update(self, activity: str, done: int = 0, total: int = 0) -> None:
+        """`done` and `total` are bytes of the whole download, or zero while a file is being checked."""
+
+    def checking(self, path: Path | str) -> Callable[[], None]:
+        return lambda: self.update(f"Checking {Path(path).name}")
+
+
+class Download:
+    def __init__(self, package: Package, observer: Observer, place_by_hand: Callable[[File], str]) -> None:
+        """`place_by_hand` says where a user should put a file, should the download fail."""
+        self._package, self._observer, self._place_by_hand = package, observer, place_by_hand
+        self._paths: dict[File, Path] = {}
+        self._asked: Sequence[File] = ()
+        self._done = self._total = 0
+
+    def fetch(self, files: Sequence[File], thorough: bool) -> dict[File, Path]:
+        """Where each file lies. An optional one that cannot be had is left out.
+
+        Unless `thorough`, files that passed before are not read again, and an optional file alone is not asked for.
+        """
+        self._asked = files
+        self._paths = {file: BUNDLED / file.path for file in files if file.repository is None}
+        repositories = defaultdict(list)
+        for file in files:
+            if file.repository is not None:
+                repositories[file.repository].append(file)
+        for own in repositories.values():
+            self._paths |= self._sound_in_cache(own, thorough)
+        missing = [file for file in files if file not in self._paths]
+        if any(thorough or not file.is_optional for file in missing):
+            self._download([own for own in repositories.values() if not self._paths.keys() >= set(own)])
+        return self._paths
+
+    def _sound_in_cache(self, files: Sequence[File], thorough: bool) -> dict[File, Path]:
+        held, sound = RepositoryCache(str(files[0].repository)), {}
+        for file, path in held.best_snapshot(files).items():
+            expected = held.known_hash(file, path)
+            if expected is None:
+                if not thorough:  # only the hub knows its hash
+                    sound[file] = path
+            elif held.is_sound(path, expected, thorough, self._observer.checking(path)):
+                sound[file] = path
+            else:
+                log.warning("%s is not the published file, so it is fetched again", path)
+        return sound
+
+    def _download(self, repositories: Sequence[Sequence[File]]) -> None:
+        found: dict[File, RemoteFile] = {}
+        for files in repositories:
+            with self._explaining_failure(files):
+                found |= remote.look_up(files)
+        wanted = {file: source for file, source in found.items() if not self._reuse(file, source)}
+        if wanted:
+            with self._explaining_failure(list(wanted)):
+                self._announce(list(wanted.values()))
+        for file, source in wanted.items():
+            with self._explaining_failure([file]):
+                self._paths[file] = self._transfer(source)
+            self._done += source.size
+
+    def _reuse(self, file: File, source: RemoteFile) -> bool:
+        """Take a sound copy from any snapshot into this commit's, where its shards and its tokenizer will lie."""
+        held = RepositoryCache(source.repository)
+        target = held.path_of(source.commit, source.path)
+        self._paths.pop(file, None)
+        for copy in held.copies(file):
+            is_as_large = copy.stat().st_size == source.size
+            if is_as_large and held.is_sound(copy, source.hash, False, self._observer.checking(copy)):
+                if copy != target:
+                    link_or_copy(copy, target)
+                    held.note(target, source.hash)
+                self._paths[file] = target
+                return True
+        return False
+
+    def _announce(self, sources: Sequence[RemoteFile]) -> None:
+        self._total, root = sum(source.size for source in sources), cache.root()
+        log.info("Downloading %s: %.2f GB into %s. Its licences:", self._package.name, self._total / 1e9, root)
+        for licence in self._package.licences:
+            log.info("  %s", licence)
+        root.mkdir(parents=True, exist_ok=True)
+        begun = [partial for partial in map(_partial_file, sources) if partial.exists()]
+        needed = self._total - sum(partial.stat().st_size for partial in begun)
+        if (free := shutil.disk_usage(root).free) < needed:
+            raise UnavailableError(
+                f"it needs {needed / 1e9:.2f} GB and {root} has {free / 1e9:.2f} GB free (see HF_HOME)"
             )
+
+    def _transfer(self, source: RemoteFile) -> Path:
+        held, partial = RepositoryCache(source.repository), _partial_file(source)
+        target, activity = held.path_of(source.commit, source.path), f"Downloading {Path(source.path).name}"
+
+        def report(size: int) -> None:
+            self._observer.update(activity, self._done + size, self._total)
+
+        for folder in (partial.parent, target.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        with self._locked(partial):
+            if target.exists() and held.is_sound(target, source.hash, False, self._observer.checking(target)):
+                return target  # another process has just fetched it
+            # What an earlier run left may be what is wrong, so it gets a second try from the first byte.
+            for _ in range(2 if partial.exists() else 1):
+                remote.transfer(source, partial, report)
+                if has_hash(partial, source.hash, self._observer.checking(target)):
+                    # Through the link to the blob, or the hub's client would link the bad blob again.
+                    os.replace(partial, target.resolve() if target.exists() else target)
+                    held.note(target, source.hash)
+                    return target
+                partial.unlink()
+        raise UnavailableError(f"what arrived as {source.path} does not have its hash, so it was thrown away")
+
+    @contextmanager
+    def _locked(self, partial: Path) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        locks = cache.root() / ".locks"
+        locks.mkdir(exist_ok=True)
+        lock = FileLock(locks / f"{partial.name}.lock")
+        while not lock.is_locked:
+            try:
+                lock.acquire(timeout=0.5)
+            except Timeout:
+                self._observer.update("Waiting for another download of the same file")
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def _explaining_failure(self, files: Sequence[File]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it has
+            cause = remote.cause_of(error)
+            if all(file.is_optional for file in files):
+                log.warning("There is no %s, as %s. Gemma's own vocabulary takes its place", files[0].path, cause)
+                return
+            missing = [file for file in self._asked if file not in self._paths]
+            by_hand = "; ".join(f"{file.url} {self._place_by_hand(file)}" for file in missing)
             raise SanaError(
-                f"cannot download {package.name}: {_cause(error)}. Try again, or place these by hand: {by_hand}."
+                f"cannot download {self._package.name}: {cause}. Try again, or place these by hand: {by_hand}."
                 " To check the install without a download, use `generate --model mini` or `download mini`"
             ) from error
-    return paths
 
 
-def _local(file: File, wanted: Sequence[File]) -> Path | None:
-    if file.repository is None:
-        return BUNDLED / file.name
-    # The client links a file into a snapshot only once it is whole. Shards must come from one snapshot, so the one
-    # with the most wanted files is taken.
-    snapshots = _cache() / f"models--{file.repository.replace('/', '--')}" / "snapshots"
-    names = [each.name for each in wanted if each.repository == file.repository]
-    held = [
-        _matches(names, (path.as_posix() for path in each.rglob("*") if path.is_file())) for each in snapshots.glob("*")
-    ]
-    found = max(held, key=len, default={}).get(file.name)
-    return Path(found) if found else None
-
-
-def _matches(names: Iterable[str], paths: Iterable[str]) -> dict[str, str]:
-    """For each name, the shortest of the paths that ends in it."""
-    ordered = sorted(paths, key=len, reverse=True)
-    return {name: path for name in names for path in ordered if f"/{path}".lower().endswith(f"/{name}".lower())}
-
-
-def _cache() -> Path:
-    from huggingface_hub import constants
-
-    return Path(constants.HF_HUB_CACHE)
-
-
-def _download(package: Package, files: Sequence[File]) -> dict[File, Path]:
-    from huggingface_hub import HfApi, constants, hf_hub_download
-
-    if constants.HF_HUB_OFFLINE:
-        raise _Unavailable("offline mode is on (HF_HUB_OFFLINE)")
-    remote: dict[File, tuple[str, int]] = {}
-    for repository in dict.fromkeys(str(file.repository) for file in files):
-        info = HfApi().model_info(repository, files_metadata=True, timeout=_LISTING_SECONDS)
-        sizes = {each.rfilename: each.size or 0 for each in info.siblings or ()}
-        for file in (file for file in files if file.repository == repository):
-            if not (path := _matches([file.name], sizes).get(file.name)):
-                raise _Unavailable(f"{repository} no longer lists {file.name}")
-            remote[file] = path, sizes[path]
-
-    total = sum(size for _, size in remote.values())
-    log.info("Downloading %s: %.2f GB into %s. Its licences:", package.name, total / 1e9, _cache())
-    for licence in package.licences:
-        log.info("  %s", licence)
-    _cache().mkdir(parents=True, exist_ok=True)
-    if (free := shutil.disk_usage(_cache()).free) < total:
-        raise _Unavailable(f"it needs {total / 1e9:.2f} GB and {_cache()} has {free / 1e9:.2f} GB free (see HF_HOME)")
-    return {file: Path(hf_hub_download(str(file.repository), path)) for file, (path, _) in remote.items()}
-
-
-def _cause(error: BaseException) -> str:
-    chain = [error]
-    while chain[-1].__cause__ and len(chain) < 10:
-        chain.append(chain[-1].__cause__)
-    for link in chain:
-        status = getattr(getattr(link, "response", None), "status_code", None)
-        if isinstance(link, _Unavailable):
-            return str(link)
-        if type(link).__name__ == "GatedRepoError":
-            return "the repository is gated; accept its terms on its page, then set HF_TOKEN"
-        if status:
-            return f"the hub refused it (HTTP {status})"
-        if isinstance(link, OSError) and link.errno == errno.ENOSPC:
-            return f"the disk that holds {_cache()} is full (see HF_HOME)"
-        if isinstance(link, OSError) and link.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
-            return f"{_cache()} cannot be written (see HF_HOME)"
-    detail = str(chain[-1]).partition("\n")[0][:120]
-    return f"the hub could not be reached, or the connection broke ({detail})"
+def _partial_file(source: RemoteFile) -> Path:
+    return RepositoryCache(source.repository).folder / "blobs" / f"{source.hash}.sana-sprint.incomplete"

@@ -1,103 +1,107 @@
 """From a checkpoint to a network, strictly: every tensor is used, none is missing, and all have their shape."""
 
-from dataclasses import replace
+import math
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from ..errors import SanaError
-from ..limits import NATIVE_SIDES
-from ..runtime.devices import wide
-from ..weights.checkpoint import Checkpoint, Stored, list_some
+from ..runtime.precision import at_least_float32, choose_dtype, is_finite
+from ..weights import packed
+from ..weights.checkpoint import Checkpoint, list_some, without_ones
 from ..weights.components import Component
-from ..weights.layouts import config_for_side
-from ..weights.packed import DECODERS, block_layout
-from .dcae import Autoencoder, AutoencoderSizes
+from ..weights.formats import DenseWeight, PackedWeight, Weight
+from ..weights.variants import with_native_side
+from .autoencoder import Autoencoder
+from .dcae import DCAE, DCAESizes
 from .denoiser import Denoiser, DenoiserSizes
 from .gemma import EMBEDDING, Gemma, GemmaSizes
 from .layers import Linear, Norm, frozen
-from .network import Network, is_finite
+from .network import Network
+
+
+def dtype_for(component: Component, device: torch.device, wanted: str | torch.dtype | None = None) -> torch.dtype:
+    # DC-AE overflows float16 on some pictures.
+    return choose_dtype(device, wanted, fits_float16=component is not Component.VAE)
 
 
 def outline(checkpoint: Checkpoint, component: Component, dtype: torch.dtype = torch.float32) -> Network:
-    """The network with its slots still empty, once it is clear that the checkpoint fits them."""
+    """The network with placeholders for weights, once it is clear that the checkpoint fits them."""
     network: Network
     if component is Component.DENOISER:
         network = Denoiser(DenoiserSizes.of(checkpoint), dtype)
     elif component is Component.GEMMA:
         network = Gemma(GemmaSizes.of(checkpoint), checkpoint.tensors[EMBEDDING], dtype)
     else:
-        network = Autoencoder(AutoencoderSizes.of(checkpoint), dtype)
+        network = DCAE(DCAESizes.of(checkpoint), dtype)
     _check(network, checkpoint)
     return network
 
 
 def build_denoiser(checkpoint: Checkpoint, dtype: torch.dtype, native_side: int | None = None) -> Denoiser:
-    """`native_side` says which Sana this is, where the file cannot. For Sprint it sets only the default size."""
-    if native_side is not None:
-        if native_side not in NATIVE_SIDES:
-            raise SanaError(f"there is no Sana for {native_side!r} px; use one of {NATIVE_SIDES}")
-        checkpoint = replace(checkpoint, config=checkpoint.config | config_for_side(native_side))
-    return cast(Denoiser, _filled(checkpoint, Component.DENOISER, dtype))
+    """`native_side` says which plain Sana this is, where the file cannot."""
+    return cast(Denoiser, build(with_native_side(checkpoint, native_side), Component.DENOISER, dtype))
 
 
 def build_gemma(checkpoint: Checkpoint, dtype: torch.dtype) -> Gemma:
-    return cast(Gemma, _filled(checkpoint, Component.GEMMA, dtype))
+    return cast(Gemma, build(checkpoint, Component.GEMMA, dtype))
 
 
 def build_autoencoder(checkpoint: Checkpoint, dtype: torch.dtype) -> Autoencoder:
-    return cast(Autoencoder, _filled(checkpoint, Component.VAE, dtype))
+    return cast(Autoencoder, build(checkpoint, Component.VAE, dtype))
 
 
-def _check(network: Network, checkpoint: Checkpoint) -> None:
-    slots = dict(network.named_parameters())
-    held_elsewhere = {EMBEDDING} if isinstance(network, Gemma) else set()
-    if missing := slots.keys() - checkpoint.tensors.keys():
-        raise checkpoint.damaged(f"tensor {list_some(missing)} is missing")
-    if unknown := checkpoint.tensors.keys() - slots.keys() - held_elsewhere:
-        raise checkpoint.damaged(f"tensor {list_some(unknown)} is unknown")
-    for name, slot in slots.items():
-        stored = checkpoint.tensors[name]
-        if not _fits(stored, tuple(slot.shape), _stays_packed(network, name, stored)):
-            raise checkpoint.damaged(f"tensor {name} has the shape {stored.shape}, not {tuple(slot.shape)}")
-
-
-def _filled(checkpoint: Checkpoint, component: Component, dtype: torch.dtype) -> Network:
+def build(checkpoint: Checkpoint, component: Component, dtype: torch.dtype) -> Network:
     network = outline(checkpoint, component, dtype)
-    for name, slot in list(network.named_parameters()):
-        stored = checkpoint.tensors[name]
+    network.sources = checkpoint.sources
+    for name, parameter in list(network.named_parameters()):
+        weight = checkpoint.tensors[name]
         path, _, leaf = name.rpartition(".")
         owner = network.get_submodule(path)
-        if isinstance(owner, Linear) and _stays_packed(network, name, stored):
-            owner.quant, value = stored.quant, stored.data.reshape(owner.outputs, -1)
-            # Other formats are decoded on the host, which a graph cannot record.
-            network.graphs.enabled &= stored.quant in DECODERS
+        if isinstance(owner, Linear) and leaf == "weight":
+            owner.matrix = matrix = _matrix(weight, owner, dtype)
+            # Such a format is decoded on the host, which a graph cannot record.
+            if isinstance(matrix, PackedWeight) and matrix.quant not in packed.DECODERS:
+                network.graphs.enabled = False
         else:
-            value = _held(stored.dense().reshape(slot.shape), owner, leaf, network.dtype)
-        setattr(owner, leaf, frozen(value))
+            values = weight.dense().reshape(parameter.shape)
+            setattr(owner, leaf, frozen(_in_precision(values, owner, leaf, dtype)))
     return network
 
 
-def _stays_packed(network: Network, name: str, stored: Stored) -> bool:
-    path, _, leaf = name.rpartition(".")
-    return stored.quant is not None and leaf == "weight" and isinstance(network.get_submodule(path), Linear)
+def _check(network: Network, checkpoint: Checkpoint) -> None:
+    parameters = dict(network.named_parameters())
+    held_elsewhere = {EMBEDDING} if isinstance(network, Gemma) else set()
+    if missing := parameters.keys() - checkpoint.tensors.keys():
+        raise checkpoint.unfit(f"tensor {list_some(missing)} is missing")
+    if unknown := checkpoint.tensors.keys() - parameters.keys() - held_elsewhere:
+        raise checkpoint.unfit(f"tensor {list_some(unknown)} is unknown")
+    for name, parameter in parameters.items():
+        weight, shape = checkpoint.tensors[name], tuple(parameter.shape)
+        allowed = [shape]
+        path, _, leaf = name.rpartition(".")
+        if isinstance(weight, PackedWeight) and leaf == "weight" and isinstance(network.get_submodule(path), Linear):
+            block = weight.block_values
+            allowed.append((shape[0], -(-shape[1] // block) * block))
+        if without_ones(weight.shape) not in map(without_ones, allowed):
+            raise checkpoint.unfit(f"tensor {name} has the shape {weight.shape}, not {shape}")
 
 
-def _fits(stored: Stored, shape: tuple[int, ...], may_be_padded: bool) -> bool:
-    """Axes of size 1 are free, as a 1x1 convolution comes in either shape."""
-    allowed = [shape]
-    if may_be_padded and stored.quant:
-        block = block_layout(stored.quant)[0]
-        allowed.append((shape[0], -(-shape[1] // block) * block))
-    return any([n for n in stored.shape if n != 1] == [n for n in each if n != 1] for each in allowed)
+def _matrix(weight: Weight, linear: Linear, dtype: torch.dtype) -> Weight:
+    if isinstance(weight, PackedWeight):
+        matrix = weight.reshaped((linear.outputs, math.prod(weight.shape) // linear.outputs))
+        if isinstance(matrix, PackedWeight) and matrix.has_whole_rows:
+            return matrix
+    values = weight.dense().reshape(linear.outputs, linear.inputs)
+    return DenseWeight.of(_in_precision(values, linear, "weight", dtype))
 
 
-def _held(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtype) -> Tensor:
+def _in_precision(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtype) -> Tensor:
     if isinstance(owner, Norm) or leaf == "scale_shift_table":
-        return tensor.to(wide(dtype))
+        return tensor.to(at_least_float32(dtype))
     if tensor.itemsize < dtype.itemsize and leaf == "weight":
         return tensor  # stays in the mapped file, and is widened piece by piece
     converted = tensor.to(dtype)
-    # A weight beyond float16 keeps its type, for the run in float32 that will follow.
-    return tensor if dtype == torch.float16 and converted is not tensor and not is_finite(converted) else converted
+    if dtype == torch.float16 and converted is not tensor and not is_finite(converted):
+        return tensor  # beyond float16, so it keeps its type for the run in float32 that will follow
+    return converted

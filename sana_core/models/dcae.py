@@ -1,27 +1,26 @@
-"""DC-AE, the autoencoder, as two lists of stages that `tiling` can run whole or in pieces."""
+"""DC-AE, the autoencoder that Sana was trained with."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .. import ops
-from ..runtime.devices import wide
+from ..limits import DEFAULT_SIDE
+from ..runtime.precision import at_least_float32
 from ..weights.checkpoint import Checkpoint
-from ..weights.components import Component
-from .layers import HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, slot
-from .network import Network
+from ..weights.variants import MINIATURE_SIDE
+from .autoencoder import Autoencoder, GlobalStage, Stage
+from .layers import HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
 
-LATENT_SCALE = 0.41407
 LEVELS = 6  # resolutions, from the picture's to the latent's
-GRAPHS = 2
 _COLOURS = 3
-_WIDE_VIEW = 5
+_MULTISCALE_KERNEL = 5
+_MINIATURE_DECODER = [(16, 1), (16, 1), (32, 2), (32, 1), (64, 2), (128, 2)]  # channels and blocks
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Level:
 
 
 @dataclass(frozen=True)
-class AutoencoderSizes:
+class DCAESizes:
     latent_channels: int
     decoder: tuple[Level, ...]
     encoder: tuple[Level, ...] | None
@@ -40,7 +39,7 @@ class AutoencoderSizes:
     ends_in_silu: bool = False
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "AutoencoderSizes":
+    def of(cls, checkpoint: Checkpoint) -> "DCAESizes":
         encoder = _levels(checkpoint, "encoder.down_blocks") if checkpoint.has("encoder.") else None
         decoder = _levels(checkpoint, "decoder.up_blocks")
         shuffles = checkpoint.size(f"decoder.up_blocks.{LEVELS - 2}.0.conv.weight") == 4 * decoder[-2].channels
@@ -52,7 +51,7 @@ class AutoencoderSizes:
             widths = [level.channels for level in levels]
             doubling = all(deeper in (own, 2 * own, 4 * own) for own, deeper in pairwise(widths))
             if not doubling or widths[-1] % sizes.latent_channels:
-                raise checkpoint.damaged(f"its stages have the widths {widths}, which no DC-AE has")
+                raise checkpoint.unfit(f"its stages have the widths {widths}, which no DC-AE has")
         return sizes
 
 
@@ -60,27 +59,17 @@ def _levels(checkpoint: Checkpoint, stem: str) -> tuple[Level, ...]:
     levels = []
     # Lite's decoder has no blocks at the picture's own size: its last convolution does the last doubling.
     skips_first = stem.startswith("decoder") and checkpoint.has("decoder.conv_out.conv.")
-    for number in range(skips_first, LEVELS):
-        prefix, resamples = f"{stem}.{number}.", number < LEVELS - 1
-        first = f"{prefix}{int(resamples and stem.startswith('decoder'))}."
+    for number in range(1 if skips_first else 0, LEVELS):
+        prefix = f"{stem}.{number}."
+        resamplers = 1 if number < LEVELS - 1 else 0
+        first_block = resamplers if stem.startswith("decoder") else 0  # a decoder's level starts with its upsampler
+        first = f"{prefix}{first_block}."
         attends = checkpoint.has(first + "attn.")
         channels = checkpoint.size(first + ("attn.to_q.weight" if attends else "conv1.weight"))
         if attends and channels % HEAD_SIZE:
-            raise checkpoint.damaged(f"tensor {first}attn.to_q.weight does not divide into attention heads")
-        levels.append(Level(channels, checkpoint.count(prefix) - resamples, attends))
+            raise checkpoint.unfit(f"tensor {first}attn.to_q.weight does not divide into attention heads")
+        levels.append(Level(channels, checkpoint.count(prefix) - resamplers, attends))
     return (Level(levels[0].channels, 0, False), *levels) if skips_first else tuple(levels)
-
-
-class Stage(Layer):
-    """A step from picture to picture, (batch, height, width, channels), that says how far it looks."""
-
-    zoom = Fraction(1)  # output cells for each input cell, along a side
-    reach = 1  # input cells that it reads beyond its own, on each side
-    footprint = 0  # values that it holds at its peak for each input cell
-
-    def halo(self, after: int) -> int:
-        """The input cells needed around a tile, for the output to be right `after` cells around it."""
-        return after + self.reach
 
 
 class ResBlock(Stage):
@@ -95,45 +84,47 @@ class ResBlock(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.conv1.bias is not None
-        return self.norm(self.conv2(ops.bias_silu(self.conv1(x, with_bias=False), self.conv1.bias)), residual=x)
+        hidden = self.ops.bias_silu(self.conv1(x, with_bias=False), self.conv1.bias)
+        hidden = self.conv2(hidden)
+        return self.norm(hidden, residual=x)
 
 
-class WideView(nn.Module):
+class MultiscaleProjection(Layer):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.proj_in = Depthwise(channels, _WIDE_VIEW, bias=False)
-        self.proj_out = nn.ParameterDict({"weight": slot(channels, HEAD_SIZE)})
+        self.proj_in = Depthwise(channels, _MULTISCALE_KERNEL, bias=False)
+        self.proj_out = nn.ParameterDict({"weight": placeholder(channels, HEAD_SIZE)})
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.multiscale(x, self.proj_in.taps, self.proj_out["weight"])
+        return self.ops.multiscale(x, self.proj_in.taps, self.proj_out["weight"])
 
 
 class MultiscaleAttention(Layer):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.to_q, self.to_k, self.to_v = (Linear(channels, channels, bias=False) for _ in range(3))
-        self.to_qkv_multiscale = nn.Sequential(WideView(3 * channels))
+        self.to_q = Linear(channels, channels, bias=False)
+        self.to_k = Linear(channels, channels, bias=False)
+        self.to_v = Linear(channels, channels, bias=False)
+        self.to_qkv_multiscale = nn.Sequential(MultiscaleProjection(3 * channels))
         self.to_out = Linear(2 * channels, channels, bias=False)
         self.norm_out = Norm(channels, bias=True)
 
-    def siblings(self) -> dict[str, Sequence[Linear]]:
+    def fusable_groups(self) -> dict[str, Sequence[Linear]]:
         return {"qkv": (self.to_q, self.to_k, self.to_v)}
 
     def heads(self, x: Tensor) -> Sequence[Tensor]:
-        """Queries, keys and values. Whatever the layers are called, they take turns along the channels."""
+        """Queries, keys and values. As trained, they alternate along the channels, whichever layer gave them."""
         both = self.to_qkv_multiscale(self.project("qkv", x))
         return both.flatten(1, 2).unflatten(2, (-1, 3, HEAD_SIZE)).unbind(3)
 
     def forward(self, x: Tensor, sums: Tensor | None) -> Tensor:
         query, key, value = self.heads(x)
-        mixed = ops.attention_apply(query, ops.attention_sums(key, value) if sums is None else sums)
+        mixed = self.ops.attention_apply(query, self.ops.attention_sums(key, value) if sums is None else sums)
         return self.norm_out(self.to_out(mixed).view(x.shape), residual=x)
 
 
-class AttentionBlock(Stage):
-    """The only stage that sees the whole picture. Given the whole picture's `sums`, it is local too."""
-
-    reach = _WIDE_VIEW // 2 + 1
+class AttentionBlock(GlobalStage):
+    reach = _MULTISCALE_KERNEL // 2 + 1
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -142,10 +133,9 @@ class AttentionBlock(Stage):
         self.conv_out = GatedFeedForward(channels, 4 * channels, norm=True)
 
     def sums(self, x: Tensor, rows: slice) -> Tensor:
-        """What these rows of `x` add to the attention's sums."""
         _, key, value = self.attn.heads(x)
         tokens = slice(rows.start * x.shape[2], rows.stop * x.shape[2])
-        return ops.attention_sums(key[:, tokens], value[:, tokens]).sum(1, keepdim=True)
+        return self.ops.attention_sums(key[:, tokens], value[:, tokens]).sum(1, keepdim=True)
 
     def forward(self, x: Tensor, sums: Tensor | None = None) -> Tensor:
         return self.conv_out(self.attn(x, sums))
@@ -166,16 +156,17 @@ class Upsample(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.derive("phases", lambda: self._phases(x.dtype)) if x.is_cuda else self._phases(x.dtype)
-        return ops.upsample_shuffle(ops.conv(x, weight), bias, x, True)
+        return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x, True)
 
     def _phases(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """Of the three taps along a side, two always land on the same small cell."""
+        """A 2x2 kernel for each of the four output cells. Two of the three taps along a side read the same cell."""
 
         def fold(weight: Tensor, axis: int) -> tuple[Tensor, Tensor]:
             before, middle, after = weight.unbind(axis)
             return torch.stack([before, middle + after], axis), torch.stack([before + middle, after], axis)
 
-        phases = [phase.to(dtype) for rows in fold(self.conv.weight.to(wide(dtype)), 2) for phase in fold(rows, 3)]
+        upper, lower = fold(self.conv.weight.to(at_least_float32(dtype)), 2)
+        phases = [phase.to(dtype) for phase in (*fold(upper, 3), *fold(lower, 3))]
         assert self.conv.bias is not None
         return torch.cat(phases).contiguous(memory_format=torch.channels_last), self.conv.bias.repeat(4)
 
@@ -195,7 +186,7 @@ class ShuffleUpsample(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.derive("phases", self._phases) if x.is_cuda else self._phases()
-        return ops.upsample_shuffle(ops.conv(x, weight), bias, x, False)
+        return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x, False)
 
     def _phases(self) -> tuple[Tensor, Tensor]:
         assert self.conv.bias is not None
@@ -219,8 +210,10 @@ class Downsample(Stage):
         # The shortcut: each channel's four cells become one, two or four channels, averaging neighbours to fit.
         kept = result.shape[3] // x.shape[3]
         cells = x.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).permute(0, 1, 3, 5, 2, 4)
-        for _ in range({4: 0, 2: 1, 1: 2}[kept]):
-            cells = cells[..., 0] + cells[..., 1]
+        if kept <= 2:
+            cells = cells[..., 0] + cells[..., 1]  # left and right
+        if kept == 1:
+            cells = cells[..., 0] + cells[..., 1]  # upper and lower
         return result.unflatten(3, cells.shape[3:]).add_(cells, alpha=kept / 4).flatten(3)
 
 
@@ -257,7 +250,7 @@ class PictureExit(Stage):
         weight = F.pad(self.conv.weight, (0, 0) * 3 + (0, -outputs % 8))
         assert self.conv.bias is not None
         x = F.silu(self.norm(x), inplace=True) if self.silu else self.norm(x, relu=True)
-        return ops.conv(x, weight)[..., :outputs] + self.conv.bias.to(x.dtype)
+        return self.ops.conv(x, weight)[..., :outputs] + self.conv.bias.to(x.dtype)
 
 
 class ShuffleExit(PictureExit):
@@ -275,7 +268,7 @@ def _blocks(level: Level) -> list[Stage]:
 
 
 class Decoder(nn.Module):
-    def __init__(self, sizes: AutoencoderSizes) -> None:
+    def __init__(self, sizes: DCAESizes) -> None:
         super().__init__()
         levels, self.silu = sizes.decoder, sizes.ends_in_silu
         groups = [_blocks(level) for level in levels]
@@ -287,14 +280,12 @@ class Decoder(nn.Module):
         self.norm_out = Norm(levels[0].channels, bias=True)
         last = Conv(levels[0].channels, _COLOURS if levels[0].blocks else 4 * _COLOURS)
         self.conv_out = last if levels[0].blocks else nn.ModuleDict({"conv": last})
-        self.body = [stage for group in reversed(groups) for stage in group]
+        self.stages = [Entry(self.conv_in, shortcut=True), *chain.from_iterable(reversed(groups)), self._exit()]
 
-    def stages(self) -> list[Stage]:
+    def _exit(self) -> Stage:
         if isinstance(self.conv_out, Conv):
-            last = PictureExit(self.norm_out, self.conv_out, self.silu)
-        else:
-            last = ShuffleExit(self.norm_out, cast(Conv, self.conv_out["conv"]), self.silu)
-        return [Entry(self.conv_in, shortcut=True), *self.body, last]
+            return PictureExit(self.norm_out, self.conv_out, self.silu)
+        return ShuffleExit(self.norm_out, cast(Conv, self.conv_out["conv"]), self.silu)
 
 
 class Encoder(nn.Module):
@@ -306,22 +297,32 @@ class Encoder(nn.Module):
         self.conv_in = Conv(_COLOURS, levels[0].channels)
         self.down_blocks = nn.ModuleList(map(nn.ModuleList, groups))
         self.conv_out = Conv(levels[-1].channels, latent_channels)
-        self.body = [stage for group in groups for stage in group]
-
-    def stages(self) -> list[Stage]:
-        return [Entry(self.conv_in, shortcut=False), *self.body, LatentExit(self.conv_out)]
+        self.stages = [Entry(self.conv_in, shortcut=False), *chain.from_iterable(groups), LatentExit(self.conv_out)]
 
 
-class Autoencoder(Network):
-    component = Component.VAE
-
-    def __init__(self, sizes: AutoencoderSizes, dtype: torch.dtype) -> None:
-        super().__init__(dtype, graph_patience=3, most_graphs=GRAPHS)
+class DCAE(Autoencoder):
+    def __init__(self, sizes: DCAESizes, dtype: torch.dtype) -> None:
+        is_miniature = [(level.channels, level.blocks) for level in sizes.decoder] == _MINIATURE_DECODER
+        super().__init__(dtype, sizes.latent_channels, MINIATURE_SIDE if is_miniature else DEFAULT_SIDE)
         self.sizes = sizes
         self.decoder = Decoder(sizes)
         self.encoder = Encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else None
 
+    @property
+    def kind(self) -> str:
+        return "DC-AE-Lite" if self.sizes.shuffles else "DC-AE"
+
+    @property
+    def can_encode(self) -> bool:
+        return self.encoder is not None
+
+    def encoder_stages(self) -> Sequence[Stage]:
+        return self.encoder.stages if self.encoder else []
+
+    def decoder_stages(self) -> Sequence[Stage]:
+        return self.decoder.stages
+
     def reserve_bytes(self) -> int:
-        doubling = [stage for stage in self.decoder.body if isinstance(stage, Upsample | ShuffleUpsample)]
+        doubling = [stage for stage in self.decoder.stages if isinstance(stage, Upsample | ShuffleUpsample)]
         phases = sum(stage.conv.weight.numel() for stage in doubling)
         return (phases if self.sizes.shuffles else phases * 16 // 9) * self.dtype.itemsize

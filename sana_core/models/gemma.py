@@ -2,15 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .. import ops
-from ..runtime.devices import wide
-from ..weights.checkpoint import Checkpoint, Stored
+from ..runtime.precision import at_least_float32
+from ..weights.checkpoint import Checkpoint
 from ..weights.components import Component
+from ..weights.formats import Weight
 from .layers import Layer, Linear, Norm
 from .network import Network
 
@@ -36,9 +37,9 @@ class GemmaSizes:
         head_size = checkpoint.setting("head_dim", 256)
         heads, key_heads = (checkpoint.size(f"layers.0.self_attn.{each}_proj.weight") // head_size for each in "qk")
         if not key_heads or not heads or heads % key_heads or head_size % 2:
-            raise checkpoint.damaged(f"its attention does not divide into heads of {head_size}")
+            raise checkpoint.unfit(f"its attention does not divide into heads of {head_size}")
         if checkpoint.size(EMBEDDING, 1) != width or len(checkpoint.tensors[EMBEDDING].shape) != 2:
-            raise checkpoint.damaged(f"tensor {EMBEDDING} should be {width} wide")
+            raise checkpoint.unfit(f"tensor {EMBEDDING} should be {width} wide")
         return cls(
             width=width,
             layers=checkpoint.count("layers."),
@@ -51,34 +52,64 @@ class GemmaSizes:
         )
 
 
+class KVCache:
+    """The keys and values of tokens that every prompt of a batch starts with."""
+
+    def __init__(self, layers: Tensor, is_recording: bool = False) -> None:
+        self.layers = layers  # (layers, keys and values, tokens, heads, head size)
+        self._recorded: list[Tensor] | None = [] if is_recording else None
+
+    @property
+    def tokens(self) -> int:
+        return self.layers.shape[2]
+
+    def record(self, key: Tensor, value: Tensor) -> None:
+        if self._recorded is not None:
+            self._recorded.append(torch.cat([key, value]))
+
+    def recorded(self) -> "KVCache":
+        """The cache of the one prompt that has just run."""
+        assert self._recorded
+        return KVCache(torch.stack(self._recorded))
+
+
+class Rotation(NamedTuple):
+    """Rotary positions, each (tokens, half the head size)."""
+
+    cos: Tensor
+    sin: Tensor
+
+
 class Attention(Layer):
-    def __init__(self, sizes: GemmaSizes) -> None:
+    def __init__(self, sizes: GemmaSizes, number: int) -> None:
         super().__init__()
-        self.sizes = sizes
+        self.sizes, self.number = sizes, number
         self.q_proj = Linear(sizes.width, sizes.heads * sizes.head_size, bias=False)
-        self.k_proj, self.v_proj = (Linear(sizes.width, sizes.key_heads * sizes.head_size, False) for _ in range(2))
+        self.k_proj = Linear(sizes.width, sizes.key_heads * sizes.head_size, bias=False)
+        self.v_proj = Linear(sizes.width, sizes.key_heads * sizes.head_size, bias=False)
         self.o_proj = Linear(sizes.heads * sizes.head_size, sizes.width, bias=False)
 
-    def siblings(self) -> dict[str, Sequence[Linear]]:
+    def fusable_groups(self) -> dict[str, Sequence[Linear]]:
         return {"qkv": (self.q_proj, self.k_proj, self.v_proj)}
 
-    def forward(self, x: Tensor, past: Tensor, cos: Tensor, sin: Tensor, record: list[Tensor] | None) -> Tensor:
+    def forward(self, x: Tensor, cache: KVCache, rotation: Rotation) -> Tensor:
         sizes = self.sizes
         heads = self.project("qkv", x).unflatten(2, (-1, sizes.head_size))
-        query, key = ops.rotate(heads[:, :, : -sizes.key_heads], cos, sin).split([sizes.heads, sizes.key_heads], 2)
-        value = heads[:, :, -sizes.key_heads :]
-        if record is not None:
-            record.append(torch.cat([key, value]))
-        return self.o_proj(ops.causal_attention(query, key, value, past, sizes.query_scale, sizes.soft_cap))
+        query_and_key, value = heads[:, :, : -sizes.key_heads], heads[:, :, -sizes.key_heads :]
+        query, key = self.ops.rotate(query_and_key, *rotation).split([sizes.heads, sizes.key_heads], 2)
+        cache.record(key, value)
+        cached = cache.layers[self.number]
+        return self.o_proj(self.ops.causal_attention(query, key, value, cached, sizes.query_scale, sizes.soft_cap))
 
 
 class FeedForward(Layer):
     def __init__(self, sizes: GemmaSizes) -> None:
         super().__init__()
-        self.gate_proj, self.up_proj = (Linear(sizes.width, sizes.hidden, bias=False) for _ in range(2))
+        self.gate_proj = Linear(sizes.width, sizes.hidden, bias=False)
+        self.up_proj = Linear(sizes.width, sizes.hidden, bias=False)
         self.down_proj = Linear(sizes.hidden, sizes.width, bias=False)
 
-    def siblings(self) -> dict[str, Sequence[Linear]]:
+    def fusable_groups(self) -> dict[str, Sequence[Linear]]:
         return {"gate_up": (self.gate_proj, self.up_proj)}
 
     def forward(self, x: Tensor) -> Tensor:
@@ -86,63 +117,72 @@ class FeedForward(Layer):
         return self.down_proj(F.gelu(gate, approximate="tanh").mul_(value))
 
 
-class Block(nn.Module):
-    def __init__(self, sizes: GemmaSizes) -> None:
+class Block(Layer):
+    def __init__(self, sizes: GemmaSizes, number: int) -> None:
         super().__init__()
         self.input_layernorm = Norm(sizes.width, eps=_EPS)
-        self.self_attn = Attention(sizes)
+        self.self_attn = Attention(sizes, number)
         self.post_attention_layernorm = Norm(sizes.width, eps=_EPS)
         self.pre_feedforward_layernorm = Norm(sizes.width, eps=_EPS)
         self.mlp = FeedForward(sizes)
         self.post_feedforward_layernorm = Norm(sizes.width, eps=_EPS)
 
+    def forward(
+        self, stream: Tensor, x: Tensor, cache: KVCache, rotation: Rotation, next_norm: Norm
+    ) -> tuple[Tensor, Tensor]:
+        """`x` is the stream under this block's input norm. One kernel adds a branch and applies the next norm."""
+        attended = self.self_attn(x, cache, rotation)
+        stream, x = self._add(stream, attended, self.post_attention_layernorm, self.pre_feedforward_layernorm)
+        return self._add(stream, self.mlp(x), self.post_feedforward_layernorm, next_norm)
+
+    def _add(self, stream: Tensor, branch: Tensor, branch_norm: Norm, next_norm: Norm) -> tuple[Tensor, Tensor]:
+        return self.ops.add_normed(branch, stream, branch_norm.gain, next_norm.gain, _EPS)
+
 
 class Gemma(Network):
     component = Component.GEMMA
 
-    def __init__(self, sizes: GemmaSizes, embedding: Stored, dtype: torch.dtype) -> None:
+    def __init__(self, sizes: GemmaSizes, embedding: Weight, dtype: torch.dtype) -> None:
         super().__init__(dtype, graph_patience=3)
         self.sizes = sizes
         self.embedding = embedding  # not a parameter: it stays in the mapped file wherever the rest goes
-        self.blocks = [Block(sizes) for _ in range(sizes.layers)]
+        self.blocks = [Block(sizes, number) for number in range(sizes.layers)]
         self.layers = nn.ModuleList(self.blocks)
         self.norm = Norm(sizes.width, eps=_EPS)
 
     def embed(self, ids: Sequence[Sequence[int]]) -> Tensor:
-        """The wide residual stream for these tokens."""
-        return self.embedding.rows(ids, self.device).to(wide(self.dtype)) * self.sizes.width**0.5
+        """The residual stream for these tokens."""
+        return self.embedding.lookup(ids, self.device).to(at_least_float32(self.dtype)) * self.sizes.width**0.5
 
-    def no_past(self) -> Tensor:
+    def empty_cache(self, is_recording: bool = False) -> KVCache:
         shape = (self.sizes.layers, 2, 0, self.sizes.key_heads, self.sizes.head_size)
-        return torch.empty(shape, dtype=self.dtype, device=self.device)
+        return KVCache(torch.empty(shape, dtype=self.dtype, device=self.device), is_recording)
 
-    def forward(self, stream: Tensor, past: Tensor, record: list[Tensor] | None = None) -> Tensor:
-        """The last hidden states of tokens that follow `past`: (layers, keys and values, tokens, heads, size).
+    def prefill(self, ids: Sequence[int]) -> tuple[Tensor, KVCache]:
+        """The last hidden states of a prefix, and the cache to go on from."""
+        cache = self.empty_cache(is_recording=True)
+        hidden = self(self.embed([ids]), cache)
+        return hidden[0], cache.recorded()
 
-        For a batch of one, `record` gathers each layer's keys and values, which stacked are the next `past`.
-        """
-        return self.advance(stream, past, slice(None), record)[1]
+    def forward(self, stream: Tensor, cache: KVCache) -> Tensor:
+        """The last hidden states of tokens that follow those in the cache."""
+        return self.run_layers(stream, cache, slice(None))[1]
 
-    def advance(
-        self, stream: Tensor, past: Tensor, layers: slice, record: list[Tensor] | None = None
-    ) -> tuple[Tensor, Tensor]:
+    def run_layers(self, stream: Tensor, cache: KVCache, layers: slice) -> tuple[Tensor, Tensor]:
         """The stream after these layers, and its norm: the next layer's input, or the last hidden states."""
-        cos, sin = self._rotations(past.shape[2], stream)
-        norms = [block.input_layernorm.weight for block in self.blocks] + [self.norm.weight]
-        x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0]).to(self.dtype)
-        for block, own_past, next_norm in zip(self.blocks[layers], past[layers], norms[1:][layers], strict=True):
+        rotation = self._rotation(cache.tokens, stream)
+        norms = [block.input_layernorm for block in self.blocks] + [self.norm]
+        x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0].gain).to(self.dtype)
+        for block, next_norm in zip(self.blocks[layers], norms[1:][layers], strict=True):
             self.check_cancelled(x)
-            branch = block.self_attn(x, own_past, cos, sin, record)
-            after, before = block.post_attention_layernorm.weight, block.pre_feedforward_layernorm.weight
-            stream, x = ops.add_normed(branch, stream, after, before, _EPS)
-            stream, x = ops.add_normed(block.mlp(x), stream, block.post_feedforward_layernorm.weight, next_norm, _EPS)
+            stream, x = block(stream, x, cache, rotation, next_norm)
         return stream, x
 
-    def _rotations(self, start: int, stream: Tensor) -> tuple[Tensor, Tensor]:
+    def _rotation(self, start: int, stream: Tensor) -> Rotation:
         size = self.sizes.head_size
-        rates = 1 / _ROPE_BASE ** (torch.arange(0, size, 2, device=stream.device, dtype=stream.dtype) / size)
-        phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None] * rates
-        return phases.cos(), phases.sin()
+        frequencies = 1 / _ROPE_BASE ** (torch.arange(0, size, 2, device=stream.device, dtype=stream.dtype) / size)
+        phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None] * frequencies
+        return Rotation(phases.cos(), phases.sin())
 
     def reserve_bytes(self) -> int:
         sizes = self.sizes

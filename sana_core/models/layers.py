@@ -1,15 +1,16 @@
-"""Layers that the networks share. Their parameters are empty slots until a checkpoint fills them."""
+"""Layers that the networks share. Their parameters are placeholders until a checkpoint fills them."""
 
 from collections.abc import Callable, Hashable, Sequence
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .. import ops
-from .low_rank import JoinedLowRank, LowRank
+from ..ops import Operations
+from ..weights.formats import DenseWeight, Weight
+from .adapters import Adapter
 
 Value = TypeVar("Value")
 HEAD_SIZE = 32  # of linear attention, in the denoiser and in DC-AE
@@ -19,7 +20,7 @@ def frozen(tensor: Tensor) -> nn.Parameter:
     return nn.Parameter(tensor, requires_grad=False)
 
 
-def slot(*shape: int) -> nn.Parameter:
+def placeholder(*shape: int) -> nn.Parameter:
     return frozen(torch.empty(shape, device="meta"))
 
 
@@ -28,6 +29,8 @@ class Layer(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
+        self.ops = Operations()
+        self.adapter: Adapter | None = None  # what the LoRAs in use add
         self.derived: dict[Hashable, Any] = {}
 
     def derive(self, key: Hashable, build: Callable[[], Value]) -> Value:
@@ -35,107 +38,133 @@ class Layer(nn.Module):
             self.derived[key] = build()
         return self.derived[key]
 
-    def siblings(self) -> dict[str, Sequence["Linear"]]:
+    def adapted(self, name: str) -> Any:
+        """A small parameter, with what the LoRAs add to it."""
+        parameter, adapter = getattr(self, name), self.adapter
+        if adapter is None or parameter is None:
+            return parameter
+        return self.derive(("adapted", name), lambda: adapter.merged(name, parameter))
+
+    def fusable_groups(self) -> dict[str, Sequence["Linear"]]:
         """Groups of linear layers that take the same input, by name."""
         return {}
 
-    def joined(self, group: str, device: torch.device) -> Sequence["Linear"]:
-        """A group of siblings on `device`, as few layers as their formats allow."""
-        return self.derive(group, lambda: _join(self.siblings()[group], device))
+    def fused(self, group: str, device: torch.device) -> Sequence["Linear"]:
+        """A group on `device`, as few layers as their formats allow."""
+        return self.derive(group, lambda: _fuse(self.fusable_groups()[group], device))
 
     def project(self, group: str, x: Tensor) -> Tensor:
-        """The results of a group of siblings, side by side. On a CPU, joining would only unmap them from the file."""
-        joined = self.joined(group, x.device) if x.is_cuda else self.siblings()[group]
-        results = [linear(x) for linear in joined]
+        """The results of a group, side by side. On a CPU, fusing would only copy the weights out of their file."""
+        linears = self.fused(group, x.device) if x.is_cuda else self.fusable_groups()[group]
+        results = [linear(x) for linear in linears]
         return results[0] if len(results) == 1 else torch.cat(results, -1)
 
 
-class Linear(nn.Module):
-    """A matrix product, or a 1x1 convolution. With `quant`, the weight is rows of packed bytes."""
+class Linear(Layer):
+    """A matrix product, or a 1x1 convolution."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
         self.inputs, self.outputs = inputs, outputs
-        self.quant: str | None = None
-        self.weight = slot(outputs, inputs)
-        self.bias = slot(outputs) if bias else None
-        self.lora: nn.Module | None = None
+        self.matrix = DenseWeight.of(torch.empty(outputs, inputs, device="meta"))
+        self.bias = placeholder(outputs) if bias else None
+
+    @property
+    def matrix(self) -> Weight:
+        """The `weight` parameter in its format. PyTorch and ComfyUI move and patch the bare parameter."""
+        return self._format.with_data(self.weight)
+
+    @matrix.setter
+    def matrix(self, matrix: Weight) -> None:
+        self.weight = frozen(matrix.data)
+        self._format = matrix.with_data(matrix.data.to("meta"))
 
     def forward(self, x: Tensor) -> Tensor:
-        result = ops.linear(x, self.weight, self.bias, self.quant)
-        if self.lora is not None:
-            self.lora(x, result)
+        result = self.ops.linear(x, self.matrix, self.bias)
+        self._add_adapters(x, result)
         return result
 
+    def _add_adapters(self, x: Tensor, result: Tensor) -> None:
+        if self.adapter is not None:
+            self.adapter(x, result)
 
-def _join(linears: Sequence[Linear], device: torch.device) -> list[Linear]:
-    """Stack neighbours of one format. The originals become views of the stack, so no memory is spent twice."""
-    joined = []
-    for _, neighbours in groupby(linears, lambda each: (each.quant, each.weight.dtype, each.weight.shape[1])):
-        members = list(neighbours)
-        sizes = [member.outputs for member in members]
-        stack = Linear(members[0].inputs, sum(sizes), bias=False)
-        stack.quant = members[0].quant
-        stack.weight = frozen(members[0].weight.new_empty(sum(sizes), members[0].weight.shape[1], device=device))
+
+class FusedLinear(Linear):
+    """Layers of one format as one product. Their weights become views of its own, so no memory is spent twice."""
+
+    def __init__(self, members: Sequence[Linear], device: torch.device) -> None:
+        first, rows = members[0], [member.outputs for member in members]
+        super().__init__(first.inputs, sum(rows), bias=False)
+        self.members = members
+        stack = first.weight.new_empty(self.outputs, first.weight.shape[1], device=device)
+        self.matrix = first.matrix.with_data(stack)
         if biases := [member.bias.data for member in members if member.bias is not None]:
-            stack.bias = frozen(torch.cat(biases))
-        for member, rows in zip(members, stack.weight.split(sizes), strict=True):
-            member.weight = frozen(rows.copy_(member.weight))
-        starts = zip(accumulate(sizes, initial=0), members, strict=False)
-        if branches := [(start, member.lora) for start, member in starts if member.lora is not None]:
-            stack.lora = JoinedLowRank(branches)
-        joined.append(stack)
-    return joined
+            self.bias = frozen(torch.cat(biases))
+        for member, own_rows in zip(members, stack.split(rows), strict=True):
+            member.weight = frozen(own_rows.copy_(member.weight))
+
+    def _add_adapters(self, x: Tensor, result: Tensor) -> None:
+        start = 0
+        for member in self.members:
+            if member.adapter is not None:
+                member.adapter(x, result[..., start : start + member.outputs])
+            start += member.outputs
 
 
-class Conv(nn.Module):
+def _fuse(linears: Sequence[Linear], device: torch.device) -> list[Linear]:
+    neighbours = groupby(linears, lambda linear: (linear.matrix.type_name, linear.weight.shape[1]))
+    return [FusedLinear(list(members), device) for _, members in neighbours]
+
+
+class Conv(Layer):
     """A 3x3 convolution. Callers that fold the bias into their next step pass `with_bias=False`."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True, stride: int = 1) -> None:
         super().__init__()
         self.stride = stride
-        self.weight = slot(outputs, inputs, 3, 3)
-        self.bias = slot(outputs) if bias else None
+        self.weight = placeholder(outputs, inputs, 3, 3)
+        self.bias = placeholder(outputs) if bias else None
 
     def forward(self, x: Tensor, with_bias: bool = True) -> Tensor:
         if x.is_cuda and not self.weight.is_contiguous(memory_format=torch.channels_last):
             self.weight = frozen(self.weight.contiguous(memory_format=torch.channels_last))
-        return ops.conv(x, self.weight, self.bias if with_bias else None, self.stride)
+        return self.ops.conv(x, self.weight, self.bias if with_bias else None, self.stride)
 
 
 class Depthwise(Layer):
     def __init__(self, channels: int, size: int, bias: bool) -> None:
         super().__init__()
-        self.weight = slot(channels, 1, size, size)
-        self.bias = slot(channels) if bias else None
-        self.lora: LowRank | None = None
+        self.weight = placeholder(channels, 1, size, size)
+        self.bias = placeholder(channels) if bias else None
 
     @property
     def taps(self) -> Tensor:
-        return self.derive("taps", self._taps)
-
-    def _taps(self) -> Tensor:
-        weight: Tensor = self.weight
-        if self.lora is not None:
-            weight = (weight + self.lora.as_weight().view_as(weight)).to(self.lora.up.dtype)
-        return weight[:, 0].permute(1, 2, 0).contiguous()
+        """The weight as (size, size, channels)."""
+        return self.derive("taps", lambda: self.adapted("weight")[:, 0].permute(1, 2, 0).contiguous())
 
 
-class Norm(nn.Module):
-    """RMS norm. Its weights stay wide whatever the network computes in."""
+class Norm(Layer):
+    """RMS norm. Its weights stay in float32 whatever the network computes in."""
 
     def __init__(self, width: int, bias: bool = False, eps: float = 1e-5) -> None:
         super().__init__()
         self.eps = eps
-        self.weight = slot(width)
-        self.bias = slot(width) if bias else None
+        self.weight = placeholder(width)
+        self.bias = placeholder(width) if bias else None
+
+    @property
+    def gain(self) -> Tensor:
+        return self.adapted("weight")
 
     def forward(self, x: Tensor, residual: Tensor | None = None, relu: bool = False) -> Tensor:
-        return ops.rms_norm(x, self.weight, self.eps, self.bias, residual, relu)
+        return self.ops.rms_norm(x, self.gain, self.eps, self.bias, residual, relu)
 
 
-class GatedFeedForward(nn.Module):
-    """Widen, mix neighbouring cells, gate, narrow. DC-AE's also norms its result and adds its input."""
+class GatedFeedForward(Layer):
+    """Widen, mix neighbouring cells, gate, narrow. DC-AE's also norms its result and adds its input.
+
+    Its own adapter holds the LoRAs that mix channels beside the depthwise convolution.
+    """
 
     def __init__(self, width: int, hidden: int, norm: bool = False) -> None:
         super().__init__()
@@ -143,19 +172,18 @@ class GatedFeedForward(nn.Module):
         self.conv_depth = Depthwise(2 * hidden, 3, bias=True)
         self.conv_point = Linear(hidden, width, bias=False)
         self.norm = Norm(width, bias=True) if norm else None
-        self.lora: LowRank | None = None  # beside the depthwise convolution, if it mixes channels
 
     def forward(self, x: Tensor) -> Tensor:
-        assert self.conv_depth.bias is not None
-        gated = ops.gated_depthwise if self.lora is None else self._gated_with_lora
-        result = self.conv_point(gated(self.conv_inverted(x), self.conv_depth.taps, self.conv_depth.bias))
+        gated = self.ops.gated_depthwise if self.adapter is None else self._gated_with_adapter
+        hidden = gated(self.conv_inverted(x), self.conv_depth.taps, self.conv_depth.adapted("bias"))
+        result = self.conv_point(hidden)
         return result if self.norm is None else self.norm(result, residual=x)
 
-    def _gated_with_lora(self, x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
-        """The fused operation in its steps, as the branch joins in their middle."""
-        assert self.lora is not None
+    def _gated_with_adapter(self, x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+        """The fused operation in its steps, as the adapter comes in between them."""
+        assert self.adapter is not None
         x = F.silu(x, inplace=True)
-        mixed = ops.conv(x, taps.permute(2, 0, 1)[:, None], bias, groups=x.shape[-1])
-        self.lora(x, mixed)
+        mixed = self.ops.conv(x, taps.permute(2, 0, 1)[:, None], bias, groups=x.shape[-1])
+        self.adapter(x, mixed)
         value, gate = mixed.chunk(2, -1)
         return F.silu(gate).mul_(value)

@@ -1,6 +1,6 @@
-"""What the three networks have in common: precision, derived state, and safety in float16."""
+"""What the networks have in common: precision, derived state, and safety in float16."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from typing import Any, ClassVar
 
@@ -8,9 +8,13 @@ import torch
 from torch import Tensor
 
 from ..errors import SanaError, log
+from ..ops import Operations
 from ..runtime.graphs import MAX_GRAPHS, Graphs
+from ..runtime.precision import dtype_name, finite_flag, is_finite
 from ..weights.components import Component
-from .layers import Layer
+from ..weights.formats import DenseWeight, Weight
+from ..weights.versions import FileVersion, require_unchanged
+from .layers import Layer, Linear
 
 
 class Network(Layer):
@@ -20,11 +24,17 @@ class Network(Layer):
         super().__init__()
         self.dtype = dtype  # of the activations; weights that are stored narrower are widened as they are used
         self.graphs = Graphs(self.component.label, graph_patience, most_graphs)
-        self.raise_if_cancelled: Callable[[], None] | None = None  # called between layers; it may raise to cancel
+        self.sources: list[FileVersion] = []
+        self.raise_if_cancelled: Callable[[], None] | None = None  # called between layers
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def use_operations(self, operations: Operations) -> None:
+        self.clear_caches()
+        for layer in self._layers():
+            layer.ops = operations
 
     def clear_caches(self) -> None:
         """Drop all that was computed from the weights: fused copies, cached prompts, graphs.
@@ -32,9 +42,11 @@ class Network(Layer):
         Moving the network does this. Whoever changes a weight in place must call it.
         """
         self.graphs.clear()
-        for module in self.modules():
-            if isinstance(module, Layer):
-                module.derived.clear()
+        for layer in self._layers():
+            layer.derived.clear()
+
+    def _layers(self) -> list[Layer]:
+        return [module for module in self.modules() if isinstance(module, Layer)]
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
         self.clear_caches()
@@ -45,27 +57,29 @@ class Network(Layer):
         if device.type != "cuda":
             self.to(device)
             return
-        groups = [(layer, group) for layer in self.modules() if isinstance(layer, Layer) for group in layer.siblings()]
-        to_join = {id(linear.weight) for layer, group in groups for linear in layer.siblings()[group]}
+        groups = [(layer, group) for layer in self._layers() for group in layer.fusable_groups()]
+        to_fuse = {id(linear.weight) for layer, group in groups for linear in layer.fusable_groups()[group]}
 
         def move(tensor: Tensor) -> Tensor:
-            moved = tensor if id(tensor) in to_join else tensor.to(device)
+            moved = tensor if id(tensor) in to_fuse else tensor.to(device)
             return moved.contiguous(memory_format=torch.channels_last) if moved.ndim == 4 else moved
 
         self._apply(move)
         for layer, group in groups:
-            layer.joined(group, device)
+            layer.fused(group, device)
 
     def reserve_bytes(self) -> int:
         """An estimate of the device memory that derived state keeps, on top of the weights."""
         raise NotImplementedError
 
     def check_cancelled(self, x: Tensor) -> None:
-        if self.raise_if_cancelled and not (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+        is_recording = x.is_cuda and torch.cuda.is_current_stream_capturing()
+        if self.raise_if_cancelled and not is_recording:
             self.raise_if_cancelled()
 
-    def guarded(self, compute: Callable[[], Tensor]) -> Tensor:
-        """Run on the network's device. What overflows float16 is run again in float32, which then stays on."""
+    def run(self, compute: Callable[[], Tensor]) -> Tensor:
+        """Compute on the network's device. What overflows float16 is run again in float32, which then stays on."""
+        require_unchanged(self.sources)
         device = self.device
         with torch.inference_mode(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
             result = compute()
@@ -84,21 +98,56 @@ class Network(Layer):
         self.dtype = dtype
         self.clear_caches()
 
+    def require_finite(self, flag: Tensor) -> None:
+        """`flag` is the `finite_flag` of something that this network gave."""
+        if not flag:
+            precision = "float16, and in float32 too" if self.dtype == torch.float16 else dtype_name(self.dtype)
+            raise SanaError(
+                f"the {self.component.label} gave non-finite values in {precision}, so there is no picture;"
+                f" {self._cause_of_non_finite_values()}"
+            )
 
-def is_finite(tensor: Tensor) -> bool:
-    return bool(finite_flag(tensor))
+    def _cause_of_non_finite_values(self) -> str:
+        for name, weight in named_weights(self):
+            if not is_finite(weight.dense()):
+                file = self.sources[0].path if self.sources else "its file"
+                return f"tensor {name} of {file} is not finite itself, so download or convert that file again"
+        has_lora = any(layer.adapter is not None for layer in self._layers())
+        mend = "lower the LoRA's strength" if has_lora else "check its input, and that its file is the right one"
+        if self.dtype == torch.bfloat16:
+            mend += ", or try dtype float32"
+        return f"its weights are finite, so {mend}"
 
 
-def finite_flag(tensor: Tensor) -> Tensor:
-    """Stays on the device, so that asking does not wait for it."""
-    if tensor.is_mps:  # its minimum and maximum can pass over a NaN
-        return tensor.isfinite().all()
-    return torch.stack(torch.aminmax(tensor)).isfinite().all()
+class FiniteChecks:
+    """On a GPU the checks wait for `settle`, so that queueing the next stage need not wait for them."""
+
+    def __init__(self) -> None:
+        self._pending: list[tuple[Network, Tensor]] = []
+
+    def add(self, network: Network, result: Tensor) -> None:
+        self._pending.append((network, finite_flag(result)))
+        if not result.is_cuda:
+            self.settle()
+
+    def settle(self) -> None:
+        pending, self._pending = self._pending, []
+        for network, flag in pending:
+            network.require_finite(flag)
 
 
-def require_finite(flag: Tensor, component: Component) -> None:
-    if not flag:
-        raise SanaError(
-            f"the {component.label} gave non-finite values, so there is no picture; its file or its input may be damaged:"
-            " download the file again, or try dtype float32"
-        )
+def named_weights(root: torch.nn.Module) -> Iterator[tuple[str, Weight]]:
+    """Every parameter, in its format."""
+    for path, module in root.named_modules():
+        for leaf, parameter in module.named_parameters(recurse=False):
+            is_matrix = isinstance(module, Linear) and leaf == "weight"
+            yield f"{path}.{leaf}".removeprefix("."), module.matrix if is_matrix else DenseWeight.of(parameter)
+
+
+def parameter_shapes(root: torch.nn.Module) -> dict[str, tuple[int, ...]]:
+    """Of all parameters, as they would be unpacked and without padding."""
+    shapes = {name: tuple(parameter.shape) for name, parameter in root.named_parameters()}
+    for path, module in root.named_modules():
+        if isinstance(module, Linear):
+            shapes[f"{path}.weight"] = (module.outputs, module.inputs)
+    return shapes

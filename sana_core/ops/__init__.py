@@ -3,24 +3,23 @@
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """
 
-from .attention import attention_apply, attention_sums, causal_attention, cross_attention, rotate
-from .convolution import bias_silu, conv, gated_depthwise, multiscale, upsample_shuffle
-from .norms import add_modulated, add_normed, rms_norm
-from .products import linear
+from . import attention, convolution, norms, products
 
-__all__ = [
-    "add_modulated",
-    "add_normed",
-    "attention_apply",
-    "attention_sums",
-    "bias_silu",
-    "causal_attention",
-    "conv",
-    "cross_attention",
-    "gated_depthwise",
-    "linear",
-    "multiscale",
-    "rms_norm",
-    "rotate",
-    "upsample_shuffle",
-]
+
+class Operations:
+    """What the layers call. An exporter gives its networks a subclass with forms of its own."""
+
+    add_modulated = staticmethod(norms.add_modulated)
+    add_normed = staticmethod(norms.add_normed)
+    attention_apply = staticmethod(attention.attention_apply)
+    attention_sums = staticmethod(attention.attention_sums)
+    bias_silu = staticmethod(convolution.bias_silu)
+    causal_attention = staticmethod(attention.causal_attention)
+    conv = staticmethod(convolution.conv)
+    cross_attention = staticmethod(attention.cross_attention)
+    gated_depthwise = staticmethod(convolution.gated_depthwise)
+    linear = staticmethod(products.linear)
+    multiscale = staticmethod(convolution.multiscale)
+    rms_norm = staticmethod(norms.rms_norm)
+    rotate = staticmethod(attention.rotate)
+    upsample_shuffle = staticmethod(convolution.upsample_shuffle)

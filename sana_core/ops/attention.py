@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.devices import wide
+from ..runtime.precision import at_least_float32
 from .dispatch import has_kernel
 from .norms import rms_norm
 
@@ -16,14 +16,14 @@ QUERY_NORM_EPS = 1e-5
 
 @has_kernel
 def attention_sums(key: Tensor, value: Tensor) -> Tensor:
-    """Linear attention's view of all tokens: (batch, shares, heads, size, size + 1), to be summed over the shares.
+    """Linear attention's view of all tokens: (batch, splits, heads, size, size + 1), to be summed over the splits.
 
-    The last column holds the sums of the keys alone. The type is wide, since these sums overflow float16.
+    The last column holds the sums of the keys alone. They are in float32, since these sums overflow float16.
     """
-    kind, tokens = wide(key.dtype), key.shape[1]
+    kind, tokens = at_least_float32(key.dtype), key.shape[1]
     # One product for each head would leave most of a GPU idle.
-    shares = math.gcd(tokens, 1 << (tokens // 256).bit_length()) if key.is_cuda else 1
-    key, value = (each.unflatten(1, (shares, -1)).transpose(2, 3) for each in (key, value))
+    splits = math.gcd(tokens, 1 << (tokens // 256).bit_length()) if key.is_cuda else 1
+    key, value = (each.unflatten(1, (splits, -1)).transpose(2, 3) for each in (key, value))
     key = key.to(kind, memory_format=torch.contiguous_format, copy=True).relu_()
     value = value.to(kind, memory_format=torch.contiguous_format)
     return torch.cat([key.mT @ value, key.sum(3)[..., None]], -1)
@@ -58,18 +58,18 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 @has_kernel
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, past: Tensor, scale: float, cap: float) -> Tensor:
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float) -> Tensor:
     """Gemma's soft-capped attention, as (batch, tokens, channels). Query heads share the key heads evenly.
 
-    `past` is (keys and values, tokens, heads, size): earlier tokens that the whole batch has in common.
+    `kv_cache` is (keys and values, tokens, heads, size): earlier tokens that the whole batch has in common.
     """
     batch, tokens, key_heads, _ = key.shape
     key, value = (
         torch.cat([old.expand(batch, -1, -1, -1), new], 1).transpose(1, 2)[:, :, None]
-        for old, new in ((past[0], key), (past[1], value))
+        for old, new in ((kv_cache[0], key), (kv_cache[1], value))
     )
     query = query.transpose(1, 2).unflatten(1, (key_heads, -1))
-    scores = (query * scale @ key.mT).to(wide(query.dtype)).div_(cap).tanh_().mul_(cap)
+    scores = (query * scale @ key.mT).to(at_least_float32(query.dtype)).div_(cap).tanh_().mul_(cap)
     positions = torch.arange(key.shape[3], device=key.device)
     scores.masked_fill_(positions > positions[-tokens:, None], -torch.inf)
     return (scores.softmax(-1).to(value.dtype) @ value).flatten(1, 2).transpose(1, 2).flatten(2)

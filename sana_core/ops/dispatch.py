@@ -2,35 +2,17 @@
 
 import functools
 import importlib
-import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import torch
 
 from ..errors import log
-from ..runtime.devices import is_out_of_memory
+from ..runtime.devices import is_nvidia, is_out_of_memory
+from ..runtime.fast_paths import fast_paths
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
-
-
-@dataclass
-class FastPaths:
-    """The switches, and a record of what has really run."""
-
-    kernels: bool = os.environ.get("SANA_KERNELS") != "0"
-    graphs: bool = os.environ.get("SANA_GRAPHS") != "0"
-    kernels_used: set[str] = field(default_factory=set)
-    kernels_failed: dict[str, str] = field(default_factory=dict)
-
-
-fast_paths = FastPaths()
-
-
-def is_nvidia(device: torch.device) -> bool:
-    return device.type == "cuda" and not torch.version.hip
 
 
 @functools.cache
@@ -40,7 +22,7 @@ def kernels_for(device: torch.device) -> ModuleType | None:
     try:
         return importlib.import_module(".kernels", __package__)
     except Exception as error:  # a broken Triton install fails in many ways, and none should cost the picture
-        log.info("Sana runs without its Triton kernels, which is slower (%s)", _last_line(error))
+        log.info("Sana runs without its Triton kernels, which is slower (%s)", last_line(error))
         return None
 
 
@@ -74,14 +56,12 @@ def _note_use(name: str) -> None:
 
 
 def _give_up(name: str, error: Exception) -> None:
-    cause = _last_line(error)
     # A missing compiler fails every kernel the same way, and is worth one line.
-    kind = type(error).__name__
-    if not any(known.startswith(kind) for known in fast_paths.kernels_failed.values()):
-        log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s)", name, cause)
-    fast_paths.kernels_failed[name] = cause
+    if type(error) not in map(type, fast_paths.kernels_failed.values()):
+        log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s)", name, last_line(error))
+    fast_paths.kernels_failed[name] = error.with_traceback(None)
 
 
-def _last_line(error: Exception) -> str:
+def last_line(error: Exception) -> str:
     lines = str(error).strip().splitlines() or [""]
     return f"{type(error).__name__}: {lines[-1][:200]}"

@@ -10,7 +10,7 @@ from .dispatch import has_kernel
 def _unit_rms(x: Tensor, eps: float) -> Tensor:
     if x.dtype == torch.float16:  # older PyTorch squares in the input's type
         return _unit_rms(x.float(), eps).half()
-    if x.is_cpu and x.dtype == torch.float32:  # there, PyTorch's own first writes out all the squares
+    if x.is_cpu and x.dtype == torch.float32:  # on a CPU, F.rms_norm writes out all the squares
         return x * torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
     return F.rms_norm(x, x.shape[-1:], eps=eps)
 
@@ -27,34 +27,32 @@ def rms_norm(
     """RMS norm over the last axis, plus bias and residual. A 2-D weight has one row for each row of the next axis."""
     normed = _unit_rms(x, eps)
     weight = weight.to(x.dtype)
-    normed = normed.mul_(weight) if bias is None else torch.addcmul(bias.to(x.dtype), normed, weight, out=_in(normed))
+    if bias is None:
+        normed = normed.mul_(weight)
+    else:
+        normed = torch.addcmul(bias.to(x.dtype), normed, weight, out=normed)
     if residual is not None:
         normed += residual
     return normed.relu_() if relu else normed
 
 
-def _in(tensor: Tensor) -> Tensor | None:
-    """Reuse the tensor's memory, except in a trace, which cannot record that."""
-    return None if torch.jit.is_tracing() or torch.compiler.is_compiling() else tensor
-
-
 @has_kernel
 def add_modulated(
-    branch: Tensor, stream: Tensor, gate: Tensor | None, modulation: Tensor | None, eps: float
+    branch: Tensor, stream: Tensor, gate: Tensor | None, shift: Tensor | None, scale: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor]:
-    """Add a gated branch to the denoiser's wide stream. Returns the stream, and the next branch's input.
+    """Add a gated branch to the denoiser's float32 stream. Returns the stream, and the next branch's input.
 
-    That input is the stream itself, or with `modulation` (batch, shift and scale, channels) its modulated layer norm.
+    That input is the stream itself, or with `shift` and `scale`, each (batch, channels), its modulated layer norm.
     """
     stream = stream + branch if gate is None else torch.addcmul(stream, branch, gate[:, None])
-    if modulation is None:
+    if shift is None or scale is None:
         return stream, stream.to(branch.dtype)
     normed = F.layer_norm(stream, stream.shape[-1:], eps=eps)
-    return stream, torch.addcmul(modulation[:, :1], normed, 1 + modulation[:, 1:]).to(branch.dtype)
+    return stream, torch.addcmul(shift[:, None], normed, 1 + scale[:, None]).to(branch.dtype)
 
 
 @has_kernel
 def add_normed(branch: Tensor, stream: Tensor, after: Tensor, before: Tensor, eps: float) -> tuple[Tensor, Tensor]:
-    """Add a normed branch to Gemma's wide stream. Returns the stream, and its norm as the next branch's input."""
+    """Add a normed branch to Gemma's float32 stream. Returns the stream, and its norm as the next branch's input."""
     stream = torch.addcmul(stream, _unit_rms(branch.to(stream.dtype), eps), after)
     return stream, (_unit_rms(stream, eps) * before).to(branch.dtype)

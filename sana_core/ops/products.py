@@ -1,10 +1,13 @@
 """Matrix products with dense or packed weights. A packed matrix is never unpacked beyond one bounded slice."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..weights import packed
+from ..weights.formats import PackedWeight, Weight
 from .convolution import conv
 from .dispatch import has_kernel
 
@@ -15,18 +18,18 @@ _FEW_TOKENS = 128
 _CONVOLVES_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, quant: str | None = None) -> Tensor:
+def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     bias = None if bias is None else bias.to(x.dtype)
-    if quant is not None:
-        return packed_linear(x, weight, bias, quant)
-    if weight.dtype == x.dtype:
-        return _product(x, weight, bias)
-    return _by_slices(x, weight, bias, None)
+    if isinstance(weight, PackedWeight):
+        return packed_linear(x, weight.data, bias, weight.quant)
+    if weight.data.dtype == x.dtype:
+        return _product(x, weight.data, bias)
+    return _by_slices(x, weight.data, bias, lambda rows: rows.to(x.dtype))
 
 
 @has_kernel
 def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) -> Tensor:
-    return _by_slices(x, weight, bias, quant)
+    return _by_slices(x, weight, bias, lambda rows: unpack(rows, quant, x.shape[-1], x.dtype))
 
 
 @has_kernel
@@ -42,7 +45,7 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.linear(x, weight, bias)
 
 
-def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str | None) -> Tensor:
+def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, decode: Callable[[Tensor], Tensor]) -> Tensor:
     columns = x.shape[-1]
     tokens = x.numel() // columns
     # With many tokens the product outweighs the unpacking, and wants larger slices.
@@ -50,7 +53,6 @@ def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str | None
     rows = max(64, budget // columns // 64 * 64)
     results = []
     for start in range(0, len(weight), rows):
-        piece = weight[start : start + rows]
-        dense = unpack(piece, quant, columns, x.dtype) if quant else piece.to(x.dtype)
+        dense = decode(weight[start : start + rows])
         results.append(_product(x, dense, None if bias is None else bias[start : start + rows]))
     return results[0] if len(results) == 1 else torch.cat(results, -1)

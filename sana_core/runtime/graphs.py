@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..errors import log
-from ..ops.dispatch import fast_paths, is_nvidia
-from .devices import ROOMY_BYTES, free_memory, is_out_of_memory
+from ..errors import first_line, log
+from .devices import ROOMY_BYTES, free_memory, is_nvidia, is_out_of_memory
+from .fast_paths import fast_paths
 
 MAX_GRAPHS = 8
 _MAX_CANDIDATES = 64
@@ -110,9 +110,9 @@ class Graphs:
                         output.copy_(function(*kept))
                     finally:
                         graph.capture_end()
-                except RuntimeError as error:
+                except Exception as error:  # whatever it was, the run above has shown that the call itself works
                     self._capture_failed = True
-                    cause = "out of memory" if is_out_of_memory(error) else str(error).partition("\n")[0]
+                    cause = "out of memory" if is_out_of_memory(error) else first_line(error)
                     log.warning("The %s runs without new CUDA graphs, which is slower (%s)", self.label, cause)
                 else:
                     if not self._graphs:

@@ -18,20 +18,20 @@ _ROUNDING = 1e-6  # without it, a strength that lands on an angle could run that
 
 def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[float] | None = None) -> list[float]:
     """One falling angle for each model call, then zero. Strength 0 leaves only the zero."""
-    check_whole("steps", steps, 1, MAX_STEPS)
-    check_number("strength", strength, 0, 1)
-    if custom is not None:
-        whole = _checked(custom)
-    elif steps == 2:
-        whole = [FIRST_ANGLE, MIDDLE_ANGLE, 0.0]
-    else:
-        whole = [FIRST_ANGLE * (steps - step) / steps for step in range(steps + 1)]
+    steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
+    whole = usual_angles(steps) if custom is None else _checked(custom)
     if strength == 1:
         return whole
     if strength == 0:
         return [0.0]
     first = strength * FIRST_ANGLE
     return [first, *(angle for angle in whole[:-1] if angle < first - _ROUNDING), 0.0]
+
+
+def usual_angles(steps: int, first: float = FIRST_ANGLE, middle: float = MIDDLE_ANGLE) -> list[float]:
+    if steps == 2:
+        return [first, middle, 0.0]
+    return [first * (steps - step) / steps for step in range(steps + 1)]
 
 
 def flow_levels(schedule: Sequence[float]) -> list[float]:
@@ -45,19 +45,18 @@ def shift_for(native_side: int) -> float:
 
 def shifted_levels(steps: int, strength: float, shift: float) -> list[float]:
     """Even steps from `strength` to zero, bent towards the noisy end. This is KSampler's "simple" schedule."""
-    check_whole("steps", steps, 1, MAX_STEPS)
-    check_number("strength", strength, 0, 1)
-    times = (strength * (steps - step) / steps for step in range(steps if strength else 0))
+    steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
+    if strength == 0:
+        return [0.0]
+    times = (strength * (steps - step) / steps for step in range(steps))
     return [*(shift * time / (1 + (shift - 1) * time) for time in times), 0.0]
 
 
 def _checked(custom: Sequence[float]) -> list[float]:
     check_whole("the number of angles", len(custom), 1, MAX_STEPS + 1)
-    for angle in custom:
-        check_number("an angle", angle, 0, FIRST_ANGLE + _ROUNDING)
-    whole = [float(angle) for angle in custom]
+    whole = [check_number("an angle", angle, 0, FIRST_ANGLE + _ROUNDING) for angle in custom]
     if whole[-1] != 0:
         whole.append(0.0)
     if len(whole) < 2 or any(later >= earlier for earlier, later in pairwise(whole)):
-        raise SanaError(f"the angles must fall at every step, as in {FIRST_ANGLE},{MIDDLE_ANGLE},0; got {list(custom)}")
+        raise SanaError(f"the angles must fall at every step, as in {FIRST_ANGLE},{MIDDLE_ANGLE},0; got {whole}")
     return whole

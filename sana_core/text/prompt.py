@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from ..errors import SanaError, log
-from ..models.gemma import Gemma
+from ..models.gemma import Gemma, KVCache
 from ..runtime.devices import upload
 from .instruction import INSTRUCTION
 from .tokenizer import Tokenizer
@@ -29,10 +29,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Tokens:
-    """A prompt as Gemma sees it. The conditioning is the row of BOS, then the rows of `own` after `skipped`."""
+    """A prompt as Gemma sees it. The conditioning is the row of BOS, then the rows of `suffix` after `skipped`."""
 
-    shared: tuple[int, ...]  # BOS and the instruction, as far as they do not depend on the prompt
-    own: tuple[int, ...]
+    prefix: tuple[int, ...]  # BOS and the instruction, as far as they do not depend on the prompt
+    suffix: tuple[int, ...]
     skipped: int = 0
 
 
@@ -61,47 +61,58 @@ def _encodable(text: str) -> str:
     return text.encode(errors="replace").decode()  # shells and JSON can both deliver lone surrogates
 
 
+def encode_prompts(gemma: Gemma, tokenizer: Tokenizer, prompts: Sequence[tuple[str, str]]) -> tuple[Tensor, Tensor]:
+    """`encode`, for pairs of a prompt and its instruction."""
+    for _, instruction in prompts:
+        if not isinstance(instruction, str):
+            raise SanaError(f'the instruction must be text, not {type(instruction).__name__}; give "" for none')
+    tokens = {pair: tokenize(tokenizer, *pair) for pair in dict.fromkeys(prompts)}
+    return encode(gemma, [tokens[pair] for pair in prompts])
+
+
 def encode(gemma: Gemma, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
-    """Conditioning as (prompts, rows, width) padded with zeros, and the number of real rows in each."""
-    text = gemma.guarded(lambda: pad_sequence(_rows(gemma, prompts), batch_first=True))
-    lengths = [1 + len(tokens.own[tokens.skipped :]) for tokens in prompts]
+    """The text as (prompts, rows, width) padded with zeros, and the number of real rows in each."""
+    text = gemma.run(lambda: pad_sequence(_rows(gemma, prompts), batch_first=True))
+    lengths = [1 + len(tokens.suffix[tokens.skipped :]) for tokens in prompts]
     return text, upload(torch.tensor(lengths, dtype=torch.int32), text.device)
+
+
+def clear_prompt_cache(gemma: Gemma) -> None:
+    """For timing a prompt twice. The instruction stays cached."""
+    gemma.derived.pop("prompts", None)
 
 
 def _rows(gemma: Gemma, prompts: Sequence[Tokens]) -> list[Tensor]:
     cache: OrderedDict[Tokens, Tensor] = gemma.derive("prompts", OrderedDict)
     found = {tokens: cache[tokens] for tokens in prompts if tokens in cache}
-    waiting = sorted(
-        (tokens for tokens in set(prompts) if tokens not in found), key=lambda each: (-len(each.own), each.own)
-    )
-    while waiting:
+    longest_first = sorted(set(prompts) - found.keys(), key=lambda tokens: (-len(tokens.suffix), tokens.suffix))
+    while waiting := [tokens for tokens in longest_first if tokens not in found]:
+        longest = waiting[0]
         # A GPU takes several prompts in the time of one. Elsewhere each runs alone, so no padding is computed.
-        room = max(1, _BATCH_TOKENS // max(32, len(waiting[0].own))) if gemma.device.type == "cuda" else 1
-        group = [tokens for tokens in waiting if tokens.shared == waiting[0].shared][:room]
-        found.update(zip(group, _continue(gemma, group), strict=True))
-        waiting = [tokens for tokens in waiting if tokens not in found]
+        batch_size = max(1, _BATCH_TOKENS // max(32, len(longest.suffix))) if gemma.device.type == "cuda" else 1
+        batch = [tokens for tokens in waiting if tokens.prefix == longest.prefix][:batch_size]
+        found.update(zip(batch, _encode_suffixes(gemma, batch), strict=True))
     return [_remember(cache, tokens, partial(found.__getitem__, tokens), _CACHED_PROMPTS) for tokens in prompts]
 
 
-def _continue(gemma: Gemma, group: Sequence[Tokens]) -> list[Tensor]:
-    shared, device = group[0].shared, gemma.device
-    instructions: OrderedDict[tuple[int, ...], tuple[Tensor, Tensor]] = gemma.derive("instructions", OrderedDict)
-    bos_row, past = _remember(instructions, shared, lambda: _begin(gemma, shared), _CACHED_INSTRUCTIONS)
-    longest = max(len(tokens.own) for tokens in group)
-    if not longest:
-        return [bos_row] * len(group)
-    bucket = next((size for size in _BUCKETS if size >= longest), longest)
-    rows = bucket if gemma.graphs.usable_on(device) else longest
-    stream = gemma.embed([tokens.own + (0,) * (rows - len(tokens.own)) for tokens in group])
-    hidden = gemma.graphs.run(lambda stream: gemma(stream, past), [stream], context=shared)
-    return [torch.cat([bos_row, own[each.skipped : len(each.own)]]) for own, each in zip(hidden, group, strict=True)]
+def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
+    prefix = batch[0].prefix
+    prefixes: OrderedDict[tuple[int, ...], tuple[Tensor, KVCache]] = gemma.derive("prefixes", OrderedDict)
+    bos_row, kv_cache = _remember(prefixes, prefix, lambda: _encode_prefix(gemma, prefix), _CACHED_INSTRUCTIONS)
+    length = max(len(tokens.suffix) for tokens in batch)
+    if length == 0:
+        return [bos_row] * len(batch)
+    if gemma.graphs.usable_on(gemma.device):
+        length = next((bucket for bucket in _BUCKETS if bucket >= length), length)
+    stream = gemma.embed([tokens.suffix + (0,) * (length - len(tokens.suffix)) for tokens in batch])
+    hidden = gemma.graphs.run(lambda stream: gemma(stream, kv_cache), [stream], context=prefix)
+    kept = (rows[tokens.skipped : len(tokens.suffix)] for rows, tokens in zip(hidden, batch, strict=True))
+    return [torch.cat([bos_row, rows]) for rows in kept]
 
 
-def _begin(gemma: Gemma, shared: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """The row of BOS, and the keys and values of the shared tokens."""
-    record: list[Tensor] = []
-    hidden = gemma(gemma.embed([shared]), gemma.no_past(), record)
-    return hidden[0, :1].clone(), torch.stack(record)
+def _encode_prefix(gemma: Gemma, prefix: Sequence[int]) -> tuple[Tensor, KVCache]:
+    hidden, kv_cache = gemma.prefill(prefix)
+    return hidden[:1].clone(), kv_cache
 
 
 def _remember(cache: OrderedDict, key: Hashable, compute: Callable[[], Value], most: int) -> Value:

@@ -7,14 +7,15 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..errors import SanaError
+from ..errors import SanaError, first_line
 from ..models.gemma import EMBEDDING
 from ..weights.checkpoint import Checkpoint
-from ..weights.layouts import SPIECE
+from ..weights.kinds import SPIECE
 from ..weights.reading import failed_download
 
 _SPACE = "\u2581"
@@ -27,6 +28,7 @@ class Tokenizer:
     pieces: Callable[[str], list[int]]
     bos: int
     size: int
+    json_file: Path | None = None  # the tokenizer.json that it was read from, if any
 
     def __call__(self, text: str) -> list[int]:
         return [self.bos, *self.pieces(text)]
@@ -37,10 +39,11 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
     rows = checkpoint.size(EMBEDDING)
     if given is not None:
         path = Path(given)
-        path = next(iter(_candidates(path)), path / "tokenizer.json") if os.path.isdir(path) else path
+        if os.path.isdir(path):
+            path = next(filter(os.path.isfile, _usual_places(path)), path / "tokenizer.json")
         return _fitting(read_tokenizer(path), path, rows)
     misfit = None
-    for path in _candidates(checkpoint.path.absolute().parent):
+    for path in filter(os.path.isfile, tokenizer_places(checkpoint.path)):
         try:
             return _fitting(read_tokenizer(path), path, rows)
         except SanaError as error:  # in a shared folder it may well belong to another model
@@ -53,10 +56,20 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
     raise misfit or checkpoint.error("no tokenizer was found; put Gemma 2's tokenizer.json in the same folder")
 
 
-def _candidates(folder: Path) -> list[Path]:
-    folders = (folder, folder / "tokenizer", folder.parent / "tokenizer")
-    paths = (each / name for each in folders for name in ("tokenizer.json", "tokenizer.model"))
-    return [path for path in paths if os.path.isfile(path)]
+def own_tokenizer_path(model: Path) -> Path:
+    """For a folder in which tokenizer.json is another model's."""
+    return model.with_suffix(".tokenizer.json")
+
+
+def tokenizer_places(model: Path) -> list[Path]:
+    return [own_tokenizer_path(model), *_usual_places(model.absolute().parent)]
+
+
+def _usual_places(folder: Path) -> list[Path]:
+    places = []
+    for each in (folder, folder / "tokenizer", folder.parent / "tokenizer"):
+        places += [each / "tokenizer.json", each / "tokenizer.model"]
+    return places
 
 
 def _fitting(tokenizer: Tokenizer, path: Path, rows: int) -> Tokenizer:
@@ -66,8 +79,6 @@ def _fitting(tokenizer: Tokenizer, path: Path, rows: int) -> Tokenizer:
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
-    import tokenizers
-
     try:
         if path.stat().st_size > _MAX_JSON_BYTES:
             raise SanaError(f"{path}: is far too large for a tokenizer; give Gemma 2's tokenizer.json")
@@ -80,21 +91,29 @@ def read_tokenizer(path: Path) -> Tokenizer:
         raise SanaError(f"{path}: {cause}")
     try:
         text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        backend = tokenizers.Tokenizer.from_str(text)
+        backend = _json_backend(text)
     except Exception as error:  # the library raises nothing more specific
-        raise SanaError(f"{path}: is not a whole tokenizer of Gemma's ({_brief(error)}); download it again") from error
-    backend.no_padding()
-    backend.no_truncation()
+        cause = f"is not a whole tokenizer of Gemma's ({first_line(error)})"
+        raise SanaError(f"{path}: {cause}; give Gemma 2's tokenizer.json") from error
     bos = backend.token_to_id("<bos>")
     if bos is None:
         raise SanaError(f"{path}: has no <bos> token, so it is not Gemma's; give Gemma 2's tokenizer.json")
+    added = backend.added_tokens if hasattr(backend, "added_tokens") else backend.get_added_tokens_decoder()
     # Counting with the added tokens would copy the whole vocabulary.
-    size = max([backend.get_vocab_size(False), *(number + 1 for number in backend.get_added_tokens_decoder())])
-    return Tokenizer(lambda text: backend.encode(text, add_special_tokens=False).ids, bos, size)
+    size = max(backend.get_vocab_size(False), max(added, default=0) + 1)
+    return Tokenizer(lambda text: list(backend.encode(text, add_special_tokens=False).ids), bos, size, path)
 
 
-def _brief(error: Exception) -> str:
-    return str(error).partition("\n")[0][:120]
+def _json_backend(text: str) -> Any:
+    import tokenizers
+
+    backend: Any = tokenizers.Tokenizer.from_str(text)
+    if hasattr(backend, "compile"):  # from tokenizers 1.0, only a compiled tokenizer encodes
+        backend.padding = backend.truncation = None
+        return backend.compile()
+    backend.no_padding()
+    backend.no_truncation()
+    return backend
 
 
 def _from_sentencepiece(data: bytes, path: Path) -> Tokenizer:
@@ -102,18 +121,20 @@ def _from_sentencepiece(data: bytes, path: Path) -> Tokenizer:
 
     try:
         backend = sentencepiece.SentencePieceProcessor(model_proto=data)
-        marks = {text: backend.piece_to_id(text) for text in ("<pad>", "<eos>", "<bos>", "<unk>")}
-        if len(set(marks.values())) < len(marks):
+        special = {text: backend.piece_to_id(text) for text in ("<pad>", "<eos>", "<bos>", "<unk>")}
+        if len(set(special.values())) < len(special):
             raise ValueError("it lacks Gemma's special tokens")
     except (RuntimeError, ValueError) as error:
-        raise SanaError(f"{path}: its SentencePiece tokenizer is damaged or not Gemma's; download it again") from error
-    splitter = re.compile(f"({'|'.join(marks)})")  # SentencePiece would spell these out, and the reference does not
+        raise SanaError(f"{path}: is not Gemma's SentencePiece model; give Gemma 2's tokenizer.json") from error
+    splitter = re.compile(f"({'|'.join(special)})")  # SentencePiece would spell these out, and the reference does not
 
     def pieces(text: str) -> list[int]:
-        stretches = splitter.split(text)
-        return [token for each in stretches for token in ([marks[each]] if each in marks else backend.encode(each))]
+        result: list[int] = []
+        for stretch in splitter.split(text):
+            result.extend([special[stretch]] if stretch in special else backend.encode(stretch))
+        return result
 
-    return Tokenizer(pieces, marks["<bos>"], backend.get_piece_size())
+    return Tokenizer(pieces, special["<bos>"], backend.get_piece_size())
 
 
 def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
@@ -121,14 +142,14 @@ def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
     try:
         return from_pieces(*(column if isinstance(column, list) else [] for column in columns))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise checkpoint.error("its vocabulary is damaged; put Gemma 2's tokenizer.json in the same folder") from error
+        raise checkpoint.error("its vocabulary is not Gemma's; put Gemma 2's tokenizer.json beside it") from error
 
 
 def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[int]) -> Tokenizer:
     """SentencePiece's BPE: split on the special tokens, merge neighbours by score, and fall back to bytes."""
     ids = {text.replace(" ", _SPACE): number for number, text in enumerate(texts)}
-    # llama.cpp marks special tokens with a score of -1000, where the real tokenizer has 0.
-    merit = [float(score) if kind == _NORMAL else 0.0 for _, score, kind in zip(texts, scores, kinds, strict=True)]
+    # llama.cpp special special tokens with a score of -1000, where the real tokenizer has 0.
+    priority = [float(score) if kind == _NORMAL else 0.0 for _, score, kind in zip(texts, scores, kinds, strict=True)]
     special = [text for text, number in ids.items() if kinds[number] in (_UNKNOWN, _CONTROL, _USER_DEFINED)]
     splitter = re.compile("(" + "|".join(map(re.escape, sorted(special, key=len, reverse=True))) + ")")
     unknown = ids["<unk>"]
@@ -136,7 +157,7 @@ def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[i
     @functools.lru_cache(maxsize=64)  # the instruction's lines come back with every prompt
     def merged(text: str) -> list[int]:
         result: list[int] = []
-        for piece in _merge(text, ids, merit):
+        for piece in _merge(text, ids, priority):
             spelled = (ids.get(f"<0x{byte:02X}>", ids.get(chr(byte), unknown)) for byte in piece.encode())
             result.extend([ids[piece]] if piece in ids else spelled)
         return result
@@ -150,7 +171,7 @@ def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[i
     return Tokenizer(pieces, ids["<bos>"], len(texts))
 
 
-def _merge(text: str, ids: dict[str, int], merit: Sequence[float]) -> list[str]:
+def _merge(text: str, ids: dict[str, int], priority: Sequence[float]) -> list[str]:
     """Join the best pair of neighbours, the leftmost among equals, until no pair is a token."""
     ends = {start: start + 1 for start in range(len(text))}  # of the pieces, by where they start
     starts = {end: start for start, end in ends.items()}
@@ -158,7 +179,7 @@ def _merge(text: str, ids: dict[str, int], merit: Sequence[float]) -> list[str]:
 
     def offer(middle: int) -> None:
         if middle in starts and middle in ends and (pair := text[starts[middle] : ends[middle]]) in ids:
-            heapq.heappush(queue, (-merit[ids[pair]], starts[middle], middle, ends[middle]))
+            heapq.heappush(queue, (-priority[ids[pair]], starts[middle], middle, ends[middle]))
 
     for middle in range(1, len(text)):
         offer(middle)

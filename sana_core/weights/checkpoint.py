@@ -1,60 +1,39 @@
-"""A model file in memory: named tensors that still lie in the mapped file."""
+"""A model file in memory: named weights, which may still lie in the mapped file."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor
-
 from ..errors import SanaError
-from ..runtime.devices import CPU, upload
-from . import packed
-
-
-@dataclass(frozen=True)
-class Stored:
-    """One tensor as its file holds it. With `quant`, `data` is rows of packed bytes."""
-
-    data: Tensor
-    shape: tuple[int, ...]
-    quant: str | None = None
-
-    @classmethod
-    def of(cls, tensor: Tensor) -> "Stored":
-        return cls(tensor, tuple(tensor.shape))
-
-    def dense(self) -> Tensor:
-        return packed.decode(self.data, self.quant).reshape(self.shape) if self.quant else self.data
-
-    def rows(self, indices: Sequence[Any] | Tensor, device: torch.device = CPU) -> Tensor:
-        # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
-        picked = torch.from_numpy(self.data.view(torch.uint8).numpy().take(np.asarray(indices), axis=0))
-        picked = upload(picked, device).view(self.data.dtype)
-        return packed.decode(picked, self.quant) if self.quant else picked
+from .formats import Weight
+from .versions import FileVersion
 
 
 @dataclass
 class Checkpoint:
     path: Path
-    tensors: dict[str, Stored]
+    tensors: dict[str, Weight]
     metadata: dict[str, Any] = field(default_factory=dict)  # from the file's header
     config: dict[str, Any] = field(default_factory=dict)  # what shapes cannot tell, under Diffusers' keys
+    sources: list[FileVersion] = field(default_factory=list)  # the files that it was read from, as they were
 
     def error(self, cause: str) -> SanaError:
         return SanaError(f"{self.path}: {cause}")
 
     def damaged(self, cause: str) -> SanaError:
-        return self.error(f"{cause}; the file is damaged or is another model, so download or convert it again")
+        return self.error(f"{cause}; the file is damaged, so download it again")
+
+    def unfit(self, cause: str) -> SanaError:
+        """For a file that may be whole, but is not laid out as any that we know."""
+        return self.error(f"{cause}; it is another variant of the model, or a faulty conversion, so use another file")
 
     def size(self, name: str, axis: int = 0) -> int:
         if name not in self.tensors:
-            raise self.damaged(f"tensor {name} is missing")
+            raise self.unfit(f"tensor {name} is missing")
         shape = self.tensors[name].shape
         if axis >= len(shape) or shape[axis] == 0:
-            raise self.damaged(f"tensor {name} has the wrong shape, {shape}")
+            raise self.unfit(f"tensor {name} has the wrong shape, {shape}")
         return shape[axis]
 
     def has(self, prefix: str) -> bool:
@@ -66,19 +45,20 @@ class Checkpoint:
         return next(number for number in range(len(found) + 1) if str(number) not in found)
 
     def rename(self, names_for: Callable[[str], list[str]]) -> None:
-        """Give each tensor its new name. With no name it is dropped; with several, its rows are shared out."""
-        renamed: dict[str, Stored] = {}
-        for old, stored in self.tensors.items():
+        """Give each tensor its new name. With no name it is dropped; with several, its rows are split."""
+        renamed: dict[str, Weight] = {}
+        for old, weight in self.tensors.items():
             names = names_for(old)
             if repeated := renamed.keys() & names:
-                raise self.damaged(f"it holds tensor {list_some(repeated)} under two names")
+                raise self.unfit(f"it holds tensor {list_some(repeated)} under two names")
             if len(names) < 2:
-                renamed.update(dict.fromkeys(names, stored))
+                renamed.update(dict.fromkeys(names, weight))
                 continue
-            if self.size(old) % len(names) or len(stored.data) != stored.shape[0]:
-                raise self.damaged(f"tensor {old} has the wrong shape, {stored.shape}")
-            for name, rows in zip(names, stored.data.chunk(len(names)), strict=True):
-                renamed[name] = Stored(rows, (len(rows), *stored.shape[1:]), stored.quant)
+            rows, left_over = divmod(self.size(old), len(names))
+            if left_over:
+                raise self.unfit(f"tensor {old} has the wrong shape, {weight.shape}")
+            for number, name in enumerate(names):
+                renamed[name] = weight.row_range(number * rows, (number + 1) * rows)
         self.tensors = renamed
 
     def setting(self, key: str, default: Any) -> Any:
@@ -90,6 +70,11 @@ class Checkpoint:
         if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < 1e9:
             raise self.error(f"its config gives {key} as {value!r}; mend or remove config.json")
         return value
+
+
+def without_ones(shape: Iterable[int]) -> list[int]:
+    """Axes of size 1 say nothing, as a 1x1 convolution comes in either shape."""
+    return [size for size in shape if size != 1]
 
 
 def list_some(names: Iterable[str]) -> str:

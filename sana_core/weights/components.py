@@ -1,16 +1,33 @@
-"""The three parts of a model, and where each one goes."""
+"""The three components of a model, and the errors that the command line and the nodes add their own names to."""
 
 from enum import Enum
+from pathlib import Path
+
+from ..errors import SanaError
 
 
 class Component(Enum):
-    DENOISER = ("Sana denoiser", "transformer", "diffusion_models", "denoiser loader", "--diffusion-model")
-    GEMMA = ("Gemma 2 text encoder", "text_encoder", "text_encoders", "Gemma loader", "--llm")
-    VAE = ("DC-AE", "vae", "vae", "VAE loader", "--vae")
+    DENOISER = ("Sana denoiser", "transformer")
+    GEMMA = ("Gemma 2 text encoder", "text_encoder")
+    VAE = ("DC-AE", "vae")
 
-    def __init__(self, label: str, diffusers_folder: str, comfy_folder: str, loader: str, flag: str) -> None:
+    def __init__(self, label: str, diffusers_folder: str) -> None:
         self.label = label
         self.diffusers_folder = diffusers_folder
-        self.comfy_folder = comfy_folder
-        self.loader = loader
-        self.flag = flag
+
+
+class WrongComponentError(SanaError):
+    """The file is good, and belongs elsewhere."""
+
+    def __init__(self, path: Path, found: Component | None, wanted: Component) -> None:
+        self.found = found  # None for a LoRA
+        label = found.label if found else "LoRA"
+        super().__init__(f"{path}: this is a {label}, not a {wanted.label}; load it as a {label}")
+
+
+class MissingComponentError(SanaError):
+    """Nothing was given or found for a component."""
+
+    def __init__(self, message: str, component: Component) -> None:
+        super().__init__(message)
+        self.component = component

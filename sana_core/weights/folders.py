@@ -1,33 +1,32 @@
-"""Finding a component in a folder: Diffusers' layout, ComfyUI's, or loose files."""
+"""Finding a component in a file or a folder."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import SanaError, log
 from .checkpoint import Checkpoint
-from .components import Component
-from .kinds import identify, looks_like_base_gemma, why_not
+from .components import Component, MissingComponentError
+from .formats import PackedWeight
+from .kinds import components_in, is_sprint, looks_like_base_gemma, why_not
 from .layouts import as_component
 from .reading import read_checkpoint
-from .safetensors_file import INDEX, SHARD, shards
+from .shards import INDEX, one_per_model, shards
 
 MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft", ".pth", ".pt", ".ckpt", ".bin"})
+# Where repositories and model folders keep each component.
+_SUBFOLDERS = {
+    Component.DENOISER: ("transformer", "diffusion_models", "checkpoints"),
+    Component.GEMMA: ("text_encoder", "text_encoders"),
+    Component.VAE: ("vae",),
+}
 
 
-def open_component(location: str | Path, component: Component) -> Checkpoint:
+def open_component(location: str | Path, component: Component, mmap: bool = True) -> Checkpoint:
     """The component in a file or in a folder, under the project's tensor names."""
     path = Path(location)
-    return as_component(_pick(path, component) if os.path.isdir(path) else read_checkpoint(path), component)
-
-
-def one_per_model(names: Iterable[str]) -> list[str]:
-    """The names, with each sharded model standing once, as the first shard that is there."""
-    firsts: dict[str, str] = {}
-    for name in sorted(names):
-        match = SHARD.fullmatch(name)
-        firsts.setdefault(match["stem"] + match["tail"] if match else name, name)
-    return list(firsts.values())
+    if os.path.isdir(path):
+        path = _pick(path, component)
+    return as_component(read_checkpoint(path, mmap), component)
 
 
 def _model_files(folder: Path) -> list[Path]:
@@ -52,38 +51,41 @@ def _snapshot_in(folder: Path) -> Path:
     return snapshot if snapshot.is_dir() else folder
 
 
-def _pick(folder: Path, component: Component) -> Checkpoint:
+def _pick(folder: Path, component: Component) -> Path:
     folder = _snapshot_in(folder)
-    names = [component.diffusers_folder, component.comfy_folder, *["checkpoints"] * (component is Component.DENOISER)]
-    folder = next((folder / name for name in names if os.path.isdir(folder / name)), folder)
-    readable, failures = [], []
-    for path in _model_files(folder):
+    folder = next((folder / name for name in _SUBFOLDERS[component] if os.path.isdir(folder / name)), folder)
+    files = _model_files(folder)
+    if len(files) == 1 and folder.name in {each.diffusers_folder for each in Component}:
+        return files[0]
+    matches, others, failures = [], [], []
+    for path in files:
         try:
-            readable.append(read_checkpoint(path))
+            checkpoint = read_checkpoint(path)
+            if component in components_in(checkpoint):
+                matches.append(checkpoint)
+            else:
+                others.append(checkpoint)
         except SanaError as error:
             failures.append(error)
-    matches = [checkpoint for checkpoint in readable if identify(checkpoint) is component]
     if not matches:
         if failures:
             raise failures[0]
-        is_a_parts_folder = folder.name in {other.diffusers_folder for other in Component}
-        if len(readable) == 1 and (is_a_parts_folder or why_not(readable[0])):
-            return readable[0]  # as_component says what it is
-        raise SanaError(f"{folder}: holds no {component.label}; put one there, or name its file with {component.flag}")
-    best = max(matches, key=_merit)
+        if len(others) == 1 and (cause := why_not(others[0])):
+            raise others[0].error(cause)
+        raise MissingComponentError(f"{folder}: holds no {component.label}; put one there, or name its file", component)
+    best = max(matches, key=lambda checkpoint: _merit(checkpoint, component))
     for failure in failures:
         log.warning("Passed over %s", failure)
     if len(matches) > 1:
         log.info("%s holds %d files for the %s; using %s", folder, len(matches), component.label, best.path.name)
-    return best
+    return best.path
 
 
-def _merit(checkpoint: Checkpoint) -> tuple[bool, int, bool, bool, int]:
+def _merit(checkpoint: Checkpoint, component: Component) -> tuple[bool, int, bool, bool, int]:
     """Sprint and the tuned Gemma first; then the whole model, the default Q8_0, no variant suffix, the most bits."""
-    tensors = checkpoint.tensors.values()
-    component = identify(checkpoint)
-    is_sprint = any("guidance_embedder." in name or "cfg_embedder." in name for name in checkpoint.tensors)
-    is_meant = is_sprint or (component is Component.GEMMA and not looks_like_base_gemma(checkpoint))
-    is_default = component is Component.DENOISER and {stored.quant for stored in tensors} == {None, "Q8_0"}
+    tensors = components_in(checkpoint)[component]
+    is_meant = not looks_like_base_gemma(checkpoint) if component is Component.GEMMA else is_sprint(tensors)
+    quants = {weight.quant for weight in tensors.values() if isinstance(weight, PackedWeight)}
+    is_default = component is Component.DENOISER and quants == {"Q8_0"}
     is_variant = any(f".{variant}" in checkpoint.path.name.lower() for variant in ("fp16", "bf16", "fp32"))
-    return is_meant, len(tensors), is_default, not is_variant, sum(stored.data.nbytes for stored in tensors)
+    return is_meant, len(tensors), is_default, not is_variant, sum(weight.data.nbytes for weight in tensors.values())

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from ..errors import SanaError
-from .checkpoint import Checkpoint, Stored
+from .checkpoint import Checkpoint
+from .formats import DenseWeight, PackedWeight, Weight
 from .packed import block_layout
 
 FORMAT_VERSION = 1  # of the files that we write, which carry it as sana.format_version
@@ -21,10 +22,11 @@ _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "
 _MAX_ENTRIES = 2**16  # tensors or metadata keys; the largest Sana has under 1,500
 _MAX_ARRAY = 2**21  # Gemma's vocabulary has 256,000
 _MAX_STRING = 2**26
+_ORIGINAL_SHAPE = "comfy.gguf.orig_shape."
 
 
 class _Cursor:
-    def __init__(self, path: Path, data: mmap.mmap) -> None:
+    def __init__(self, path: Path, data: mmap.mmap | bytearray) -> None:
         self.path, self.data, self.position = path, data, 0
 
     def damaged(self, cause: str) -> SanaError:
@@ -37,7 +39,7 @@ class _Cursor:
                 " download it again"
             )
 
-    def take(self, size: int) -> bytes:
+    def take(self, size: int) -> bytes | bytearray:
         start, self.position = self.position, self.position + size
         self.require(self.position)
         return self.data[start : self.position]
@@ -69,14 +71,22 @@ class _Cursor:
         return list(self.numbers(_SCALARS[kind], count))
 
 
-def read_gguf(path: Path) -> Checkpoint:
+def _contents(path: Path, mapped: bool) -> mmap.mmap | bytearray:
     with path.open("rb") as file:
-        # Copy-on-write: PyTorch wants a writable buffer, and the file must never change.
-        data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        if mapped:
+            # Copy-on-write: PyTorch wants a writable buffer, and the file must never change.
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        data = bytearray(path.stat().st_size)
+        del data[file.readinto(data) :]
+        return data
+
+
+def read_gguf(path: Path, mapped: bool) -> Checkpoint:
+    data = _contents(path, mapped)
     cursor = _Cursor(path, data)
     _, version = cursor.numbers("I", 2)
     if version not in (2, 3):
-        raise cursor.damaged(f"version {version}; 2 and 3 are known")
+        raise SanaError(f"{path}: has GGUF version {version}, and only 2 and 3 are known; use another file")
     tensor_count, key_count = cursor.count("tensors", _MAX_ENTRIES), cursor.count("keys", _MAX_ENTRIES)
     metadata = {cursor.string(): cursor.value() for _ in range(key_count)}
     config = _own_config(cursor, metadata)
@@ -88,16 +98,28 @@ def read_gguf(path: Path) -> Checkpoint:
     cursor.require(max((start + offset + size for *_, offset, size in entries), default=0))
 
     whole = torch.frombuffer(data, dtype=torch.uint8)
-    tensors = {}
+    tensors: dict[str, Weight] = {}
     for name, shape, kind, offset, size in entries:
         if offset % 8 or name in tensors:
             raise cursor.damaged(f"tensor {name!r} is misplaced or listed twice")
         raw = whole[start + offset : start + offset + size]
         if kind in _FLOATS:
-            tensors[name] = Stored(raw.view(_FLOATS[kind]).view(shape), shape)
+            tensors[name] = DenseWeight.of(raw.view(_FLOATS[kind]).view(shape))
         else:
-            tensors[name] = Stored(raw.view(*shape[:-1], -1), shape, kind)
+            tensors[name] = PackedWeight(raw.view(*shape[:-1], -1), shape, kind)
     return Checkpoint(path, tensors, metadata, config)
+
+
+def restore_shapes(checkpoint: Checkpoint) -> None:
+    """ComfyUI-GGUF's converter stores tensors in rows of 256, so that K-quants fit, and notes their real shapes."""
+    for name, weight in checkpoint.tensors.items():
+        shape = checkpoint.metadata.get(_ORIGINAL_SHAPE + name)
+        if shape is None:
+            continue
+        is_a_shape = isinstance(shape, list) and shape and all(type(size) is int and size > 0 for size in shape)
+        if not is_a_shape or math.prod(shape) != math.prod(weight.shape):
+            raise checkpoint.damaged(f"the shape that its header notes for tensor {name!r} does not fit it")
+        checkpoint.tensors[name] = weight.reshaped(tuple(shape))
 
 
 def _own_config(cursor: _Cursor, metadata: dict[str, Any]) -> dict[str, Any]:

@@ -1,81 +1,126 @@
 """What a file is, told from its tensors' names."""
 
 import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
+from ..errors import log
 from .checkpoint import Checkpoint
 from .components import Component
-from .lora import ranks
+from .formats import Weight
+from .lora import is_lora
 
-_PREFIXES = re.compile(r"^(model\.diffusion_model\.|diffusion_model\.|first_stage_model\.|model\.|module\.)")
+SPIECE = "spiece_model"  # the tokenizer, as a tensor of bytes in ComfyUI's files
+
 # Several signs for each component, so that a file which lacks one tensor is still known for what it is.
 _SIGNS = {
-    Component.DENOISER: re.compile(
-        r"transformer_blocks\.\d+\.ff\.conv_(depth|inverted)\.|blocks\.\d+\.mlp\.\w+_conv\."
-    ),
-    Component.GEMMA: re.compile(r"layers\.\d+\.p(re|ost)_feedforward_layernorm\.|blk\.\d+\.post_ffw_norm\."),
-    Component.VAE: re.compile(r"decoder\.(up_blocks\.\d+\.\d+\.(conv|conv1|attn)|stages\.\d+\.op_list)\."),
+    Component.DENOISER: r"transformer_blocks\.\d+\.ff\.conv_(depth|inverted)\.|blocks\.\d+\.mlp\.\w+_conv\.",
+    Component.GEMMA: r"layers\.\d+\.p(re|ost)_feedforward_layernorm\.|blk\.\d+\.post_ffw_norm\.",
+    Component.VAE: r"decoder\.(up_blocks\.\d+\.\d+\.(conv|conv1|attn)|stages\.\d+\.op_list)\.",
 }
-_PLAIN_FILE = "use a GGUF, BF16, F16 or F32 file"
-# These come before the signs, as most of them have a part's tensors too.
+# torch.compile, FSDP and gradient checkpointing can leave these at any depth.
+_INNER_WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+
+
+class _Kind(NamedTuple):
+    sign: str
+    name: str
+    mend: str = "use a GGUF, BF16, F16, F32 or FP8 file"
+
+
+# These have a component's tensors too.
 _LOOKALIKES = [
-    (r"quant_state\.bitsandbytes|\.absmax$", "a bitsandbytes 4-bit (bnb-4bit) model", _PLAIN_FILE),
-    (r"\.SCB$", "a bitsandbytes 8-bit model", _PLAIN_FILE),
-    (r"\.(wscales|wtscale|wcscales|smooth_orig)$", "a Nunchaku (SVDQuant) model", _PLAIN_FILE),
-    (r"\.qzeros$", "a GPTQ or AWQ model", _PLAIN_FILE),
-    (r"scaled_fp8$|\.(scale_weight|weight_scale|comfy_quant)$", "a scaled FP8 or FP4 model", _PLAIN_FILE),
-    (r"\.(hada_w|lokr_|oft_)", "a LyCORIS or OFT adapter", "use a plain LoRA"),
-    (r"^controlnet[._]", "a ControlNet", "use a model without one"),
-    (r"\.(conv_temp|t_conv)\.", "a Sana Video model", "use one of Sana's picture models"),
-    (r"self_attn\.q_norm\.|\.attn_q_norm\.", "another language model, such as Gemma 3", "use Gemma 2 2B IT"),
-    (
-        r"^encoder\.(project_in\.conv|conv_in)\.conv\.|^decoder\.(stages|up_blocks)\..*running_mean$",
+    _Kind(r"quant_state\.bitsandbytes|absmax$", "a bitsandbytes 4-bit (bnb-4bit) model"),
+    _Kind(r"SCB$", "a bitsandbytes 8-bit model"),
+    _Kind(r"(wscales|wtscale|wcscales|smooth_orig)$", "a Nunchaku (SVDQuant) model"),
+    _Kind(r"qzeros$", "a GPTQ or AWQ model"),
+    _Kind(r"(scale_weight|weight_scale(_2|_inv)?|_scale)$", "an INT8, FP4 or microscaled model"),
+    _Kind(r"hada_w|lokr_|oft_", "a LyCORIS or OFT adapter", "use a plain LoRA"),
+    _Kind(r"controlnet[._]", "a ControlNet", "use a model without one"),
+    _Kind(r"(conv_temp|t_conv)\.", "a Sana Video model", "use one of Sana's picture models"),
+    _Kind(r"self_attn\.q_norm\.|attn_q_norm\.", "another language model, such as Gemma 3", "use Gemma 2 2B IT"),
+    _Kind(
+        r"encoder\.(project_in\.conv|conv_in)\.conv\.|decoder\.(stages|up_blocks)\..*running_mean$",
         "a DC-AE for other models (-in or -mix)",
         "use dc-ae-f32c32-sana",
     ),
 ]
-_STRANGERS = [
-    (r"^(double_blocks|single_transformer_blocks)\.", "a Flux model"),
-    (r"^joint_blocks\.", "a Stable Diffusion 3 model"),
-    (r"^(input_blocks|down_blocks)\.", "a Stable Diffusion model"),
-    (r"^decoder\.(mid|mid_block)\.", "a Stable Diffusion or Flux VAE"),
-    (r"^adaln_single\.|^blocks\.\d+\.cross_attn\.kv_linear\.", "a PixArt model"),
-    (r"^(encoder\.block|enc\.blk)\.", "a T5 text encoder"),
-    (r"^text_model\.", "a CLIP text encoder"),
-    (r"^(layers\.\d+\.self_attn|blk\.\d+)\.", "another language model"),
+_OTHER_MODELS = [
+    _Kind(r"(double_blocks|single_transformer_blocks)\.", "a Flux model"),
+    _Kind(r"joint_blocks\.", "a Stable Diffusion 3 model"),
+    _Kind(r"input_blocks\.|down_blocks\.\d+\.attentions\.", "a Stable Diffusion model"),
+    _Kind(r"decoder\.(mid|mid_block)\.", "a Stable Diffusion or Flux VAE"),
+    _Kind(r"adaln_single\.|blocks\.\d+\.cross_attn\.kv_linear\.", "a PixArt model"),
+    _Kind(r"(encoder\.block|enc\.blk)\.", "a T5 text encoder"),
+    _Kind(r"text_model\.", "a CLIP text encoder"),
+    _Kind(r"(layers\.\d+\.self_attn|blk\.\d+)\.", "another language model"),
 ]
 _GEMMA_2B = re.compile(r"gemma[-_ .]?2[-_ .]?2b", re.IGNORECASE)
 _TUNED = re.compile(r"(?<![a-z])(it|instruct|elm)(?![a-z])|2bit|sana", re.IGNORECASE)
 
 
-def unprefixed(name: str) -> str:
-    return _PREFIXES.sub("", name)
+def components_in(checkpoint: Checkpoint) -> dict[Component, dict[str, Weight]]:
+    """Each component's tensors, without the prefix that they lie under. One file can hold a whole model."""
+    if is_lora(checkpoint):
+        return {}
+    tensors = {_INNER_WRAPPERS.sub("", name): weight for name, weight in checkpoint.tensors.items()}
+    prefixes = {component: _prefixes(tensors, sign) for component, sign in _SIGNS.items()}
+    every_prefix = [prefix for own in prefixes.values() for prefix in own]
+    found = {}
+    for component, own in prefixes.items():
+        if own:
+            selected = _under(tensors, _one_prefix(checkpoint, component, own), every_prefix)
+            if not _first_match(selected, _LOOKALIKES):
+                found[component] = selected
+    return found
 
 
-def identify(checkpoint: Checkpoint) -> Component | None:
-    if ranks(checkpoint) or _first_match(checkpoint, _LOOKALIKES):
-        return None
-    names = [unprefixed(name) for name in checkpoint.tensors]
-    return next((component for component, sign in _SIGNS.items() if any(map(sign.match, names))), None)
+def _prefixes(names: Iterable[str], sign: str) -> list[str]:
+    pattern = re.compile(rf"(?P<prefix>(?:[^.]+\.)*?)(?:{sign})")
+    return sorted({match["prefix"] for match in map(pattern.match, names) if match})
+
+
+def _one_prefix(checkpoint: Checkpoint, component: Component, prefixes: Sequence[str]) -> str:
+    if len(prefixes) == 1:
+        return prefixes[0]
+    averaged = [prefix for prefix in prefixes if "ema" in re.split(r"[._]", prefix.lower())]
+    if len(averaged) != 1:
+        places = " and ".join(ascii(prefix[:60]) for prefix in prefixes[:2])
+        raise checkpoint.error(f"it holds a {component.label} under both {places}; save the one that you want alone")
+    log.info("%s: holds two copies of the %s; using the EMA one", checkpoint.path, component.label)
+    return averaged[0]
+
+
+def _under(tensors: dict[str, Weight], prefix: str, every_prefix: Sequence[str]) -> dict[str, Weight]:
+    """What lies under `prefix`, less the other components that lie deeper."""
+    deeper = {other.removeprefix(prefix).partition(".")[0] for other in every_prefix if other.startswith(prefix)}
+    inside = {name.removeprefix(prefix): weight for name, weight in tensors.items() if name.startswith(prefix)}
+    return {name: weight for name, weight in inside.items() if name.partition(".")[0] not in deeper}
 
 
 def why_not(checkpoint: Checkpoint) -> str | None:
-    """What a file that holds none of the parts is, and what to do, if it is of a kind that we know."""
-    if lookalike := _first_match(checkpoint, _LOOKALIKES):
-        return f"this is {lookalike[0]}, which is not supported; {lookalike[1]}"
-    if ranks(checkpoint):
-        return "this is a LoRA; it goes in the LoRA loader (--lora)"
-    if stranger := _first_match(checkpoint, _STRANGERS):
-        return f"this is {stranger[0]}, and no part of Sana; choose another file"
+    """What a file is that we cannot use, and what to do, if it is of a kind that we know."""
+    if lookalike := _first_match(checkpoint.tensors, _LOOKALIKES):
+        return f"this is {lookalike.name}, which is not supported; {lookalike.mend}"
+    if not components_in(checkpoint) and (other := _first_match(checkpoint.tensors, _OTHER_MODELS)):
+        return f"this is {other.name}, and no part of Sana; choose another file"
     return None
 
 
-def _first_match(checkpoint: Checkpoint, table: list) -> list[str] | None:
-    names = "\n".join(map(unprefixed, checkpoint.tensors))
-    return next((words for sign, *words in table if re.search(sign, names, re.MULTILINE)), None)
+def _first_match(names: Iterable[str], kinds: Sequence[_Kind]) -> _Kind | None:
+    lines = "\n".join(names)
+    return next((kind for kind in kinds if re.search(rf"(^|\.)({kind.sign})", lines, re.MULTILINE)), None)
+
+
+def is_sprint(names: Iterable[str]) -> bool:
+    """Only the distilled model takes the guidance as an input."""
+    return any("guidance_embedder." in name or "cfg_embedder." in name for name in names)
 
 
 def looks_like_base_gemma(checkpoint: Checkpoint) -> bool:
-    """The base model has the tuned one's shapes, so only what it is called can give it away."""
+    """The base model has the tuned one's shapes, so only what it is called, or what it comes with, gives it away."""
+    if any(".cap_embedder." in name for name in checkpoint.tensors):  # Lumina's whole checkpoint
+        return True
     header = (checkpoint.metadata.get(f"general.{key}") for key in ("name", "basename", "finetune"))
     path = checkpoint.path.absolute()
     labels = [str(each) for each in (path.name, checkpoint.config.get("_name_or_path"), *header) if each]

@@ -1,6 +1,5 @@
-"""Reading a LoRA, in the Diffusers, PEFT, OneTrainer or Kohya form, as low-rank factors under our tensor names."""
+"""Reading a LoRA, in the Diffusers, PEFT, OneTrainer, Kohya or ComfyUI form, as changes under our tensor names."""
 
-import json
 import math
 import os
 import re
@@ -8,23 +7,33 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from torch import Tensor
 
 from ..errors import SanaError, log
 from ..limits import check_lora_strength
 from . import original
-from .checkpoint import Checkpoint, list_some
-from .reading import config_beside, read_checkpoint
+from .checkpoint import Checkpoint, list_some, without_ones
+from .lora_alpha import PEFT_WEIGHTS, Alphas
+from .reading import read_checkpoint
+from .versions import FileVersion
 
-_KEY = re.compile(r"(?P<module>.+?)\.(?:lora[._](?P<side>A|B|down|up)(?:\.\w+)?\.weight|alpha)")
-_ROLES = {"A": "down", "B": "up", "down": "down", "up": "up", None: "alpha"}
+Shapes = Mapping[str, Sequence[int]]
+
+# What each tensor of a module is, by the end of its name. PEFT may put the adapter's name before the last word.
+_ROLES = {
+    "down": r"lora[._](A|down)(\.\w+)?\.weight",
+    "up": r"lora[._](B|up)(\.\w+)?\.weight",
+    "up_bias": r"lora[._](B|up)(\.\w+)?\.bias",
+    "alpha": r"alpha",
+    "weight_difference": r"diff",
+    "bias_difference": r"diff_b",
+}
+_KEY = re.compile(r"(?P<module>.+?)\.(?:" + "|".join(f"(?P<{role}>{end})" for role, end in _ROLES.items()) + ")")
 _WRAPPERS = re.compile(
-    r"^(base_model[._]model|lora_transformer|lora_unet|lycoris|transformer(?!_blocks)|(model[._])?diffusion_model|unet)[._]"
+    r"(base_model|lora_transformer|lora_unet|lycoris|transformer(?!_blocks)|diffusion_model|unet|model|module|_orig_mod)[._]"
 )
 _OTHER_METHODS = {"DoRA": ("dora_scale", "lora_magnitude"), "LoHa": ("hada_w",), "LoKr": ("lokr_",), "OFT": ("oft_",)}
-_PEFT_WEIGHTS = "adapter_model"
 
 
 @dataclass(frozen=True)
@@ -41,76 +50,179 @@ class Factors:
         return self.down.ndim == 4 and self.down.shape[1] > 1
 
 
+@dataclass(frozen=True)
+class Difference:
+    """A tensor changes by `scale * values`."""
+
+    values: Tensor
+    scale: float
+
+
 @dataclass(frozen=True, eq=False)
 class Lora:
+    """Changes, by the name of the tensor that they apply to."""
+
     path: Path
-    factors: dict[str, Factors]  # by the name of the weight that they change
+    factors: dict[str, Factors]
+    differences: dict[str, Difference]
+    sources: Sequence[FileVersion]
 
     @property
     def values(self) -> int:
-        return sum(each.up.numel() + each.down.numel() for each in self.factors.values())
+        low_rank = sum(each.up.numel() + each.down.numel() for each in self.factors.values())
+        return low_rank + sum(each.values.numel() for each in self.differences.values())
+
+    def changes(self, name: str) -> bool:
+        return name in self.factors or name in self.differences
 
     def delta(self, name: str) -> Tensor | None:
-        """What to add to a weight, as a float32 matrix with one row for each output. None if it stays as it is."""
-        factors = self.factors.get(name)
-        if factors is None:
-            return None
-        if factors.mixes_channels:
-            raise SanaError(f"{self.path}: its change to {name} cannot be merged into weights; load it as a LoRA")
-        return (factors.up.float() * factors.scale) @ factors.down.float().flatten(1)
+        """What to add to a tensor, as a float32 matrix with one row for each output. None if it stays as it is."""
+        terms = []
+        if factors := self.factors.get(name):
+            if factors.mixes_channels:
+                raise SanaError(f"{self.path}: its change to {name} cannot be merged into weights; load it as a LoRA")
+            terms.append((factors.up.float() * factors.scale) @ factors.down.float().flatten(1))
+        if difference := self.differences.get(name):
+            terms.append(difference.values.float().reshape(len(difference.values), -1) * difference.scale)
+        return sum(terms[1:], terms[0]) if terms else None
+
+
+def is_lora(checkpoint: Checkpoint) -> bool:
+    return bool(ranks(checkpoint)) or any(name.endswith((".diff", ".diff_b")) for name in checkpoint.tensors)
 
 
 def ranks(checkpoint: Checkpoint) -> list[int]:
-    """The ranks that occur in a LoRA. Any other file has none."""
-    keys = ((_KEY.fullmatch(name), stored.shape) for name, stored in checkpoint.tensors.items() if "lora" in name)
-    return sorted({shape[0] for key, shape in keys if key and shape and _ROLES[key["side"]] == "down"})
+    found = set()
+    for name, weight in checkpoint.tensors.items():
+        if "lora" in name and weight.shape and (key := _KEY.fullmatch(name)) and key["down"]:
+            found.add(weight.shape[0])
+    return sorted(found)
 
 
-def read_lora(location: str | Path, shapes: Mapping[str, Sequence[int]], strength: float = 1.0) -> Lora:
-    """The LoRA for a denoiser whose tensors have these names and unpadded shapes. At strength 0 it has no factors."""
-    check_lora_strength(strength)
-    checkpoint = read_checkpoint(_file_in(Path(location)))
+def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0) -> Lora:
+    """The LoRA for a denoiser whose tensors have these names and unpadded shapes. At strength 0 it changes nothing."""
+    strength = check_lora_strength(strength)
+    # Never mapped: each training run overwrites it.
+    checkpoint = read_checkpoint(_file_in(Path(location)), mmap=False)
     for method, signs in _OTHER_METHODS.items():
         if any(sign in name for name in checkpoint.tensors for sign in signs):
             raise checkpoint.error(f"this is a {method} adapter, which is not supported; use a plain LoRA")
-    if not ranks(checkpoint):
+    if not is_lora(checkpoint):
         raise checkpoint.error("this is not a LoRA; `sana-sprint inspect` says what it is and where it goes")
 
-    targets = _targets(shapes)
-    modules: dict[str, dict[str, str]] = defaultdict(dict)
-    unmatched = []
-    for name in checkpoint.tensors:
-        key = _KEY.fullmatch(name)
-        if key is None or _flat(module := _unwrapped(key["module"])) not in targets:
-            unmatched.append(name)
-        elif modules[module].setdefault(_ROLES[key["side"]], name) != name:
-            raise checkpoint.error(f"it holds several adapters ({list_some([name])}); save each to its own file")
-    if not modules:
-        raise checkpoint.error(f"no key matches this Sana denoiser ({list_some(unmatched)}); use a LoRA made for Sana")
+    reader = _Reader(checkpoint, shapes, strength)
+    for module, names in reader.modules().items():
+        reader.read(module, names)
+    if not (reader.factors or reader.differences):
+        unmatched = list_some(checkpoint.tensors)
+        raise checkpoint.error(f"no key matches this Sana denoiser ({unmatched}); use a LoRA made for Sana")
+    if reader.unmatched:
+        unmatched = list_some(reader.unmatched)
+        log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, unmatched)
+    if strength == 0:
+        return Lora(checkpoint.path, {}, {}, checkpoint.sources)
+    return Lora(checkpoint.path, reader.factors, reader.differences, checkpoint.sources)
 
-    settings = _settings(checkpoint)
-    factors: dict[str, Factors] = {}
-    for module, names in modules.items():
-        weights = targets[_flat(module)]
-        up, down = _pair(checkpoint, names, [shapes[weight] for weight in weights])
-        scale = strength * _scale(checkpoint, settings, module, names.get("alpha"), len(down))
-        factors |= {
-            name: Factors(rows, down, scale) for name, rows in zip(weights, up.chunk(len(weights)), strict=True)
-        }
-    if unmatched:
-        log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, list_some(unmatched))
-    return Lora(checkpoint.path, factors if strength else {})
+
+class _Reader:
+    def __init__(self, checkpoint: Checkpoint, shapes: Shapes, strength: float) -> None:
+        self.factors: dict[str, Factors] = {}
+        self.differences: dict[str, Difference] = {}
+        self.unmatched: list[str] = []
+        self._checkpoint, self._shapes, self._strength = checkpoint, shapes, strength
+        self._alphas = Alphas(checkpoint)
+        self._our_modules = _our_modules(shapes)
+
+    def modules(self) -> dict[str, dict[str, str]]:
+        """For each of the LoRA's modules that the denoiser has, its tensors' names by their roles."""
+        modules: dict[str, dict[str, str]] = defaultdict(dict)
+        for name in self._checkpoint.tensors:
+            key = _KEY.fullmatch(name)
+            module = _unwrapped(key["module"]) if key else ""
+            if key is None or _flat(module) not in self._our_modules:
+                self.unmatched.append(name)
+                continue
+            role = next(role for role in _ROLES if key[role])
+            if role in modules[module]:
+                cause = f"it holds several adapters ({list_some([name])}); save each to its own file"
+                raise self._checkpoint.error(cause)
+            modules[module][role] = name
+        return modules
+
+    def read(self, module: str, names: dict[str, str]) -> None:
+        ours = self._our_modules[_flat(module)]
+        # A modulation table is a tensor, not a module with a weight.
+        weights = [each if each in self._shapes else f"{each}.weight" for each in ours]
+        biases = [f"{each}.bias" for each in ours]
+        if names.keys() & {"up", "down", "up_bias"}:
+            up, down = self._pair(names, weights)
+            scale = self._strength * self._alphas.scale(module, names.get("alpha"), len(down))
+            for weight, rows in zip(weights, up.chunk(len(weights)), strict=True):
+                self.factors[weight] = Factors(rows, down, scale)
+            self._read_difference(names.get("up_bias"), biases, scale)
+        self._read_difference(names.get("weight_difference"), weights, self._strength)
+        self._read_difference(names.get("bias_difference"), biases, self._strength)
+
+    def _read_difference(self, name: str | None, targets: Sequence[str], scale: float) -> None:
+        if name is None:
+            return
+        if targets[0] not in self._shapes:
+            self.unmatched.append(name)
+            return
+        values, shape = self._finite(name), tuple(self._shapes[targets[0]])
+        stacked = (len(targets) * shape[0], *shape[1:])
+        if without_ones(values.shape) != without_ones(stacked):
+            raise self._other_size(f"{name} has the shape {tuple(values.shape)}, and its tensor {stacked}")
+        for target, rows in zip(targets, values.reshape(stacked).chunk(len(targets)), strict=True):
+            self.differences[target] = Difference(rows, scale)
+
+    def _pair(self, names: dict[str, str], weights: Sequence[str]) -> tuple[Tensor, Tensor]:
+        if not {"up", "down"} <= names.keys():
+            raise self._checkpoint.error(f"tensor {list_some(names.values())} lacks its other half; save it again")
+        shape = self._shapes[weights[0]]
+        if len(shape) < 2 or not weights[0].endswith(".weight"):
+            raise self._checkpoint.error(f"{names['up']} is for no matrix of Sana's; use a LoRA made for Sana")
+        up, down = self._finite(names["up"]), self._finite(names["down"])
+        outputs, inputs, kernel = len(weights) * shape[0], shape[1], tuple(shape[2:])
+        rank = len(down) if down.ndim else 0
+        allowed: list[tuple[tuple[int, ...], ...]] = [((outputs, rank), (rank, inputs))]
+        if math.prod(kernel) > 1:
+            # OneTrainer gives the convolution a single output, which it adds to every channel.
+            forms = ((outputs, 1), (outputs, outputs), (1, outputs))
+            allowed = [((rows, rank), (rank, columns, *kernel)) for rows, columns in forms]
+        up, down = _as_matrix_if_1x1(up), _as_matrix_if_1x1(down)
+        found = (tuple(up.shape), tuple(down.shape))
+        if not rank or found not in allowed:
+            raise self._other_size(
+                f"{names['up']} and its other half have the shapes {found[0]} and {found[1]},"
+                f" and the weight is {outputs} x {inputs}"
+            )
+        return up, down
+
+    def _finite(self, name: str) -> Tensor:
+        weight = self._checkpoint.tensors[name]
+        if not weight.is_decodable or not (values := weight.dense()).isfinite().all():
+            raise self._checkpoint.error(f"tensor {name} does not hold finite floats; use an earlier save of the LoRA")
+        return values
+
+    def _other_size(self, cause: str) -> SanaError:
+        mend = "use it with the model that it was trained on"
+        return self._checkpoint.error(f"it is for another size of Sana: {cause}; {mend}")
+
+
+def _as_matrix_if_1x1(tensor: Tensor) -> Tensor:
+    return tensor.flatten(1) if tensor.shape[2:] == (1, 1) else tensor
 
 
 def _file_in(path: Path) -> Path:
     """Trainers write a folder, with the weights under a fixed name."""
-    stems, suffixes = ("pytorch_lora_weights", _PEFT_WEIGHTS), (".safetensors", ".bin")
     if not os.path.isdir(path):
         return path
-    found = next((file for stem in stems for end in suffixes if (file := path / (stem + end)).is_file()), None)
-    if found is None:
-        raise SanaError(f"{path}: is a folder with no {stems[0]}.safetensors; name the LoRA's file")
-    return found
+    for stem in ("pytorch_lora_weights", PEFT_WEIGHTS):
+        for suffix in (".safetensors", ".bin"):
+            if (file := path / (stem + suffix)).is_file():
+                return file
+    raise SanaError(f"{path}: is a folder with no pytorch_lora_weights.safetensors; name the LoRA's file")
 
 
 def _unwrapped(module: str) -> str:
@@ -124,64 +236,9 @@ def _flat(module: str) -> str:
     return module.replace(".", "_").replace("time_embed_emb_", "time_embed_")
 
 
-def _targets(shapes: Mapping[str, Sequence[int]]) -> dict[str, list[str]]:
-    """The weights that each module of a LoRA may stand for."""
-    ours = {name.removesuffix(".weight") for name, shape in shapes.items() if name.endswith(".weight") and shape[1:]}
+def _our_modules(shapes: Shapes) -> dict[str, list[str]]:
+    """The modules of ours that each module of a LoRA may stand for."""
+    ours = {name.removesuffix(".weight") for name in shapes if not name.endswith(".bias")}
     blocks = sum(name.endswith(".ff.conv_point") for name in ours)
     modules = {name: [name] for name in ours} | original.denoiser_modules(blocks)
-    return {_flat(name): [f"{each}.weight" for each in held] for name, held in modules.items() if ours.issuperset(held)}
-
-
-def _pair(checkpoint: Checkpoint, names: dict[str, str], shapes: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
-    if not {"up", "down"} <= names.keys():
-        raise checkpoint.damaged(f"tensor {list_some(names.values())} lacks its other half")
-    up, down = (checkpoint.tensors[names[role]].dense() for role in ("up", "down"))
-    outputs, (_, inputs, *kernel) = sum(shape[0] for shape in shapes), shapes[0]
-    rank = len(down) if down.ndim else 0
-    allowed: list[tuple[tuple[int, ...], ...]] = [((outputs, rank), (rank, inputs))]
-    if math.prod(kernel) > 1:
-        # OneTrainer gives the convolution a single output, which it adds to every channel.
-        forms = ((outputs, 1), (outputs, outputs), (1, outputs))
-        allowed = [((rows, rank), (rank, columns, *kernel)) for rows, columns in forms]
-    found = tuple(tuple(each.shape[:2] if each.shape[2:] == (1, 1) else each.shape) for each in (up, down))
-    if not rank or found not in allowed:
-        raise checkpoint.error(
-            f"it is for another size of Sana: {names['up']} and its other half have the shapes {found[0]} and"
-            f" {found[1]}, and the weight is {outputs} x {inputs}; use it with the model that it was trained on"
-        )
-    for role, tensor in (("up", up), ("down", down)):
-        if not tensor.is_floating_point() or not tensor.float().isfinite().all():
-            raise checkpoint.damaged(f"tensor {names[role]} does not hold finite floats")
-    return up.reshape(found[0]), down.reshape(found[1])
-
-
-def _settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    """PEFT's settings, from the header or from the file that PEFT writes beside its weights."""
-    header = checkpoint.metadata.get("lora_adapter_metadata")
-    if header is not None:
-        try:
-            return {key.removeprefix("transformer."): value for key, value in json.loads(header).items()}
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            raise checkpoint.damaged("the settings in its header are not readable") from error
-    if checkpoint.has("base_model.") or checkpoint.path.stem == _PEFT_WEIGHTS:
-        if config := config_beside(checkpoint.path, "adapter_config.json"):
-            return config
-        log.warning("%s: has no adapter_config.json beside it, so alpha is taken to be the rank", checkpoint.path)
-    alpha = checkpoint.metadata.get("ss_network_alpha")
-    return {} if alpha in (None, "None", "Dynamic") else {"lora_alpha": alpha}
-
-
-def _scale(checkpoint: Checkpoint, settings: dict[str, Any], module: str, own_alpha: str | None, rank: int) -> float:
-    try:
-        if own_alpha:
-            scale = float(checkpoint.tensors[own_alpha].dense()) / rank
-        else:
-            patterns = (settings.get("alpha_pattern") or {}).items()
-            special = (value for pattern, value in patterns if re.fullmatch(rf"(.*\.)?({pattern})", module))
-            alpha = float(next(special, settings.get("lora_alpha", rank)))
-            scale = alpha / (math.sqrt(rank) if settings.get("use_rslora") else rank)
-    except (ValueError, TypeError, AttributeError, RuntimeError, OverflowError, re.error):
-        scale = math.nan
-    if not math.isfinite(scale):
-        raise checkpoint.damaged(f"the alpha of {list_some([module])} is not a number")
-    return scale
+    return {_flat(name): held for name, held in modules.items() if ours.issuperset(held)}

@@ -1,45 +1,42 @@
-"""Reading safetensors, whole or in shards."""
+"""Reading one safetensors file."""
 
 import json
-import re
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from ..errors import SanaError
-from .checkpoint import Checkpoint, Stored, list_some
+from ..errors import SanaError, first_line
+from .checkpoint import Checkpoint
+from .formats import DenseWeight
 
-SHARD = re.compile(r"(?P<stem>.*-)(?P<number>\d{5})(?P<tail>-of-(?P<total>\d{5})(\.\w+)?\.safetensors)", re.IGNORECASE)
-INDEX = re.compile(r".*\.safetensors\.index(\.\w+)?\.json", re.IGNORECASE)
+_MAX_HEADER_BYTES = 10**8  # the format's own limit
 
 
-def read_safetensors(path: Path) -> Checkpoint:
-    """Read a single file, or the whole model that an index or any one of its shards belongs to."""
+def read_safetensors(path: Path, mapped: bool) -> Checkpoint:
     checkpoint = Checkpoint(path, {})
-    for shard in shards(path):
-        if not shard.is_file():
-            raise SanaError(f"{path}: the shard {list_some([shard.name])} is missing; put it in the same folder")
-        try:
-            with safe_open(shard, framework="pt") as file:
-                names = file.keys()
-                if repeated := checkpoint.tensors.keys() & names:
-                    raise checkpoint.damaged(f"tensor {list_some(repeated)} is in two shards")
-                checkpoint.tensors.update({name: Stored.of(file.get_tensor(name)) for name in names})
-                checkpoint.metadata.update(file.metadata() or {})
-        except (SafetensorError, RuntimeError, ValueError, TypeError) as error:
-            cause = str(error).partition("\n")[0][:160]
-            raise SanaError(f"{shard}: the file is truncated or damaged ({cause}); download it again") from error
+    try:
+        with safe_open(path, framework="pt") as file:
+            checkpoint.metadata = file.metadata() or {}
+            for name in file.keys():  # noqa: SIM118 (not a dict)
+                tensor = file.get_tensor(name)
+                checkpoint.tensors[name] = DenseWeight.of(tensor if mapped else tensor.clone())
+    except (SafetensorError, RuntimeError, ValueError, TypeError, AttributeError) as error:
+        if _is_as_long_as_it_says(path):
+            cause = f"safetensors cannot read it ({first_line(error)}); use a GGUF, BF16, F16, F32 or FP8 file"
+        else:
+            cause = f"the file is truncated or damaged ({first_line(error)}); download it again"
+        raise SanaError(f"{path}: {cause}") from error
     return checkpoint
 
 
-def shards(path: Path) -> list[Path]:
-    if INDEX.fullmatch(path.name):
-        try:
-            names = json.loads(path.read_bytes())["weight_map"].values()
-            return [path.parent / Path(name).name for name in sorted(set(names))]
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OSError) as error:
-            raise SanaError(f"{path}: this index of shards is damaged; download it again") from error
-    if match := SHARD.fullmatch(path.name):
-        numbers = range(1, max(1, int(match["total"])) + 1)
-        return [path.with_name(f"{match['stem']}{number:05d}{match['tail']}") for number in numbers]
-    return [path]
+def _is_as_long_as_it_says(path: Path) -> bool:
+    """Such a file is whole, though it may hold a type that is newer than the libraries here."""
+    with path.open("rb") as file:
+        header_bytes = int.from_bytes(file.read(8), "little")
+        header = file.read(min(header_bytes, _MAX_HEADER_BYTES))
+    try:
+        entries = json.loads(header)
+        data_bytes = max(entry["data_offsets"][1] for name, entry in entries.items() if name != "__metadata__")
+        return path.stat().st_size == 8 + header_bytes + data_bytes
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return False

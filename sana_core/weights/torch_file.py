@@ -1,6 +1,7 @@
 """Reading PyTorch's own files, without ever running the code that they can hold."""
 
 import pickle
+import pickletools
 import warnings
 import zipfile
 from pathlib import Path
@@ -9,46 +10,54 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .checkpoint import Checkpoint, Stored, list_some
+from .checkpoint import Checkpoint, list_some
+from .formats import DenseWeight
 
 _TRAINING = "this is a training checkpoint, which holds more than weights"
 _MEND = 'on the machine that made it, save its "state_dict" alone, as safetensors'
+_WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model", "module", "state_dict_ema", "ema")
 
 
-def read_torch(path: Path) -> Checkpoint:
+def read_torch(path: Path, mapped: bool) -> Checkpoint:
     checkpoint = Checkpoint(path, {})
-    saved = _load(checkpoint)
-    if isinstance(saved, dict) and saved.keys() & {"optimizer", "optimizer_states", "param_groups"}:
+    saved = _load(checkpoint, mapped)
+    saved = saved if isinstance(saved, dict) else {}
+    if saved.keys() & {"optimizer", "optimizer_states", "param_groups"}:
         raise checkpoint.error(f"{_TRAINING}; {_MEND}")
-    weights = saved.get("state_dict", saved) if isinstance(saved, dict) else None
-    if not isinstance(weights, dict) or not weights:
-        raise checkpoint.error("this PyTorch file holds no named weights; check that you have the right file")
+    weights = next((saved[key] for key in _WEIGHTS_KEYS if isinstance(saved.get(key), dict)), saved)
     for name, tensor in weights.items():
-        if not isinstance(name, str) or not _is_whole(tensor):
-            raise checkpoint.damaged(f"its entry {list_some([str(name)])} is not a whole tensor")
-        checkpoint.tensors[name] = Stored.of(tensor.detach().contiguous())
+        if not isinstance(name, str) or not isinstance(tensor, Tensor):
+            continue  # such as the number of the epoch
+        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
+            raise checkpoint.unfit(f"its entry {list_some([name])} is not a plain tensor")
+        # A pickle can describe a view that is far larger than the bytes under it.
+        if tensor.nbytes > tensor.untyped_storage().nbytes():
+            raise checkpoint.damaged(f"its entry {list_some([name])} is not a whole tensor")
+        checkpoint.tensors[name] = DenseWeight.of(tensor.detach().contiguous())
+    if not checkpoint.tensors:
+        raise checkpoint.error("this PyTorch file holds no named weights; check that you have the right file")
     return checkpoint
 
 
-def _load(checkpoint: Checkpoint) -> Any:
+def _load(checkpoint: Checkpoint, mapped: bool) -> Any:
     try:
         with zipfile.ZipFile(checkpoint.path) as archive:
             entries = archive.infolist()
-        # Mapping a compressed entry would give its compressed bytes as weights.
-        is_plain = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
-        if is_plain and any(entry.filename.endswith("/data.pkl") for entry in entries):
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return torch.load(str(checkpoint.path), map_location="cpu", weights_only=True, mmap=True)
-    except Exception as error:  # a damaged pickle raises nearly anything
-        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
-            raise checkpoint.error(f"{_TRAINING} and could run code; {_MEND}") from error
+            # Mapping a compressed entry would give its compressed bytes as weights.
+            is_stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+            pickles = [entry for entry in entries if entry.filename.endswith("/data.pkl")]
+            if is_stored and pickles:
+                for _ in pickletools.genops(archive.read(pickles[0])):
+                    pass  # raises unless the pickle is whole, so that a refusal below is about what it holds
+    except Exception as error:  # a damaged archive raises nearly anything
         raise checkpoint.error("the file is truncated or damaged; download it again") from error
-    raise checkpoint.error("this is a ZIP archive, not a model; unpack it first")
-
-
-def _is_whole(tensor: Any) -> bool:
-    """A pickle can describe a view that is far larger than the bytes under it."""
-    if not isinstance(tensor, Tensor) or tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
-        return False
-    return tensor.nbytes <= tensor.untyped_storage().nbytes()
+    if not (is_stored and pickles):
+        raise checkpoint.error("this is a ZIP archive, not a model; unpack it first")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.load(str(checkpoint.path), map_location="cpu", weights_only=True, mmap=mapped)
+    except pickle.UnpicklingError as error:
+        raise checkpoint.error(f"{_TRAINING} and could run code; {_MEND}") from error
+    except Exception as error:
+        raise checkpoint.error("PyTorch cannot read it; download it again, or save it as safetensors") from error

@@ -11,7 +11,8 @@ from benchmarks.server import ROOT, serve, workflow
 from sana_core.hub.catalogue import BUNDLED
 from support.browser import PACK, find_chromium, frontend_of
 from support.comfy_base import furnish
-from support.graphs import MINI, asking, shown
+from support.compare import level_gap
+from support.graphs import MINI, RELEASED, asking, shown
 from support.models import random_lora, tensors_of, write_lora, write_plain
 from tools.training.judge import COLOURS
 
@@ -115,17 +116,25 @@ def test_a_saved_picture_restores_its_graph(ui):
     assert shown(Image.open(ui.run())) == ("green", "square", "white")
 
 
+def test_a_workflow_that_release_0_1_0_wrote(ui):
+    ui.load(json.loads((RELEASED / "workflow.json").read_bytes()))
+    assert level_gap(Image.open(ui.run()), Image.open(RELEASED / "install_check.png")) <= 1
+
+
 def test_a_workflow_saved_with_backslashes(ui):
     saved = json.dumps(template("install_check"))
     ui.load(json.loads(saved.replace('"install-check/', '"install-check\\\\')))
     assert ui.export()["2"]["inputs"]["clip_name"] == "install-check/model.safetensors"
 
 
-def test_a_missing_model_is_named_with_where_to_get_it(ui):
+def test_a_missing_model_is_offered_or_else_named(ui):
     ui.load(template("install_check"))
     ui.set_widgets(unet_name="sana-sprint-q6_k.gguf")
     ui.command("Comfy.QueuePrompt")
-    ui.page.get_by_role("alert").get_by_text("download sprint-0.6b-gguf --quant q6_k").wait_for()
+    ui.page.get_by_role("button", name="Download sana-sprint-q6_k").wait_for()
+    ui.set_widgets(unet_name="mine.gguf")
+    ui.command("Comfy.QueuePrompt")
+    ui.page.get_by_role("alert").get_by_text("mine.gguf: is not in models/diffusion_models").wait_for()
     ui.errors.clear()  # the frontend logs the refusal
 
 

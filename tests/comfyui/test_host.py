@@ -145,3 +145,77 @@ assert asyncio.run(nodes.load_custom_node({str(ROOT)!r}))
 print(*(name for name in set(sys.modules) - before if name.split(".")[0] in ("gguf", "triton", "tokenizers")))
 """
     assert subprocess.check_output([sys.executable, "-c", script], cwd=comfyui_dir, text=True).strip() == ""
+
+
+def wrapped(model, calls):
+    """A third party's patch, which needs ComfyUI's loop."""
+    clone = model.clone()
+    clone.set_model_unet_function_wrapper(lambda run, x: calls.append(1) or run(x["input"], x["timestep"], **x["c"]))
+    return clone
+
+
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_patched_model_takes_comfyuis_loop_to_the_same_latents(model, sample, monkeypatch, masked):
+    import comfy.sample
+
+    generator, calls = torch.Generator().manual_seed(0), []
+    latent = {"samples": torch.randn(3, 32, 2, 2, generator=generator)}
+    latent |= {"noise_mask": torch.rand(3, 64, 64, generator=generator) ** 999} if masked else {}
+    job = (TEXT, latent, schedule.flow_levels(schedule.angles(4, 0.9)), [3, 4, 5])
+    monkeypatch.setattr(model.model.diffusion_model, "pictures_at_once", lambda *_: 2)
+    through_the_loop = sample(wrapped(model, calls), *job)
+    monkeypatch.delattr(comfy.sample, "sample_custom")
+    torch.testing.assert_close(sample(model, *job), through_the_loop, atol=1e-4, rtol=1e-4)
+    assert len(calls) == 8
+
+
+def test_differential_diffusion_still_changes_the_mask(model, sample):
+    latent = {"samples": torch.ones(1, 32, 2, 2), "noise_mask": torch.ones(8, 8)}
+    patched = model.clone()
+    patched.set_model_denoise_mask_function(lambda sigma, mask, extra_options: mask * 0)
+    torch.testing.assert_close(sample(patched, TEXT, latent, LEVELS, [0]), latent["samples"])
+
+
+def test_each_picture_gets_its_own_conditioning_mask_in_any_batch(model, sample, monkeypatch):
+    texts, chosen = torch.randn(2, 1, 5, 256, generator=torch.Generator().manual_seed(0)), [0, 0, 1, 0]
+    second = torch.tensor(chosen).float().view(4, 1, 1).expand(4, 64, 64)
+    positive = [[texts[0], {"mask": 1 - second}], [texts[1], {"mask": second}]]
+    monkeypatch.setattr(model.model.diffusion_model, "pictures_at_once", lambda *_: 2)
+    together = sample(model, positive, {"samples": torch.zeros(4, 32, 2, 2)}, LEVELS, range(4))
+    for seed, number in enumerate(chosen):
+        alone = sample(model, [[texts[number], {}]], EMPTY, LEVELS, [seed])
+        torch.testing.assert_close(together[seed], alone[0], atol=1e-4, rtol=1e-4)
+
+
+def test_clones_keep_their_class(comfyui_dir, tiny):
+    from sana_pack.nodes.host.clip import load_clip
+    from sana_pack.nodes.host.vae import load_vae
+
+    clip, vae = load_clip(tiny / "gguf", "auto", on_cpu=True), load_vae(tiny / "gguf", "auto")
+    for original, use in ((clip, lambda each: each.encode("a fox")), (vae, lambda each: each.decode(EMPTY["samples"]))):
+        clone = original.clone().clone()
+        assert type(clone) is type(original) and clone.patcher is not original.patcher
+        assert torch.equal(use(clone), use(original))
+
+
+@pytest.mark.parametrize(
+    ("flag", "changed"), [("fp32_unet", [0]), ("fp32_text_enc", [1]), ("fp32_vae", [2]), ("force_fp32", [0, 1, 2])]
+)
+def test_comfyuis_precision_flags(comfyui_dir, monkeypatch, flag, changed):
+    from comfy.cli_args import args
+
+    from sana_pack.nodes.host.settings import dtype_for
+    from sana_pack.sana_core.weights.components import Component
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
+    monkeypatch.setattr(args, flag, True)
+    dtypes = [dtype_for(component, torch.device("cuda"), "auto") for component in Component]
+    assert dtypes == [torch.float32 if place in changed else torch.bfloat16 for place in range(3)]
+    assert {dtype_for(component, torch.device("cuda"), "float16") for component in Component} == {torch.float16}
+
+
+def test_a_file_in_the_wrong_loader_names_the_right_one(comfyui_dir, tiny):
+    from sana_pack.nodes.host.model import load_model
+
+    with pytest.raises(SanaError, match=r"load it as a DC-AE, with the Sana Sprint VAE Loader$"):
+        load_model(tiny / "gguf/dc-ae-f16.gguf", "auto")

@@ -1,5 +1,8 @@
 """The shipped workflows and the stock nodes, over HTTP."""
 
+import json
+import shutil
+
 import pytest
 from PIL import Image
 
@@ -7,9 +10,13 @@ from benchmarks.server import set_inputs, workflow
 from sana_core import Pipeline
 from sana_core.cli import main
 from support.compare import level_gap, psnr
-from support.graphs import SAFETENSORS, add, output_of, swap, text_to_image
+from support.graphs import RELEASED, SAFETENSORS, add, mini, output_of, swap, text_to_image
 
 TILES = {"tile_size": 64, "overlap": 0, "temporal_size": 64, "temporal_overlap": 8}
+
+
+def at_its_own_size(name):
+    return set_inputs(workflow(name), fit="crop") if name == "image_to_image" else workflow(name)
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +29,7 @@ def core(tiny):
 @pytest.mark.parametrize("files", ["gguf", "diffusers"])
 @pytest.mark.parametrize("name", ["text_to_image", "image_to_image"])
 def test_workflow_matches_the_command_line(server, tiny, tmp_path, name, files):
-    graph = set_inputs(workflow(name), text="a red fox", **(SAFETENSORS if files == "diffusers" else {}))
+    graph = set_inputs(at_its_own_size(name), text="a red fox", **(SAFETENSORS if files == "diffusers" else {}))
     flags = ["-i", server.base / "input/example.png"]
     if name == "text_to_image":
         set_inputs(graph, width=256, height=192)
@@ -46,7 +53,7 @@ def test_the_instruction_can_change(server, core, inputs, instruction):
 
 
 def test_stock_encode_and_the_tiled_forms(server):
-    graph = swap(workflow("image_to_image"), "SanaSprintEncode", "VAEEncode", "vae pixels")
+    graph = swap(at_its_own_size("image_to_image"), "SanaSprintEncode", "VAEEncode", "vae pixels")
     (whole,) = server.run(graph)
     swap(graph, "VAEEncode", "VAEEncodeTiled", "vae pixels", **TILES)
     (tiled,) = server.run(swap(graph, "SanaSprintDecode", "VAEDecodeTiled", "vae samples", **TILES))
@@ -99,15 +106,40 @@ def test_batches_and_batch_index(server, core):
 
 def test_a_noise_mask_chooses_what_changes(server):
     def masked(value):
-        graph = workflow("image_to_image")
+        graph = at_its_own_size("image_to_image")
         mask = add(graph, "SolidMask", value=value, width=64, height=64)
         latent = add(graph, "SetLatentNoiseMask", samples=output_of(graph, "SanaSprintEncode"), mask=mask)
         return server.run(set_inputs(graph, latent_image=latent))[0]
 
-    (kept,), (changed,) = (server.run(set_inputs(workflow("image_to_image"), strength=each)) for each in (0.0, 0.75))
+    (kept,), (changed,) = (
+        server.run(set_inputs(at_its_own_size("image_to_image"), strength=each)) for each in (0.0, 0.75)
+    )
     assert level_gap(masked(0.0), kept) <= 1
     assert level_gap(masked(1.0), changed) <= 1
     assert psnr(kept, changed) < 40
+
+
+def test_a_workflow_that_release_0_1_0_wrote(server):
+    (picture,) = server.run(json.loads((RELEASED / "workflow-api.json").read_bytes()))
+    assert level_gap(picture, Image.open(RELEASED / "install_check.png")) <= 1
+
+
+def test_the_image_to_image_template_scales_to_the_trained_area(server):
+    assert server.run(mini("image_to_image"))[0].size == (288, 224)
+
+
+def test_files_under_the_hubs_names_are_recognised(server, client, tiny):
+    for folder, part in (("diffusion_models", "transformer"), ("vae", "vae")):
+        file = next(tiny.glob(f"diffusers/{part}/*.safetensors"))
+        shutil.copy(
+            file, server.base / "models" / folder / f"{file.stem}{' (1)' if part == 'vae' else ''}{file.suffix}"
+        )
+    graph = set_inputs(workflow("text_to_image_bf16_0.6b"), clip_name=SAFETENSORS["clip_name"], width=96, height=64)
+    (picture,), events = client.run(graph)
+    assert level_gap(picture, server.run(text_to_image(**SAFETENSORS))[0]) == 0
+    assert sum("is taken for it" in data["text"] for kind, data in events if kind == "sana_sprint.notice") == 2
+    with pytest.raises(RuntimeError, match=r"sana-sprint-1.6b-bf16.safetensors: is not in"):
+        server.run(set_inputs(graph, unet_name="sana-sprint-1.6b-bf16.safetensors"))
 
 
 def test_unloading(server, core):

@@ -46,7 +46,7 @@ def test_only_what_changed_runs_again(server, client):
 
 
 def slow_encode():
-    graph = mini("image_to_image")
+    graph = mini("image_to_image", fit="crop")
     return set_inputs(graph, pixels=add(graph, "EmptyImage", width=1024, height=1024, batch_size=32, color=0))
 
 

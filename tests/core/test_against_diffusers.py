@@ -52,7 +52,7 @@ def test_soft_cap(tiny, reference, tmp_path):
     for cap in (50.0, None):
         settings = {"dtype": torch.float32, "attn_implementation": "eager", "attn_logit_softcapping": cap}
         gemma = type(reference.text_encoder).from_pretrained(folder, **settings)
-        errors[cap] = relative_error(rows, gemma(torch.tensor([tokens.shared + tokens.own]))[0].detach())
+        errors[cap] = relative_error(rows, gemma(torch.tensor([tokens.prefix + tokens.suffix]))[0].detach())
     assert errors[50.0] < 1e-4 < errors[None]
 
 

@@ -67,7 +67,7 @@ def test_what_came_in_place_of_the_file(tmp_path, content, cause):
             "Nunchaku",
         ),
         (Component.DENOISER, "double_blocks.0.img_attn.qkv.weight", "Flux"),
-        (Component.DENOISER, "transformer_blocks.0.ff.conv_depth.lora_A.weight", "LoRA loader"),
+        (Component.DENOISER, "transformer_blocks.0.ff.conv_depth.lora_A.weight", "load it as a LoRA"),
         (
             Component.VAE,
             "decoder.mid.attn_1.q.weight decoder.up.0.block.0.conv1.weight",
@@ -131,12 +131,6 @@ def test_headers_that_claim_terabytes(tmp_path):
     torch.save({"a": torch.ones(1).expand(side, side)}, tmp_path / "a.pth")
     for file in tmp_path.iterdir():
         assert any(word in refusal(open_component, file, Component.DENOISER) for word in ("truncated", "damaged"))
-
-
-def test_eight_bit_floats_are_refused(tiny, tmp_path):
-    weights = tensors_of(tiny / "diffusers/transformer")
-    save_file({name: each.to(torch.float8_e4m3fn) for name, each in weights.items()}, tmp_path / "a.safetensors")
-    assert "float8_e4m3fn" in refusal(open_component, tmp_path / "a.safetensors", Component.DENOISER)
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 import torch
 
-from sana_core import ops
+from sana_core.ops import Operations
 from support.cli import run
 
 
@@ -17,7 +17,11 @@ def test_a_sound_device_passes(capsys):
 
 
 def test_a_faulty_operation_is_traced_to_its_stage(monkeypatch, capsys):
-    sound = ops.upsample_shuffle
-    monkeypatch.setattr(ops, "upsample_shuffle", lambda x, *rest: sound(-x if x.dtype == torch.bfloat16 else x, *rest))
+    sound = Operations.upsample_shuffle
+
+    def faulty(x, *rest):
+        return sound(-x if x.dtype == torch.bfloat16 else x, *rest)
+
+    monkeypatch.setattr(Operations, "upsample_shuffle", staticmethod(faulty))
     assert run("check", "--model", "mini", "--dtype", "bfloat16") == 1
     assert capsys.readouterr().out.splitlines()[-1].startswith("FAILED: decode.")

@@ -1,4 +1,4 @@
-"""Downloads, each in a fresh process, since the hub's client reads its settings when it is imported."""
+"""Downloads, each in a fresh process from a copy of the pack whose catalogue describes the tiny model."""
 
 import json
 import os
@@ -9,86 +9,241 @@ import sys
 import pytest
 from PIL import Image
 
-from benchmarks.server import ROOT
 from sana_core import Pipeline
 from sana_core.hub import catalogue
+from sana_core.hub.comfyui import MODEL_FOLDERS
+from sana_core.text.tokenizer import find_tokenizer
 from sana_core.weights.components import Component
+from sana_core.weights.folders import open_component
 from support.cli import run
-from support.hub import stand_in_hub
+from support.hub import (
+    GEMMA,
+    GEMMA_FILE,
+    MAIN,
+    NVIDIA,
+    NVIDIA_LARGE,
+    PINS,
+    SANA,
+    copy_pack,
+    default_package,
+    sha256,
+    stand_in_hub,
+)
 
-SANA, GEMMA = "Ninnix96/Sana-Sprint-0.6B-1024px-GGUF", "BafS/gemma-2-2b-it-Q4_K_M-GGUF"
-GEMMA_FILE = "gemma-2-2b-it-q4_k_m.gguf"
+VAE_FILE = "dc-ae-f16.gguf"
+DEFAULT_FILES = [VAE_FILE, GEMMA_FILE, "sana-sprint-q8_0.gguf", "tokenizer.json"]
 
 
 @pytest.fixture
 def hub(tiny):
-    files = {file.name: file.read_bytes() for file in (tiny / "gguf").iterdir()}
-    gemma = {GEMMA_FILE: files.pop(GEMMA_FILE)}
-    files |= {"sana-sprint-q4_k_m.gguf": b"q4", "dc-ae-decoder-f16.gguf": b"decoder"}
-    with stand_in_hub({SANA: {f"some/folder/{name}": data for name, data in files.items()}, GEMMA: gemma}) as running:
+    with stand_in_hub(default_package(tiny)) as running:
         yield running
 
 
 @pytest.fixture
-def command(hub, tmp_path):
-    def command(*args, start=("-m", "sana_core"), cwd=ROOT, **variables):
+def pack(hub, tmp_path):
+    return copy_pack(tmp_path / "pack", hub.repositories)
+
+
+@pytest.fixture
+def command(hub, pack, tmp_path):
+    def command(*args, start=("-m", "sana_core"), cwd=pack, **variables):
         clean = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
-        own = {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-        own |= {"NO_PROXY": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
-        words = [sys.executable, *start, *args]
-        return subprocess.run(words, cwd=cwd, env=clean | own | variables, capture_output=True, text=True)
+        environment = clean | hub.environment(tmp_path / "hf") | variables
+        hub.requests.clear()
+        return subprocess.run([sys.executable, *start, *args], cwd=cwd, env=environment, capture_output=True, text=True)
 
     return command
 
 
 @pytest.fixture
 def comfyui(tmp_path):
-    (tmp_path / "Comfy UI/models").mkdir(parents=True)
+    for folder in MODEL_FOLDERS.values():
+        (tmp_path / "Comfy UI/models" / folder).mkdir(parents=True)
     return tmp_path / "Comfy UI"
 
 
-def downloaded(hub):
-    return sorted(path.rpartition("/")[2] for verb, path, _ in hub.requests if verb == "GET" and "resolve" in path)
+@pytest.fixture
+def download(command, comfyui):
+    def download(*args, code=0, **variables):
+        result = command("download", *args, "--comfyui", comfyui, **variables)
+        assert (result.returncode, "Traceback" in result.stderr) == (code, False), result.stderr
+        return result.stderr
+
+    return download
 
 
-def test_generate_fetches_the_default_package_once(hub, command, tmp_path):
-    flags = ["generate", "-p", "a cat", "-W", "32", "-H", "32", "-o", tmp_path / "a.png"]
-    first = command(*flags)
-    assert first.returncode == 0, first.stderr
-    assert downloaded(hub) == ["dc-ae-f16.gguf", GEMMA_FILE, "sana-sprint-q8_0.gguf", "tokenizer.json"]
-    assert all(words in first.stderr for words in (" GB ", "Apache-2.0", "prohibited_use_policy"))
-    hub.requests.clear()
-    assert command(*flags).returncode == 0
+@pytest.fixture
+def generate(command, tmp_path):
+    def generate():
+        result = command("generate", "-p", "a cat", "-W", "32", "-H", "32", "-o", tmp_path / "a.png")
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
+    return generate
+
+
+def with_zeros(data):
+    return data[:-70_000] + bytes(2**16) + data[-70_000 + 2**16 :]
+
+
+def as_html(data):
+    return b"<html>".ljust(len(data))
+
+
+def placed(comfyui):
+    return sorted(path.name for path in comfyui.rglob("*") if path.is_file())
+
+
+def test_the_pins_are_the_published_ones(published):
+    files = {(file.repository, file.path): file for name in catalogue.NAMES for file in catalogue.package(name).files}
+    default = json.loads((published / "default_package.json").read_bytes())["files"]
+    ours = [(f.repository, f.revision, f.path, f.size, f.sha256) for f in catalogue.package("sprint-0.6b-gguf").files]
+    assert sorted(ours) == sorted(tuple(entry.values()) for entry in default)
+    listed = json.loads((published / "hub_files.json").read_bytes())
+    for (repository, path), file in files.items():
+        if repository in listed:
+            entry = listed[repository]["files"][path]
+            assert (file.revision, file.size) == (listed[repository]["revision"], entry["bytes"])
+            assert file.sha256 == entry["sha256"]
+
+
+def test_a_bare_generate_fetches_the_pinned_files_once(hub, generate, tmp_path):
+    said = generate()
+    assert hub.downloaded() == DEFAULT_FILES
+    for _, path, _ in hub.requests:
+        assert all(pin["revision"] in path for repository, pin in PINS.items() if repository in path)
+    assert all(words in said for words in (" GB ", "Apache-2.0", "prohibited_use_policy"))
+    generate()
     assert not hub.requests
     assert json.loads(Image.open(tmp_path / "a.png").info["sana_sprint"])["model"] == "sprint-0.6b-gguf"
 
 
-def test_chosen_files_land_in_comfyui(hub, command, comfyui):
-    assert command("download", "--quant", "Q4_K_M", "--decoder-only", "--comfyui", comfyui).returncode == 0
-    assert (comfyui / "models/diffusion_models/sana-sprint-q4_k_m.gguf").read_bytes() == b"q4"
+def test_a_revision_that_is_gone_gives_main_under_the_hubs_hash(hub, download, comfyui):
+    hub.has_pinned_revisions = False
+    newer = hub.repositories[SANA][VAE_FILE] = hub.repositories[SANA][VAE_FILE] + b"newer"
+    hub.spoilt[VAE_FILE] = with_zeros(newer)
+    assert "does not have its hash" in download(code=1)
+    hub.spoilt.clear()
+    assert f"{SANA} no longer has these files at revision 4535470. Taking main" in download()
+    assert (comfyui / "models/vae" / VAE_FILE).read_bytes() == newer
+    download()
+    assert not hub.requests
+
+
+def test_files_without_a_pin_are_found_in_the_listing_and_checked(hub, download, comfyui):
+    hub.repositories[SANA] |= {"gguf/sana-sprint-q4_k_m.gguf": b"q4" * 999, "dc-ae-decoder-f16.gguf": b"decoder"}
+    flags = ["--quant", "Q4_K_M", "--decoder-only"]
+    for name, wrong in (("gguf/sana-sprint-q4_k_m.gguf", b"q5" * 999), ("dc-ae-decoder-f16.gguf", b"encoder")):
+        hub.spoilt = {name: wrong}
+        assert f"what arrived as {name} does not have its hash" in download(*flags, code=1)
+    hub.spoilt.clear()
+    download(*flags)
+    assert (comfyui / "models/diffusion_models/sana-sprint-q4_k_m.gguf").read_bytes() == b"q4" * 999
     assert (comfyui / "models/vae/dc-ae-decoder-f16.gguf").read_bytes() == b"decoder"
-    assert downloaded(hub) == ["dc-ae-decoder-f16.gguf", GEMMA_FILE, "sana-sprint-q4_k_m.gguf", "tokenizer.json"]
 
 
-def test_a_cut_connection_is_resumed(hub, command, comfyui):
-    data = hub.repositories[GEMMA][GEMMA_FILE] = os.urandom(2**20) * 12  # more than one of the client's chunks
-    hub.cuts[GEMMA_FILE] = 1
-    assert command("download", "--comfyui", comfyui).returncode == 0
-    assert (comfyui / "models/text_encoders" / GEMMA_FILE).read_bytes() == data
+@pytest.mark.parametrize("spoil", [with_zeros, as_html, lambda data: data + b"more"])
+def test_wrong_bytes_are_never_kept(hub, download, comfyui, spoil):
+    hub.spoilt[VAE_FILE] = spoil(hub.repositories[SANA][VAE_FILE])
+    assert "does not have its hash" in download(code=1)
+    assert not list(comfyui.parent.rglob(VAE_FILE))
+    hub.spoilt.clear()
+    download()
+    assert placed(comfyui) == DEFAULT_FILES
+
+
+@pytest.mark.parametrize("spoil", [with_zeros, as_html])
+@pytest.mark.parametrize("place", [os.link, shutil.copy])
+def test_one_download_repairs_both_copies_that_the_hubs_client_left(hub, download, comfyui, tmp_path, spoil, place):
+    good, cache = hub.repositories[SANA][VAE_FILE], tmp_path / "hf/hub" / f"models--{SANA.replace('/', '--')}"
+    blob, pointer = cache / "blobs" / sha256(good), cache / "snapshots" / PINS[SANA]["revision"] / VAE_FILE
+    for folder in (blob.parent, pointer.parent):
+        folder.mkdir(parents=True)
+    blob.write_bytes(spoil(good))
+    try:
+        pointer.symlink_to(blob)
+    except OSError:
+        pytest.skip("needs the right to make symbolic links")
+    place(blob, comfyui / "models/vae" / VAE_FILE)
+    download()
+    assert [path.read_bytes() == good for path in (blob, pointer, comfyui / "models/vae" / VAE_FILE)] == [True] * 3
+    assert placed(comfyui) == DEFAULT_FILES
+
+
+def test_a_cached_file_that_changed_is_fetched_again_by_generate(hub, generate, tmp_path):
+    generate()
+    (cached,) = tmp_path.glob(f"hf/hub/*/snapshots/*/{VAE_FILE}")
+    cached.write_bytes(with_zeros(cached.read_bytes()))
+    assert "is not the published file" in generate()
+    assert hub.downloaded() == [VAE_FILE]
+
+
+def test_files_that_are_in_place_need_no_network_or_cache(hub, download, comfyui, tmp_path):
+    download()
+    shutil.rmtree(tmp_path / "hf")
+    download()
+    assert not hub.requests
+    assert placed(comfyui) == DEFAULT_FILES
+
+
+def test_a_cache_from_another_snapshot_is_used(hub, generate, tmp_path):
+    for repository in (SANA, GEMMA):
+        snapshot = tmp_path / "hf/hub" / f"models--{repository.replace('/', '--')}" / "snapshots" / MAIN
+        snapshot.mkdir(parents=True)
+        for name, data in hub.repositories[repository].items():
+            (snapshot / name).write_bytes(data)
+    generate()
+    assert not hub.requests
+
+
+def test_a_tokenizer_that_cannot_be_had_costs_a_notice(hub, download, generate, comfyui):
+    del hub.repositories[NVIDIA]
+    assert "Gemma's own vocabulary takes its place" in download()
+    assert placed(comfyui) == DEFAULT_FILES[:-1]
+    generate()
+    assert not hub.requests
+
+
+@pytest.mark.parametrize("other", [b"{}", b"<html>"])
+def test_another_models_tokenizer_is_left_alone(download, comfyui, other):
+    folder = comfyui / "models/text_encoders"
+    (folder / "tokenizer.json").write_bytes(other)
+    said = download() + download()
+    assert "remove" not in said and "delete" not in said
+    assert (folder / "tokenizer.json").read_bytes() == other
+    found = find_tokenizer(open_component(folder / GEMMA_FILE, Component.GEMMA)).json_file
+    assert found.name == "gemma-2-2b-it-q4_k_m.tokenizer.json"
+
+
+def test_what_the_user_put_there_is_never_lost(hub, download, comfyui):
+    own, spoilt = hub.repositories[SANA]["sana-sprint-q8_0.gguf"] + b"own", with_zeros(hub.repositories[SANA][VAE_FILE])
+    (comfyui / "models/diffusion_models/sana-sprint-q8_0.gguf").write_bytes(own)
+    (comfyui / "models/vae" / VAE_FILE).write_bytes(spoilt)
+    said = download()
+    assert "left as it is" in said and f"kept as {VAE_FILE}.replaced" in said
+    assert (comfyui / "models/diffusion_models/sana-sprint-q8_0.gguf").read_bytes() == own
+    assert (comfyui / f"models/vae/{VAE_FILE}.replaced").read_bytes() == spoilt
+    assert (comfyui / "models/vae" / VAE_FILE).read_bytes() == hub.repositories[SANA][VAE_FILE]
+
+
+@pytest.mark.parametrize("serves_ranges", [True, False])
+def test_a_cut_connection_is_resumed(hub, download, comfyui, serves_ranges):
+    hub.cuts[GEMMA_FILE], hub.serves_ranges = 1, serves_ranges
+    download()
+    assert (comfyui / "models/text_encoders" / GEMMA_FILE).read_bytes() == hub.repositories[GEMMA][GEMMA_FILE]
     assert any(span for *_, span in hub.requests)
 
 
-def test_a_download_that_never_ends_never_looks_complete(hub, command, comfyui, tiny):
+def test_a_download_that_never_ends_never_looks_complete_and_goes_on_later(hub, download, comfyui):
     hub.cuts[GEMMA_FILE] = 100
-    result = command("download", "--comfyui", comfyui)
-    assert result.returncode == 1
-    assert "connection broke" in result.stderr.splitlines()[-1]
+    assert "connection broke" in download(code=1).splitlines()[-1]
     assert not list(comfyui.parent.rglob(GEMMA_FILE))
     hub.cuts.clear()
-    hub.requests.clear()
-    assert command("download", "--comfyui", comfyui).returncode == 0
-    assert "sana-sprint-q8_0.gguf" not in downloaded(hub)
-    assert (comfyui / "models/text_encoders" / GEMMA_FILE).read_bytes() == (tiny / "gguf" / GEMMA_FILE).read_bytes()
+    download()
+    assert "sana-sprint-q8_0.gguf" not in hub.downloaded()
+    assert any(span for *_, span in hub.requests)
+    assert (comfyui / "models/text_encoders" / GEMMA_FILE).read_bytes() == hub.repositories[GEMMA][GEMMA_FILE]
 
 
 @pytest.mark.parametrize(
@@ -96,48 +251,48 @@ def test_a_download_that_never_ends_never_looks_complete(hub, command, comfyui, 
     [
         ({"refusal": {}}, {}, "refused it (HTTP 403)"),
         ({"refusal": {"X-Error-Code": "GatedRepo"}}, {}, "gated"),
-        ({"claimed_size": 10**15}, {}, "GB free"),
+        ({"claimed_size": 10**15, "has_pinned_revisions": False}, {}, "GB free"),
         ({}, {"HF_HUB_OFFLINE": "1"}, "offline mode"),
     ],
 )
-def test_failures_say_what_to_do(hub, command, comfyui, trouble, variables, cause):
+def test_failures_say_what_to_do(hub, download, comfyui, trouble, variables, cause):
     vars(hub).update(trouble)
-    result = command("download", "--comfyui", comfyui, **variables)
-    line = result.stderr.splitlines()[-1]
-    assert result.returncode == 1
-    assert "Traceback" not in result.stderr
-    assert all(words in line for words in (cause, SANA, str(comfyui / "models/vae/dc-ae-f16.gguf"), "--model mini"))
-    assert not list((comfyui / "models").iterdir())
+    line = download(code=1, **variables).splitlines()[-1]
+    assert all(words in line for words in (cause, SANA, str(comfyui / "models/vae" / VAE_FILE), "--model mini"))
+    assert not placed(comfyui)
 
 
-def test_a_diffusers_package_fetches_only_what_is_needed(hub, command, comfyui, published):
-    listed = json.loads((published / "hub_files.json").read_text())
-    repository = "Efficient-Large-Model/Sana_Sprint_0.6B_1024px_diffusers"
-    hub.repositories[repository] = {name: name.encode() for name in listed[repository]["files"]}
-    assert command("download", "sprint-0.6b", "--comfyui", comfyui).returncode == 0
-    assert len(downloaded(hub)) == 5
-    assert (comfyui / "models/vae/dc-ae-1.1.safetensors").read_bytes().startswith(b"vae/")
+def test_the_diffusers_packages_share_all_but_the_denoiser(hub, pack, download, comfyui):
+    for repository in (NVIDIA, NVIDIA_LARGE):
+        hub.repositories[repository] = {path: f"{repository}/{path}".encode() for path in PINS[repository]["files"]}
+    copy_pack(pack, {NVIDIA: hub.repositories[NVIDIA]})
+    download("sprint-0.6b")
+    assert len(hub.downloaded()) == 5
+    assert b"/vae/" in (comfyui / "models/vae/dc-ae-1.1.safetensors").read_bytes()
+    download("sprint-1.6b")
+    assert len(hub.downloaded()) == 1
+    assert b"1.6B" in (comfyui / "models/diffusion_models/sana-sprint-1.6b-bf16.safetensors").read_bytes()
 
 
 @pytest.mark.parametrize("portable", [False, True])
 def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
-    pack = comfyui / "custom_nodes" / "any name"
-    shutil.copytree(ROOT / "sana_core", pack / "sana_core")
+    pack = copy_pack(comfyui / "custom_nodes" / "any name")
     # -I leaves the current folder off the path, as the portable Python does.
     how = {"start": ("-I", pack / "sana_core"), "cwd": comfyui.parent} if portable else {"cwd": pack}
     assert command("download", "mini", **how).returncode == 0
     assert not hub.requests
-    places = {file.component: file.comfy_name for file in catalogue.package("mini").files if not file.is_tokenizer}
-    denoiser, gemma, vae = (comfyui / "models" / part.comfy_folder / places[part] for part in Component)
-    size = {"width": 64, "height": 64}
-    placed = Pipeline.load(denoiser=denoiser, text_encoder=gemma, vae=vae)
-    assert placed("red circle", **size) == Pipeline.load(catalogue.BUNDLED)("red circle", **size)
+    names = {file.component: file.placed_name for file in catalogue.package("mini").files if not file.is_tokenizer}
+    denoiser, gemma, vae = (comfyui / "models" / MODEL_FOLDERS[each] / names[each] for each in Component)
+    (picture,) = Pipeline.load(denoiser=denoiser, text_encoder=gemma, vae=vae)("red circle")
+    assert picture.size == (256, 256)
+    assert [picture] == Pipeline.load(catalogue.BUNDLED)("red circle")
 
 
 @pytest.mark.parametrize("name", ["vae/install-check-dc-ae.safetensors", "text_encoders/install-check/tokenizer.json"])
-def test_a_broken_file_that_is_there_is_reported_and_kept(comfyui, capsys, name):
-    (comfyui / "models" / name).parent.mkdir(parents=True)
-    (comfyui / "models" / name).write_bytes(b"<html>")
-    assert run("download", "mini", "--comfyui", comfyui) == 1
-    assert "remove it" in capsys.readouterr().err
-    assert (comfyui / "models" / name).read_bytes() == b"<html>"
+def test_a_broken_file_under_one_of_our_names_is_set_aside(comfyui, name):
+    file = comfyui / "models" / name
+    file.parent.mkdir(exist_ok=True)
+    file.write_bytes(b"<html>")
+    assert [run("download", "mini", "--comfyui", comfyui) for _ in range(2)] == [0, 0]
+    assert [each.read_bytes() for each in file.parent.glob("*.replaced*")] == [b"<html>"]
+    assert file.stat().st_size > 10_000

@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.models.dcae import LATENT_SCALE
-from sana_core.pictures import images
+from sana_core.models.autoencoder import LATENT_SCALE
+from sana_core.pictures import reading
 from sana_core.sampling import schedule
 from sana_core.text import prompt
 from support.compare import psnr, relative_error
@@ -41,12 +41,12 @@ def test_case(fixtures, cases, name, monkeypatch, record_property):
     pipeline = Pipeline.load(**parts, dtype="float32")
     latents, decode = [], inference.decode
     monkeypatch.setattr(
-        inference, "decode", lambda vae, latent, **rest: latents.append(latent) or decode(vae, latent, **rest)
+        inference, "decode", lambda vae, latent, *rest: latents.append(latent) or decode(vae, latent, *rest)
     )
     settings = {key: case[key] for key in ("seed", "steps", "guidance", "width", "height", "strength") if key in case}
     if "image" in case:
         settings["image"] = Image.open(fixtures / case["image"])
-        encoded = inference.encode(pipeline._vae, images.to_pixels(settings["image"]) * 2 - 1)
+        encoded = inference.encode(pipeline._vae, reading.to_pixels(settings["image"]) * 2 - 1)
         assert relative_error(encoded * LATENT_SCALE, expected["input_latent"]) < 1e-4
         assert schedule.angles(case["steps"], case["strength"]) == pytest.approx(case["angles"], abs=1e-6)
 

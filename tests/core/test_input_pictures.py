@@ -8,7 +8,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from sana_core import SanaError
-from sana_core.pictures.images import open_image
+from sana_core.pictures.reading import open_image
 
 GROUND, DISC = (120, 20, 60), (40, 200, 250)
 

@@ -1,13 +1,13 @@
 import pytest
 
 from sana_core.cli import main
-from sana_core.weights.checkpoint import Stored
+from sana_core.weights.formats import PackedWeight
 from support.models import edited, random_lora, tensors_of, write_lora, write_plain
 
 
 @pytest.fixture
 def inspect(capsys, monkeypatch):
-    monkeypatch.delattr(Stored, "dense")  # the header must do
+    monkeypatch.delattr(PackedWeight, "dense")  # nothing is unpacked
 
     def run(file):
         assert main(["inspect", str(file)]) == 0

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sana_core.ops import dispatch, norms
+from sana_core.runtime.fast_paths import FastPaths
 from support.compare import relative_error
 from support.kernel_cases import CASES, plain_twin
 
@@ -42,7 +43,7 @@ def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplo
         attempts.append(args)
         raise RuntimeError("Failed to find C compiler")
 
-    monkeypatch.setattr(dispatch, "fast_paths", dispatch.FastPaths(kernels=True))
+    monkeypatch.setattr(dispatch, "fast_paths", FastPaths(kernels=True))
     monkeypatch.setattr(
         dispatch, "kernels_for", lambda _: SimpleNamespace(rms_norm=unbuildable, add_normed=unbuildable)
     )

@@ -17,11 +17,11 @@ from sana_core.models.building import build_autoencoder, build_gemma
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import find_tokenizer, read_tokenizer
-from sana_core.weights import original, packed
+from sana_core.weights import packed
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
 from support.compare import latent_of, level_gap, relative_error
-from support.models import TINY, edited, tensors_of, write_gguf, write_plain
+from support.models import TINY, edited, tensors_of, under_nvidias_names, write_gguf, write_plain
 
 SMALL = {"width": 96, "height": 64}
 READABLE = [kind.name for kind in gguf.GGMLQuantizationType if gguf.GGML_QUANT_SIZES[kind][0] > 1]
@@ -29,16 +29,6 @@ READABLE = [kind.name for kind in gguf.GGMLQuantizationType if gguf.GGML_QUANT_S
 
 def load(tiny, **parts):
     return Pipeline.load(tiny / "diffusers", device="cpu", **parts)
-
-
-def under_nvidias_names(tensors, rows):
-    tensors = {name.replace("time_embed.emb.", "time_embed."): each for name, each in tensors.items()}
-    named = {"pos_embed": torch.ones(1, rows, 64), "y_embedder.y_embedding": torch.ones(300, 256)}
-    for theirs, ours in original.denoiser_modules(2).items():
-        for leaf in ("", ".weight", ".bias"):
-            if ours[0] + leaf in tensors:
-                named[theirs + leaf] = torch.cat([tensors[each + leaf] for each in ours])
-    return named
 
 
 @pytest.mark.parametrize("container", ["pth", "safetensors"])

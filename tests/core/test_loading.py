@@ -48,7 +48,7 @@ def test_a_truncated_file(tiny, tmp_path, source, kept):
 
 @pytest.mark.parametrize("source", ["gguf/dc-ae-f16.gguf", "diffusers/vae"])
 def test_a_file_in_the_wrong_slot(tiny, source):
-    with pytest.raises(SanaError, match="this is a DC-AE; it goes in the VAE loader"):
+    with pytest.raises(SanaError, match="this is a DC-AE, not a Sana denoiser; load it as a DC-AE"):
         open_component(tiny / source, Component.DENOISER)
 
 
@@ -83,7 +83,8 @@ def test_parts_of_different_models_are_refused(tiny, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_packed_weights_stay_in_the_mapped_file(tiny):
+def test_packed_weights_stay_in_the_mapped_file(tiny, monkeypatch):
+    monkeypatch.setattr("sana_core.weights.reading._SMALLEST_MAPPED_BYTES", 0)
     loaded = Pipeline.load(tiny / "gguf", device="cpu")
     loaded("a cat", width=32, height=32)
     with open("/proc/self/maps") as maps:

@@ -13,12 +13,12 @@ from sana_core import Pipeline, SanaError
 from sana_core.cli import main
 from sana_core.cli.model_flags import lora_and_strength
 from sana_core.models import layers
-from sana_core.models.dcae import LATENT_SCALE
+from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
 from sana_core.weights.lora import read_lora
 from support.compare import latent_of, level_gap, relative_error
-from support.models import edited, random_lora, tensors_of, write_lora, write_plain
+from support.models import edited, random_lora, tensors_of, under_nvidias_names, write_lora, write_plain
 
 LINEARS = ["to_q", "to_k", "to_v", "to_out.0", "conv_inverted", "conv_point", "linear_1", "proj_out", "proj"]
 QUERY = "transformer_blocks.0.attn1.to_q"
@@ -44,7 +44,7 @@ def joined(monkeypatch):
     """Sibling layers run as one product, as they do on CUDA."""
 
     def project(self, group, x):
-        return torch.cat([linear(x) for linear in self.joined(group, x.device)], -1)
+        return torch.cat([linear(x) for linear in self.fused(group, x.device)], -1)
 
     monkeypatch.setattr(layers.Layer, "project", project)
 
@@ -138,6 +138,7 @@ def test_changing_loras_drops_the_graphs(tiny, tmp_path, factors):
     [
         ("{}.lora_{}.default.weight", "AB", "."),
         ("diffusion_model.{}.lora_{}.weight", "AB", "."),
+        ("module._orig_mod.{}.lora_{}.weight", "AB", "."),
         ("transformer.{}.lora.{}.weight", ("down", "up"), "."),
         ("lora_transformer.{}.lora_{}.weight", ("down", "up"), "."),
         ("lora_transformer_{}.lora_{}.weight", ("down", "up"), "_"),
@@ -190,11 +191,59 @@ def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny
         {"lora_adapter_metadata": json.dumps({"transformer.r": 2, "transformer.lora_alpha": 8})},
         {"lora_adapter_metadata": json.dumps({"r": 2, "lora_alpha": 8})},
         {"ss_network_alpha": "8.0"},
+        {"alpha": "8"},
+        {"Network Alpha": " 8 "},
+        {"lora_alpha": "8", "ss_network_alpha": "None"},
+        {"adapter.lora.alpha": "8"},
+        {"lora_config": json.dumps({"r": 2, "lora_alpha": 8}), "text_encoder.lora_alpha": "1"},
+        {"alpha": str(4 * 2**0.5), "ss_network_args": json.dumps({"rs_lora": "True"})},
     ],
 )
 def test_rank_2_with_alpha_8_only_in_the_header_is_scale_4(tmp_path, factors, shapes, metadata):
     lora = read_lora(write_lora(tmp_path / "a.sft", factors, metadata=metadata), shapes)
-    assert {each.scale for each in lora.factors.values()} == {4}
+    assert {round(each.scale, 9) for each in lora.factors.values()} == {4}
+
+
+def test_rank_4_with_alpha_a_quarter_is_a_sixteenth(tmp_path, weights, shapes):
+    file = write_lora(tmp_path / "a.sft", random_lora(weights, ["to_q"], rank=4), metadata={"alpha": "0.25"})
+    assert {each.scale for each in read_lora(file, shapes).factors.values()} == {1 / 16}
+
+
+def test_an_alpha_that_is_not_understood_is_not_passed_over_in_silence(tmp_path, factors, shapes, caplog):
+    read_lora(write_lora(tmp_path / "a.sft", factors, metadata={"alpha_of_mine": "3"}), shapes)
+    assert "alpha_of_mine is not understood" in caplog.text
+
+
+@pytest.mark.parametrize("files", ["diffusers", "gguf"])
+@pytest.mark.parametrize("names", ["ours", "nvidia's"])
+@pytest.mark.parametrize("join", [False, True])
+def test_whole_differences_give_the_fine_tune(tiny, tmp_path, request, caplog, weights, files, names, join):
+    if join:
+        request.getfixturevalue("joined")
+    generator = torch.Generator().manual_seed(0)
+    changes = {name: 0.02 * torch.randn(each.shape, generator=generator) for name, each in weights.items()}
+    saved = {}
+    for name, change in (changes if names == "ours" else under_nvidias_names(changes, 1)).items():
+        ending = ".diff_b" if name.endswith(".bias") else ".diff"
+        saved[f"diffusion_model.{name.removesuffix('.bias').removesuffix('.weight')}{ending}"] = change
+    for unused in ("pos_embed", "y_embedder.y_embedding"):
+        saved.pop(f"diffusion_model.{unused}.diff", None)
+    save_file(saved, tmp_path / "a.sft")
+    stored = open_component(tiny / files, Component.DENOISER).tensors
+    tuned = {name: each.dense().reshape(changes[name].shape) + 0.5 * changes[name] for name, each in stored.items()}
+    expected = latent_of(merged(tiny, tmp_path / "merged", tuned))
+
+    ours = load(tiny, denoiser=tiny / files)
+    base = latent_of(ours)
+    ours.use_loras([(tmp_path / "a.sft", 0.5)])
+    assert relative_error(latent_of(ours), expected) < 1e-4 < 0.05 < relative_error(base, expected)
+    assert "left out" not in caplog.text
+    ours.use_loras([])
+    assert torch.equal(latent_of(ours), base)
+    if not join:
+        flags = ["--lora", f"{tmp_path / 'a.sft'}:0.5", "--type", "bf16", "-o", str(tmp_path / "a.gguf")]
+        assert main(["convert", str(tiny / files), *flags]) == 0
+        assert relative_error(latent_of(load(tiny, denoiser=tmp_path / "a.gguf")), expected) < 0.01
 
 
 def test_unmatched_keys_are_reported(tmp_path, factors, shapes, caplog):
@@ -211,6 +260,7 @@ def pair(module=QUERY, width=64, value=1.0):
     ("tensors", "message"),
     [
         (pair("lora_unet_double_blocks_0_img_attn_qkv"), "no key matches"),
+        ({f"{QUERY}.diff": torch.ones(96, 96)}, "another size of Sana"),
         (pair(width=96), "another size of Sana"),
         (pair(value=math.nan), "lora_A.weight does not hold finite"),
         ({f"{QUERY}.lora_A.weight": torch.ones(2, 64)}, "lacks its other half"),

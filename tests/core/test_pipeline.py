@@ -30,7 +30,7 @@ def test_each_picture_of_a_batch_can_be_drawn_alone(pipeline):
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_short_and_a_long_prompt_in_one_batch(pipeline, monkeypatch, order):
     prompts = ["a red fox", "old cat " * 20][::order]
-    assert sorted(len(prompt.tokenize(pipeline._tokenizer, each).own) for each in prompts) == [3, 40]
+    assert sorted(len(prompt.tokenize(pipeline._tokenizer, each).suffix) for each in prompts) == [3, 40]
     batches, denoise = [], pipeline._denoiser.denoise
     monkeypatch.setattr(pipeline._denoiser, "denoise", lambda *args: batches.append(len(args[0])) or denoise(*args))
     together = latent_of(pipeline, prompts)
@@ -89,7 +89,7 @@ def test_gemma_sees_only_new_real_tokens_and_its_cache_is_bounded(tiny, monkeypa
     monkeypatch.setattr(prompt, "_CACHED_PROMPTS", 2)
     for text in ("red fox", "cat", "red fox", "old dog near", "cat"):
         pipeline(text, **SMALL)
-    assert seen == [len(prompt.tokenize(pipeline._tokenizer, "").shared), 2, 1, 3, 1]
+    assert seen == [len(prompt.tokenize(pipeline._tokenizer, "").prefix), 2, 1, 3, 1]
     pipeline._gemma.to("cpu")
     assert not pipeline._gemma.derived
 

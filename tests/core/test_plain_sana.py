@@ -10,7 +10,7 @@ from PIL import Image
 from benchmarks.reference import load_reference
 from sana_core import Pipeline, SanaError
 from sana_core.cli import main
-from sana_core.models.dcae import LATENT_SCALE
+from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.sampling import schedule
 from support.compare import latent_of, level_gap, psnr, relative_error
 from support.models import write_plain

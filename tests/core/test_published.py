@@ -15,8 +15,9 @@ from sana_core.models.denoiser import DenoiserSizes
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import from_pieces, read_tokenizer
-from sana_core.weights.checkpoint import Checkpoint, Stored
+from sana_core.weights.checkpoint import Checkpoint
 from sana_core.weights.components import Component
+from sana_core.weights.formats import DenseWeight, PackedWeight
 from sana_core.weights.layouts import as_component
 from sana_core.weights.packed import block_layout
 
@@ -36,9 +37,9 @@ def listed(path):
         if kind.startswith("Q"):
             values, size = block_layout(kind)
             data = torch.empty(shape[0], shape[1] // values * size, dtype=torch.uint8, device="meta")
-            tensors[name] = Stored(data, shape, kind)
+            tensors[name] = PackedWeight(data, shape, kind)
         else:
-            tensors[name] = Stored.of(torch.empty(shape, device="meta"))
+            tensors[name] = DenseWeight.of(torch.empty(shape, device="meta"))
     return tensors
 
 
@@ -58,7 +59,7 @@ def test_vae_lists(published, tmp_path, kind):
 def from_config(published, name, make):
     config = json.loads((published / "configs" / f"{name}.json").read_text())
     with torch.device("meta"):
-        return config, {key: Stored.of(tensor) for key, tensor in make(config).state_dict().items()}
+        return config, {key: DenseWeight.of(tensor) for key, tensor in make(config).state_dict().items()}
 
 
 @pytest.mark.parametrize("name", ["sprint-0.6b", "sprint-1.6b", "sana-0.6b", "sana-1.6b-4k.derived", "sana1.5-4.8b"])
@@ -106,10 +107,10 @@ def test_token_goldens(published, real_tokenizers, source):
     assert goldens["prefix"] == INSTRUCTION
     for case in goldens["cases"]:
         tokens = prompt.tokenize(tokenizer, case["prompt"])
-        assert (list(tokens.shared), list(tokens.own)) == (goldens["prefix_ids"][:207], case["ids_from_207"])
-        assert 1 + len(tokens.own) - tokens.skipped == case["kept_mask_sum"]
+        assert (list(tokens.prefix), list(tokens.suffix)) == (goldens["prefix_ids"][:207], case["ids_from_207"])
+        assert 1 + len(tokens.suffix) - tokens.skipped == case["kept_mask_sum"]
         bare = prompt.tokenize(tokenizer, case["prompt"], "")
-        assert list(bare.shared + bare.own) == case["ids_without_prefix"]
+        assert list(bare.prefix + bare.suffix) == case["ids_without_prefix"]
 
 
 @given(strategies.lists(strategies.text() | strategies.sampled_from(["  ", "\n\n", "<b>", " the", "猫", "\t", "▁"])))

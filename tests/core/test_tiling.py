@@ -31,7 +31,7 @@ def whole_and_tiled(stages, x, share):
 
 @pytest.mark.parametrize(("side", "shape"), [("decoder", (1, 9, 7, 32)), ("encoder", (1, 288, 224, 3))])
 def test_tiles_and_bands_are_exact(vae, side, shape, record_property):
-    whole, tiled, pieces = whole_and_tiled(getattr(vae, side).stages(), noise(*shape), 0.1)
+    whole, tiled, pieces = whole_and_tiled(getattr(vae, side).stages, noise(*shape), 0.1)
     record_property("error", float((tiled - whole).abs().max()))
     assert pieces > 4
     assert (tiled - whole).abs().max() < 1e-12
@@ -41,13 +41,13 @@ def test_tiles_and_bands_are_exact(vae, side, shape, record_property):
 @given(strategies.integers(1, 5), strategies.integers(1, 5), strategies.floats(0.01, 0.9), strategies.booleans())
 def test_any_size_and_budget(vae, rows, columns, share, decodes):
     x = noise(1, rows, columns, 32) if decodes else noise(1, 32 * rows, 32 * columns, 3)
-    whole, tiled, _ = whole_and_tiled((vae.decoder if decodes else vae.encoder).stages(), x, share)
+    whole, tiled, _ = whole_and_tiled((vae.decoder if decodes else vae.encoder).stages, x, share)
     assert (tiled - whole).abs().max() < 1e-12
 
 
 def test_a_halo_that_is_too_small_would_be_caught(vae, monkeypatch):
     monkeypatch.setattr(ResBlock, "reach", 1)
-    whole, tiled, _ = whole_and_tiled(vae.decoder.stages(), noise(1, 5, 5, 32), 0.3)
+    whole, tiled, _ = whole_and_tiled(vae.decoder.stages, noise(1, 5, 5, 32), 0.3)
     assert (tiled - whole).abs().max() > 1e-9
 
 

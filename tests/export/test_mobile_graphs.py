@@ -10,7 +10,9 @@ from sana_core import Pipeline
 from sana_core.cli import export_mnn
 from sana_core.export.mobile_graphs import DenoiserGraph, GemmaChunk
 from sana_core.export.unpacking import unpacked
+from sana_core.models.denoiser import Conditioning
 from sana_core.models.layers import Layer
+from sana_core.ops import Operations
 from support import cli
 from support.compare import relative_error
 from support.models import random_lora, tensors_of, write_lora
@@ -22,7 +24,7 @@ def test_packed_weights_and_a_lora_become_plain_weights(tiny, tmp_path):
     denoiser = Pipeline.load(tiny / "gguf", device="cpu", loras=[write_lora(tmp_path / "a.sft", factors)])._denoiser
     graph, generator = DenoiserGraph(denoiser, 4), torch.Generator().manual_seed(0)
     latent, text, _, level, guidance = (torch.rand(shape, generator=generator) for shape in graph.inputs.values())
-    expected, loras = denoiser(latent, text, torch.tensor([7]), level, guidance * 10), denoiser.loras
+    expected, loras = denoiser(latent, level, Conditioning(text, torch.tensor([7]), guidance * 10)), denoiser.loras
     denoiser.use_loras([])
     before = list(denoiser.parameters())
     with unpacked(denoiser, loras):
@@ -30,7 +32,22 @@ def test_packed_weights_and_a_lora_become_plain_weights(tiny, tmp_path):
             relative_error(graph(latent, text, (torch.arange(300) < 7).float()[None], level, guidance), expected) < 1e-5
         )
     assert not any(layer.derived for layer in denoiser.modules() if isinstance(layer, Layer))
-    assert all(now is then for now, then in zip(denoiser.parameters(), before, strict=True))
+    assert all(now.data_ptr() == then.data_ptr() for now, then in zip(denoiser.parameters(), before, strict=True))
+
+
+def test_a_trace_changes_the_operations_of_its_own_network_alone(tiny, pipeline, monkeypatch):
+    denoiser = Pipeline.load(tiny / "diffusers", device="cpu")._denoiser
+    graph = DenoiserGraph(denoiser, 4)
+
+    def fail(*_):
+        assert type(denoiser.proj_out.ops) is not Operations
+        assert pipeline._denoiser.proj_out.ops.linear is Operations.linear
+        raise KeyError
+
+    monkeypatch.setattr(graph, "compute", fail)
+    with pytest.raises(KeyError):
+        graph()
+    assert type(denoiser.proj_out.ops) is Operations
 
 
 def test_the_chunks_of_the_real_gemma(pipeline):

@@ -11,9 +11,10 @@ import torch
 
 from sana_core.export.recipes import plan
 from sana_core.models.building import build_autoencoder, build_denoiser
-from sana_core.weights.checkpoint import Checkpoint, Stored
+from sana_core.weights.checkpoint import Checkpoint
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
+from sana_core.weights.formats import DenseWeight
 from sana_core.weights.layouts import as_component
 from support import cli
 
@@ -63,7 +64,7 @@ def test_the_full_size_plan_is_the_published_list(published, tmp_path, file):
     with torch.device("meta"):
         weights = model.from_config(json.loads((published / "configs" / f"{config}.json").read_bytes())).state_dict()
     source = as_component(
-        Checkpoint(tmp_path / "model", {name: Stored.of(each) for name, each in weights.items()}), part
+        Checkpoint(tmp_path / "model", {name: DenseWeight.of(each) for name, each in weights.items()}), part
     )
     entries = plan(build(source, torch.float32), source, kind, decoder_only)
     lines = ["\t".join([each.label, each.kind, "x".join(map(str, each.padded_shape))]) for each in entries]

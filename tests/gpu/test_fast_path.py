@@ -3,8 +3,8 @@ import torch
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.ops.dispatch import fast_paths
 from sana_core.runtime import graphs
+from sana_core.runtime.fast_paths import fast_paths
 from support.compare import level_gap, psnr
 from support.models import edited
 
@@ -75,3 +75,15 @@ def test_tiles_and_image_to_image(tiny, monkeypatch):
     assert min(psnr(on_gpu("a cat", image=photo)[0], expected) for _ in range(4)) > 45
     monkeypatch.setattr(inference, "_MOST_VALUES", 2**17)
     assert psnr(on_gpu("a cat", image=photo)[0], expected) > 45
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, ValueError])
+def test_any_failure_in_a_capture_falls_back(caplog, failure):
+    def function(x):
+        if torch.cuda.is_current_stream_capturing():
+            raise failure("refused")
+        return -x
+
+    cache = graphs.Graphs("test", patience=1)
+    assert [cache.run(function, [torch.ones(1, device="cuda")]).item() for _ in range(3)] == [-1] * 3
+    assert caplog.text.count("without new CUDA graphs") == 1

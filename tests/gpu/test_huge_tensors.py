@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from sana_core.ops.dispatch import fast_paths
+from sana_core.runtime.fast_paths import fast_paths
 from support.compare import relative_error
 from support.kernel_cases import Maker, plain_twin
 

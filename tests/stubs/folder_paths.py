@@ -3,7 +3,7 @@
 from pathlib import Path
 
 folder_names_and_paths = {
-    name: ([], {".safetensors"}) for name in ("diffusion_models", "text_encoders", "vae", "loras")
+    name: ([], {".safetensors"}) for name in ("diffusion_models", "text_encoders", "vae", "loras", "checkpoints")
 }
 filename_list_cache = {}
 

@@ -1,8 +1,9 @@
 """Editing the shipped API workflows in tests."""
 
-from benchmarks.server import node_id, set_inputs, workflow
+from benchmarks.server import ROOT, node_id, set_inputs, workflow
 from tools.training.judge import judge
 
+RELEASED = ROOT / "tests/released"
 SAFETENSORS = {
     "unet_name": "tiny/diffusion_pytorch_model.safetensors",
     "clip_name": "tiny/model.safetensors",

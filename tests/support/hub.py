@@ -1,13 +1,54 @@
-"""A stand-in for the Hugging Face hub, on loopback."""
+"""A stand-in for the Hugging Face hub, on loopback, that has the published paths and no others."""
 
 import hashlib
 import json
 import re
+import shutil
 import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-COMMIT = "c" * 40
+from benchmarks.server import ROOT
+
+PINS = json.loads((ROOT / "sana_core/hub/pins.json").read_bytes())
+SANA, GEMMA, NVIDIA, NVIDIA_LARGE = PINS
+GEMMA_FILE = "gemma-2-2b-it-q4_k_m.gguf"
+MAIN = "c" * 40
+
+
+def default_package(tiny):
+    """The tiny model's bytes under the default package's repositories and paths."""
+    files = {file.name: file.read_bytes() for file in (tiny / "gguf").iterdir()}
+    return {
+        SANA: {name: files[name] for name in ("sana-sprint-q8_0.gguf", "dc-ae-f16.gguf")},
+        GEMMA: {GEMMA_FILE: files[GEMMA_FILE]},
+        NVIDIA: {"tokenizer/tokenizer.json": files["tokenizer.json"]},
+    }
+
+
+def copy_pack(target, repositories=None):
+    """With the sizes and hashes of these files in the place of the published ones."""
+    for folder in ("sana_core", "nodes", "web", "workflows", "locales"):
+        shutil.copytree(ROOT / folder, target / folder, dirs_exist_ok=True)
+    shutil.copy(ROOT / "__init__.py", target)
+    pins = json.loads(json.dumps(PINS))
+    for repository, files in (repositories or {}).items():
+        for path in files.keys() & pins[repository]["files"].keys():
+            pins[repository]["files"][path] = {"bytes": len(files[path]), "sha256": sha256(files[path])}
+    (target / "sana_core/hub/pins.json").write_text(json.dumps(pins))
+    return target
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def is_in_lfs(data):
+    return len(data) > 1000
+
+
+def hash_on_the_hub(data):
+    return sha256(data) if is_in_lfs(data) else hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,36 +63,84 @@ class Handler(BaseHTTPRequestHandler):
         if self.command == "GET":
             self.wfile.write(body)
 
+    def commit_of(self, repository, revision):
+        if repository not in self.server.repositories:
+            return None
+        if revision in ("main", MAIN):
+            return MAIN
+        return revision if revision == PINS[repository]["revision"] and self.server.has_pinned_revisions else None
+
     def do_GET(self):
-        hub, path = self.server, self.path.partition("?")[0]
-        hub.requests.append((self.command, path, self.headers.get("Range")))
-        if repository := hub.repositories.get(path.removeprefix("/api/models/")):
-            files = [{"rfilename": name, "size": hub.claimed_size or len(data)} for name, data in repository.items()]
-            return self.answer(200, {}, json.dumps({"id": path, "sha": COMMIT, "siblings": files}).encode())
-        match = re.fullmatch(r"/(.+?/.+?)/resolve/\w+/(.+)", path)
-        if not match or match[2] not in hub.repositories.get(match[1], {}):
-            return self.answer(404, {})
+        path = self.path.partition("?")[0]
+        self.server.requests.append((self.command, path, self.headers.get("Range")))
+        match = re.fullmatch(r"/api/models/(.+?/.+?)/revision/(\w+)()|/(.+?/.+?)/resolve/(\w+)/(.+)", path)
+        repository, revision, file = [group for group in match.groups() if group is not None] if match else [None] * 3
+        commit = self.commit_of(repository, revision)
+        if commit is None:
+            return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
+        files = self.server.repositories[repository]
+        if not file:
+            return self.list_files(repository, commit, files)
+        if file not in files:
+            return self.answer(404, {"X-Error-Code": "EntryNotFound"})
+        return self.send_file(file, commit, files[file])
+
+    do_HEAD = do_GET
+
+    def list_files(self, repository, commit, files):
+        listed = []
+        for name, data in files.items():
+            size = self.server.claimed_size or len(data)
+            lfs = {"lfs": {"size": size, "sha256": sha256(data), "pointerSize": 130}} if is_in_lfs(data) else {}
+            listed.append({"rfilename": name, "size": size, **lfs})
+        self.answer(200, {}, json.dumps({"id": repository, "sha": commit, "siblings": listed}).encode())
+
+    def send_file(self, name, commit, data):
+        hub = self.server
         if hub.refusal is not None:
             return self.answer(403, hub.refusal)
-        data = hub.repositories[match[1]][match[2]]
-        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
-        headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(data).hexdigest()}"'}
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{hash_on_the_hub(data)}"'}
+        data = hub.spoilt.get(name, data)
+        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0]) if hub.serves_ranges else 0
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
         body = data[start:]
-        if self.command == "GET" and hub.cuts.get(match[2], 0) > 0:
-            hub.cuts[match[2]] -= 1
-            body = body[: len(body) * 9 // 10]
-        return self.answer(206 if start else 200, headers, body, len(data) - start)
+        if self.command == "GET" and hub.cuts.get(name, 0) > 0:
+            hub.cuts[name] -= 1
+            body = body[: len(body) // 2]
+        if name not in hub.gates:
+            return self.answer(206 if start else 200, headers, body, len(data) - start)
+        self.answer(206 if start else 200, headers, body[: len(body) // 2], len(data) - start)
+        hub.gates[name].wait(60)
+        return self.wfile.write(body[len(body) // 2 :])
 
-    do_HEAD = do_GET
+
+class Hub(ThreadingHTTPServer):
+    def __init__(self, repositories):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.repositories, self.requests = repositories, []
+        self.cuts, self.spoilt, self.gates = (
+            {},
+            {},
+            {},
+        )  # by path: times to break off, wrong bytes, an event to wait for
+        self.refusal = self.claimed_size = None
+        self.has_pinned_revisions = self.serves_ranges = True
+
+    def handle_error(self, *_):
+        """A client that cancels closes its socket."""
+
+    def environment(self, home):
+        url = f"http://127.0.0.1:{self.server_port}"
+        return {"HF_ENDPOINT": url, "HF_HOME": str(home), "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+
+    def downloaded(self):
+        return sorted(path.rpartition("/")[2] for verb, path, _ in self.requests if verb == "GET" and "resolve" in path)
 
 
 @contextmanager
 def stand_in_hub(repositories):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as hub:
-        hub.repositories, hub.requests, hub.cuts, hub.refusal, hub.claimed_size = repositories, [], {}, None, None
-        hub.url = f"http://127.0.0.1:{hub.server_port}"
+    with Hub(repositories) as hub:
         threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield hub

@@ -2,15 +2,14 @@
 
 import torch
 
-from sana_core import ops
-from sana_core.ops import products
+from sana_core.ops import Operations, products
 from sana_core.weights import packed
 
 CASES = {}
 
 
 def plain_twin(name):
-    return getattr(products if name in ("unpack", "packed_linear") else ops, name).__wrapped__
+    return getattr(products if name in ("unpack", "packed_linear") else Operations, name).__wrapped__
 
 
 class Maker:
@@ -40,9 +39,9 @@ case("rms_norm-all", lambda new: (new(1, 5, 9, 128), new.wide(128), 1e-5, new.wi
 case("rms_norm-grouped", lambda new: (new(2, 3, 5, 96), new.wide(5, 96), 1e-5))
 case(
     "add_modulated",
-    lambda new: (new(2, 5, 96), new.wide(2, 5, 96), new.wide(2, 6, 96)[:, 2], new.wide(2, 6, 96)[:, 3:5], 1e-6),
+    lambda new: (new(2, 5, 96), new.wide(2, 5, 96), new.wide(2, 96), *new.wide(2, 6, 96).unbind(1)[3:5], 1e-6),
 )
-case("add_modulated-bare", lambda new: (new(2, 5, 33), new.wide(2, 5, 33), None, None, 1e-6))
+case("add_modulated-bare", lambda new: (new(2, 5, 33), new.wide(2, 5, 33), None, None, None, 1e-6))
 case("add_normed", lambda new: (new(2, 3, 70), new.wide(2, 3, 70), new.wide(70), new.wide(70), 1e-6))
 case("attention_sums", lambda new: new(2, 301, 3, 3, 32).unbind(3)[1:])
 case("attention_sums-long", lambda new: (new(1, 2100, 1, 32), new(1, 2100, 1, 32)))

@@ -8,6 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.random_gguf import write_gguf_package
 from benchmarks.random_models import Shapes, denoiser_config, vae_config, write_denoiser, write_diffusers_folder
+from sana_core.weights import original
 
 TINY = Shapes(
     denoiser_config(width=64, blocks=2, cross_heads=16, text_width=256),
@@ -78,12 +79,26 @@ def write_lora(path, factors, key="transformer.{}.lora_{}.weight", sides="AB", m
 def write_gguf(path, tensors, kind_of=lambda *_: "F32", metadata=None):
     writer = gguf.GGUFWriter(path, "sana")
     for key, value in (metadata or {}).items():
-        (writer.add_string if isinstance(value, str) else writer.add_uint32)(key, value)
+        {str: writer.add_string, int: writer.add_uint32, list: writer.add_array}[type(value)](key, value)
     for name, tensor in tensors.items():
         kind = gguf.GGMLQuantizationType[kind_of(name, tensor)]
         writer.add_tensor(name, gguf.quantize(tensor.float().numpy(), kind), raw_dtype=kind)
+    finish_gguf(writer)
+    return path
+
+
+def finish_gguf(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return path
+
+
+def under_nvidias_names(tensors, rows):
+    tensors = {name.replace("time_embed.emb.", "time_embed."): each for name, each in tensors.items()}
+    named = {"pos_embed": torch.ones(1, rows, 64), "y_embedder.y_embedding": torch.ones(300, 256)}
+    for theirs, ours in original.denoiser_modules(2).items():
+        for leaf in ("", ".weight", ".bias"):
+            if ours[0] + leaf in tensors:
+                named[theirs + leaf] = torch.cat([tensors[each + leaf] for each in ours])
+    return named

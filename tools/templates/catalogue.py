@@ -1,10 +1,10 @@
 """The templates. A sampler comes last in its column, since a live preview makes it grow."""
 
-from sana_core.hub.catalogue import DEFAULT_PACKAGE
+from sana_core.hub.catalogue import DEFAULT_PACKAGE, HUB
 from sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_PLAIN_STEPS, DEFAULT_STRENGTH
 
 from .graph import Output, Workflow
-from .models import HUB, load
+from .models import load
 
 _PROMPT = "a red fox in a snowy forest"
 _DRAWS = "Describe the picture in English or Chinese. Sprint takes no negative prompt and no prompt weights."
@@ -58,15 +58,13 @@ def lora() -> Workflow:
 
 
 def image_to_image() -> Workflow:
-    note = (
-        "Load a picture of about 1024 x 1024, and describe the result. **strength** 0 keeps the picture; 1 ignores it."
-    )
+    note = "Load a picture of any size, and describe the result. **strength** 0 keeps the picture; 1 ignores it."
     flow = Workflow("Image to image", "Redraw a picture", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
     flow.column("Prompt and picture")
     positive, picture = _prompt(flow, clip), flow.add("LoadImage")
     flow.column("Draw")
-    start = flow.add("SanaSprintEncode", vae=vae, pixels=picture)
+    start = flow.add("SanaSprintEncode", vae=vae, pixels=picture, fit="trained")
     latent = flow.add(
         "SanaSprintSampler", model=model, positive=positive, latent_image=start, strength=DEFAULT_STRENGTH
     )

@@ -8,26 +8,26 @@ from torch import Tensor
 from .launch import blocks, dot_precision, launch, relu
 
 _SIZE = 32  # the head size of every Sana
-_SHARES = 4  # how many partial sums the second kernel adds up by itself
+_SPLITS = 4  # how many partial sums the second kernel adds up by itself
 
 
-@triton.jit(do_not_specialize=["tokens", "heads", "shares", "share_tokens"])
+@triton.jit(do_not_specialize=["tokens", "heads", "splits", "split_tokens"])
 def _sums(
     key: tl.tensor, value: tl.tensor, out: tl.tensor,
-    tokens: tl.tensor, heads: tl.tensor, shares: tl.tensor, share_tokens: tl.tensor,
+    tokens: tl.tensor, heads: tl.tensor, splits: tl.tensor, split_tokens: tl.tensor,
     key_batch: tl.tensor, key_token: tl.tensor, key_head: tl.tensor,
     value_batch: tl.tensor, value_token: tl.tensor, value_head: tl.tensor,
     PRECISION: tl.constexpr, TOKENS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
     program = tl.program_id(0).to(tl.int64)
-    head, share, picture = program % heads, program // heads % shares, program // heads // shares
+    head, split, picture = program % heads, program // heads % splits, program // heads // splits
     lane = tl.arange(0, SIZE)
     key += picture * key_batch + head * key_head + lane[None, :]
     value += picture * value_batch + head * value_head + lane[None, :]
     products = tl.zeros((SIZE, SIZE), tl.float32)
     key_sums = tl.zeros((TOKENS, SIZE), tl.float32)
-    for offset in range(0, share_tokens, TOKENS):
-        token = share * share_tokens + offset + tl.arange(0, TOKENS)[:, None]
+    for offset in range(0, split_tokens, TOKENS):
+        token = split * split_tokens + offset + tl.arange(0, TOKENS)[:, None]
         keys = relu(tl.load(key + token * key_token, token < tokens, 0.0))
         values = tl.load(value + token * value_token, token < tokens, 0.0)
         products = tl.dot(tl.trans(keys), values, products, input_precision=PRECISION)
@@ -41,22 +41,22 @@ def attention_sums(key: Tensor, value: Tensor) -> Tensor:
     batch, tokens, heads, size = key.shape
     if size != _SIZE or key.stride(3) != 1 or value.stride(3) != 1:
         return NotImplemented
-    share_tokens = 256 if tokens <= 256 * _SHARES else 512
-    shares = blocks(tokens, share_tokens)
-    out = key.new_empty(batch, shares, heads, size, size + 1, dtype=torch.float32)
+    split_tokens = 256 if tokens <= 256 * _SPLITS else 512
+    splits = blocks(tokens, split_tokens)
+    out = key.new_empty(batch, splits, heads, size, size + 1, dtype=torch.float32)
     launch(
-        _sums, (batch * shares * heads,), key, value, out, tokens, heads, shares, share_tokens,
+        _sums, (batch * splits * heads,), key, value, out, tokens, heads, splits, split_tokens,
         *key.stride()[:3], *value.stride()[:3], dot_precision(key), 128, size, stages=3,
     )  # fmt: skip
-    return out if shares <= _SHARES else out.sum(1, keepdim=True)
+    return out if splits <= _SPLITS else out.sum(1, keepdim=True)
 
 
-@triton.jit(do_not_specialize=["tokens", "heads", "shares", "has_gain"])
+@triton.jit(do_not_specialize=["tokens", "heads", "splits", "has_gain"])
 def _apply(
     query: tl.tensor, sums: tl.tensor, gain: tl.tensor, out: tl.tensor,
-    tokens: tl.tensor, heads: tl.tensor, shares: tl.tensor, has_gain: tl.tensor,
+    tokens: tl.tensor, heads: tl.tensor, splits: tl.tensor, has_gain: tl.tensor,
     query_batch: tl.tensor, query_token: tl.tensor, query_head: tl.tensor,
-    PRECISION: tl.constexpr, TOKENS: tl.constexpr, SIZE: tl.constexpr, SHARES: tl.constexpr,
+    PRECISION: tl.constexpr, TOKENS: tl.constexpr, SIZE: tl.constexpr, SPLITS: tl.constexpr,
 ) -> None:  # fmt: skip
     program = tl.program_id(0).to(tl.int64)
     tiles = tl.cdiv(tokens, TOKENS)
@@ -67,10 +67,10 @@ def _apply(
     queries = tl.load(query + token * query_token + lane[None, :], token < tokens, 0.0).to(tl.float32)
     products = tl.zeros((SIZE, SIZE), tl.float32)
     key_sums = tl.zeros((SIZE,), tl.float32)
-    for share in tl.static_range(SHARES):
-        row = sums + (((picture * shares + share) * heads + head) * SIZE + lane) * (SIZE + 1)
-        products += tl.load(row[:, None] + lane[None, :], share < shares, 0.0)
-        key_sums += tl.load(row + SIZE, share < shares, 0.0)
+    for split in tl.static_range(SPLITS):
+        row = sums + (((picture * splits + split) * heads + head) * SIZE + lane) * (SIZE + 1)
+        products += tl.load(row[:, None] + lane[None, :], split < splits, 0.0)
+        key_sums += tl.load(row + SIZE, split < splits, 0.0)
     # The norm's factor is the same for a whole token and cancels in the quotient, so only its weight is applied.
     queries = relu(queries * tl.load(gain + head * SIZE + lane, has_gain != 0, 1.0)[None, :])
     mixed = tl.dot(queries, products, input_precision=PRECISION)
@@ -82,11 +82,11 @@ def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = No
     batch, tokens, heads, size = query.shape
     if size != _SIZE or query.stride(3) != 1:
         return NotImplemented
-    sums = sums.contiguous() if sums.shape[1] <= _SHARES else sums.sum(1, keepdim=True)
+    sums = sums.contiguous() if sums.shape[1] <= _SPLITS else sums.sum(1, keepdim=True)
     out = query.new_empty(batch, tokens, heads * size)
     launch(
         _apply, (batch * blocks(tokens, 128) * heads,), query, sums, sums if norm_weight is None else norm_weight, out,
         tokens, heads, sums.shape[1], int(norm_weight is not None), *query.stride()[:3],
-        dot_precision(query), 128, size, _SHARES,
+        dot_precision(query), 128, size, _SPLITS,
     )  # fmt: skip
     return out

@@ -58,19 +58,19 @@ def rms_norm(
 
 @triton.jit(do_not_specialize=["tokens", "has_gate", "has_modulation"])
 def _add_modulated(
-    branch: tl.tensor, stream: tl.tensor, gate: tl.tensor, modulation: tl.tensor, summed: tl.tensor, out: tl.tensor,
-    tokens: tl.tensor, width: tl.tensor, gate_stride: tl.tensor, modulation_stride: tl.tensor, eps: tl.tensor,
-    has_gate: tl.tensor, has_modulation: tl.tensor, WIDTH: tl.constexpr,
+    branch: tl.tensor, stream: tl.tensor, gates: tl.tensor, shifts: tl.tensor, scales: tl.tensor,
+    summed: tl.tensor, out: tl.tensor,
+    tokens: tl.tensor, width: tl.tensor, gate_stride: tl.tensor, shift_stride: tl.tensor, scale_stride: tl.tensor,
+    eps: tl.tensor, has_gate: tl.tensor, has_modulation: tl.tensor, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     picture = tl.program_id(0) // tokens
     column = tl.arange(0, WIDTH)
     inside = column < width
     at = tl.program_id(0).to(tl.int64) * width + column
-    opening = tl.load(gate + picture * gate_stride + column, inside & (has_gate != 0), 1.0)
-    own = modulation + picture * modulation_stride + column
-    shift = tl.load(own, inside & (has_modulation != 0), 0.0)
-    scale = tl.load(own + width, inside & (has_modulation != 0), 0.0)
-    total = tl.load(stream + at, inside, 0.0) + opening * tl.load(branch + at, inside, 0.0).to(tl.float32)
+    gate = tl.load(gates + picture * gate_stride + column, inside & (has_gate != 0), 1.0)
+    shift = tl.load(shifts + picture * shift_stride + column, inside & (has_modulation != 0), 0.0)
+    scale = tl.load(scales + picture * scale_stride + column, inside & (has_modulation != 0), 0.0)
+    total = tl.load(stream + at, inside, 0.0) + gate * tl.load(branch + at, inside, 0.0).to(tl.float32)
     tl.store(summed + at, total, inside)
     if has_modulation != 0:
         centred = tl.where(inside, total - tl.sum(total) / width, 0.0)
@@ -79,16 +79,17 @@ def _add_modulated(
 
 
 def add_modulated(
-    branch: Tensor, stream: Tensor, gate: Tensor | None, modulation: Tensor | None, eps: float
+    branch: Tensor, stream: Tensor, gate: Tensor | None, shift: Tensor | None, scale: Tensor | None, eps: float
 ) -> tuple[Tensor, Tensor]:
     batch, tokens, width = branch.shape
     branch, stream = branch.contiguous(), stream.contiguous()
     summed, out = torch.empty_like(stream), torch.empty_like(branch)
+    # The kernel needs a pointer even for a vector that it will not read.
+    vectors = [stream if each is None else each for each in (gate, shift, scale)]
+    strides = [0 if each is None else each.stride(0) for each in (gate, shift, scale)]
     launch(
-        _add_modulated, (batch * tokens,),
-        branch, stream, stream if gate is None else gate, stream if modulation is None else modulation, summed, out,
-        tokens, width, 0 if gate is None else gate.stride(0), 0 if modulation is None else modulation.stride(0), eps,
-        int(gate is not None), int(modulation is not None), padded(width), warps=2 if width <= 2048 else 4,
+        _add_modulated, (batch * tokens,), branch, stream, *vectors, summed, out, tokens, width, *strides, eps,
+        int(gate is not None), int(shift is not None), padded(width), warps=2 if width <= 2048 else 4,
     )  # fmt: skip
     return summed, out
 

@@ -97,42 +97,42 @@ def unpack(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tens
     return out
 
 
-@triton.jit(do_not_specialize=["tokens", "share_runs"])
+@triton.jit(do_not_specialize=["tokens", "split_runs"])
 def _packed_linear(
     x: tl.tensor, weight: tl.tensor, out: tl.tensor,
-    tokens: tl.tensor, rows: tl.tensor, columns: tl.tensor, row_words: tl.tensor, share_runs: tl.tensor,
+    tokens: tl.tensor, rows: tl.tensor, columns: tl.tensor, row_words: tl.tensor, split_runs: tl.tensor,
     QUANT: tl.constexpr, WORD: tl.constexpr, PRECISION: tl.constexpr,
     TOKENS: tl.constexpr, ROWS: tl.constexpr, RUNS: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
-    share, token = tl.program_id(1), tl.arange(0, TOKENS)[None, :]
+    split, token = tl.program_id(1), tl.arange(0, TOKENS)[None, :]
     start = weight + tl.minimum(row, rows - 1)[:, None, None] * row_words * WORD
     total = tl.zeros((ROWS, TOKENS), tl.float32)
-    for offset in range(0, share_runs, RUNS):
-        first = share * share_runs + offset
+    for offset in range(0, split_runs, RUNS):
+        first = split * split_runs + offset
         run = tl.minimum(first + tl.arange(0, RUNS), (columns - 1) // 32)[None, :, None]
         column = first * 32 + tl.arange(0, RUNS * 32)[:, None]
         inputs = tl.load(x + token * columns + column, (token < tokens) & (column < columns), 0.0)
         weights = tl.reshape(_decode(start, run, QUANT).to(inputs.dtype), (ROWS, RUNS * 32))
         total = tl.dot(weights, inputs, total, input_precision=PRECISION)
-    at = (share * tokens + token).to(tl.int64) * rows + row[:, None]
+    at = (split * tokens + token).to(tl.int64) * rows + row[:, None]
     tl.store(out + at, total, (token < tokens) & (row[:, None] < rows))
 
 
-@triton.jit(do_not_specialize=["shares", "has_bias"])
-def _add_shares(
-    parts: tl.tensor, bias: tl.tensor, out: tl.tensor, size: tl.tensor, rows: tl.tensor,
-    shares: tl.tensor, has_bias: tl.tensor, SHARES: tl.constexpr, BLOCK: tl.constexpr,
+@triton.jit(do_not_specialize=["splits", "has_bias"])
+def _add_splits(
+    partials: tl.tensor, bias: tl.tensor, out: tl.tensor, size: tl.tensor, rows: tl.tensor,
+    splits: tl.tensor, has_bias: tl.tensor, SPLITS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     total = tl.load(bias + at % rows, (at < size) & (has_bias != 0), 0.0).to(tl.float32)
-    for share in tl.static_range(SHARES):
-        total += tl.load(parts + share * size + at, (at < size) & (share < shares), 0.0)
+    for split in tl.static_range(SPLITS):
+        total += tl.load(partials + split * size + at, (at < size) & (split < splits), 0.0)
     tl.store(out + at, total, at < size)
 
 
 _FEW_TOKENS = 32
-_MAX_SHARES = 18
+_MAX_SPLITS = 18
 _PROGRAMS = 1024  # enough to fill a large GPU
 
 
@@ -142,18 +142,18 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) ->
     if quant not in _QUANTS or tokens > _FEW_TOKENS:
         return NotImplemented
     tile, runs = 64, 2
-    # The rows alone are too few to fill the GPU, so the columns are shared out too, and added in a fixed order.
+    # The rows alone are too few to fill the GPU, so this is split-K, summed in a fixed order.
     tiles, steps, word = blocks(rows, tile), blocks(columns, runs * 32), _word(quant)
-    share_steps = blocks(steps, min(_MAX_SHARES, blocks(_PROGRAMS, tiles)))
-    shares = blocks(steps, share_steps)
-    parts, out = x.new_empty(shares, tokens, rows, dtype=torch.float32), x.new_empty(*x.shape[:-1], rows)
+    split_steps = blocks(steps, min(_MAX_SPLITS, blocks(_PROGRAMS, tiles)))
+    splits = blocks(steps, split_steps)
+    partials, out = x.new_empty(splits, tokens, rows, dtype=torch.float32), x.new_empty(*x.shape[:-1], rows)
     launch(
-        _packed_linear, (tiles, shares), x.contiguous(), weight, parts,
-        tokens, rows, columns, weight.stride(0) // word, share_steps * runs,
+        _packed_linear, (tiles, splits), x.contiguous(), weight, partials,
+        tokens, rows, columns, weight.stride(0) // word, split_steps * runs,
         quant, word, dot_precision(x), _FEW_TOKENS, tile, runs, stages=3,
     )  # fmt: skip
     launch(
-        _add_shares, (blocks(out.numel(), 512),), parts, out if bias is None else bias, out,
-        out.numel(), rows, shares, int(bias is not None), _MAX_SHARES, 512,
+        _add_splits, (blocks(out.numel(), 512),), partials, out if bias is None else bias, out,
+        out.numel(), rows, splits, int(bias is not None), _MAX_SPLITS, 512,
     )  # fmt: skip
     return out

@@ -9,14 +9,14 @@ from .launch import blocks, dot_precision, launch, padded
 
 
 @triton.jit
-def _absorb(
+def _online_softmax(
     scores: tl.tensor, values: tl.tensor, peak: tl.tensor, total: tl.tensor, mixed: tl.tensor, PRECISION: tl.constexpr
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
-    """One step of a running softmax."""
+    """Take in one more block of keys: the running maximum, denominator and weighted sum."""
     new_peak = tl.maximum(peak, tl.max(scores, 1))
-    weights, fade = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
-    mixed = tl.dot(weights.to(values.dtype), values, mixed * fade[:, None], input_precision=PRECISION)
-    return new_peak, total * fade + tl.sum(weights, 1), mixed
+    weights, rescale = tl.exp(scores - new_peak[:, None]), tl.exp(peak - new_peak)
+    mixed = tl.dot(weights.to(values.dtype), values, mixed * rescale[:, None], input_precision=PRECISION)
+    return new_peak, total * rescale + tl.sum(weights, 1), mixed
 
 
 @triton.jit(do_not_specialize=["tokens", "heads"])
@@ -42,7 +42,7 @@ def _cross(
         keys, values = tl.load(key + text_at, real, 0.0), tl.load(value + text_at, real, 0.0)
         scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * scale
         scores = tl.where(word[None, :] < length, scores, -float("inf"))
-        peak, total, mixed = _absorb(scores, values, peak, total, mixed, PRECISION)
+        peak, total, mixed = _online_softmax(scores, values, peak, total, mixed, PRECISION)
     tl.store(out + at, mixed * (1 / total)[:, None], inside)
 
 
@@ -58,33 +58,33 @@ def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) 
     return out
 
 
-@triton.jit(do_not_specialize=["tokens", "past_tokens"])
+@triton.jit(do_not_specialize=["tokens", "cached_tokens"])
 def _causal(
-    query: tl.tensor, key: tl.tensor, value: tl.tensor, past_key: tl.tensor, past_value: tl.tensor, out: tl.tensor,
-    tokens: tl.tensor, past_tokens: tl.tensor, query_token: tl.tensor, key_token: tl.tensor, value_token: tl.tensor,
-    past_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, PRECISION: tl.constexpr,
-    HEADS: tl.constexpr, SHARING: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
+    query: tl.tensor, key: tl.tensor, value: tl.tensor, cached_key: tl.tensor, cached_value: tl.tensor, out: tl.tensor,
+    tokens: tl.tensor, cached_tokens: tl.tensor, query_token: tl.tensor, key_token: tl.tensor, value_token: tl.tensor,
+    cached_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, PRECISION: tl.constexpr,
+    HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
 ) -> None:  # fmt: skip
     tile, head, first = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64) * tokens
     lane = tl.arange(0, SIZE)[None, :]
     token = tile * QUERIES + tl.arange(0, QUERIES)[:, None]
     queries = tl.load(query + (first + token) * query_token + head * SIZE + lane, token < tokens, 0.0)
-    shared = head // SHARING * SIZE + lane
+    key_head = head // GROUP * SIZE + lane
     peak, total = tl.full((QUERIES,), -float("inf"), tl.float32), tl.zeros((QUERIES,), tl.float32)
     mixed = tl.zeros((QUERIES, SIZE), tl.float32)
-    # Negative positions lie in the shared past.
-    for start in range(-past_tokens, tl.minimum(tokens, (tile + 1) * QUERIES), KEYS):
+    # Negative positions lie in the KV cache.
+    for start in range(-cached_tokens, tl.minimum(tokens, (tile + 1) * QUERIES), KEYS):
         position = start + tl.arange(0, KEYS)
         word = position[:, None]
-        past_at = (word + past_tokens) * past_token
-        key_row = tl.where(word < 0, past_key + past_at, key + (first + word) * key_token)
-        value_row = tl.where(word < 0, past_value + past_at, value + (first + word) * value_token)
-        keys = tl.load(key_row + shared, word < tokens, 0.0)
-        values = tl.load(value_row + shared, word < tokens, 0.0)
+        cached_at = (word + cached_tokens) * cached_token
+        key_row = tl.where(word < 0, cached_key + cached_at, key + (first + word) * key_token)
+        value_row = tl.where(word < 0, cached_value + cached_at, value + (first + word) * value_token)
+        keys = tl.load(key_row + key_head, word < tokens, 0.0)
+        values = tl.load(value_row + key_head, word < tokens, 0.0)
         scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * (2 * scale / cap)
         capped = cap - 2 * cap / (tl.exp(scores) + 1)  # cap * tanh(half of scores)
         capped = tl.where(position[None, :] <= token, capped, -float("inf"))
-        peak, total, mixed = _absorb(capped, values, peak, total, mixed, PRECISION)
+        peak, total, mixed = _online_softmax(capped, values, peak, total, mixed, PRECISION)
     tl.store(out + ((first + token) * HEADS + head) * SIZE + lane, mixed * (1 / total)[:, None], token < tokens)
 
 
@@ -94,18 +94,20 @@ def _by_token(x: Tensor) -> Tensor:
     return flat if flat.stride()[1:] == (x.shape[3], 1) else flat.contiguous()
 
 
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, past: Tensor, scale: float, cap: float) -> Tensor:
+def causal_attention(query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float) -> Tensor:
     batch, tokens, heads, size = query.shape
     if size != padded(size, 16):
         return NotImplemented
     out = query.new_empty(batch, tokens, heads * size)
     query, key, value = _by_token(query), _by_token(key), _by_token(value)
-    past_key, past_value = (past[0].contiguous(), past[1].contiguous()) if past.numel() else (key, value)
+    cached_key, cached_value = (
+        (kv_cache[0].contiguous(), kv_cache[1].contiguous()) if kv_cache.numel() else (key, value)
+    )
     # Consumer cards have about 100 KB of shared memory for each block.
     keys_at_once = 16 if query.dtype == torch.float32 else 64
     launch(
-        _causal, (blocks(tokens, 16), heads, batch), query, key, value, past_key, past_value, out,
-        tokens, past.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
+        _causal, (blocks(tokens, 16), heads, batch), query, key, value, cached_key, cached_value, out,
+        tokens, kv_cache.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
         dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, warps=8,
     )  # fmt: skip
     return out
@@ -118,12 +120,12 @@ def _rotate(
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64)
     head, lane = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, HALF)[None, :]
-    along, across = tl.load(cos + row % tokens * HALF + lane), tl.load(sin + row % tokens * HALF + lane)
+    cosine, sine = tl.load(cos + row % tokens * HALF + lane), tl.load(sin + row % tokens * HALF + lane)
     x += row * token_stride + head * 2 * HALF + lane
     first, second = tl.load(x, head < HEADS).to(tl.float32), tl.load(x + HALF, head < HEADS).to(tl.float32)
     out += (row * HEADS + head) * 2 * HALF + lane
-    tl.store(out, first * along - second * across, head < HEADS)
-    tl.store(out + HALF, second * along + first * across, head < HEADS)
+    tl.store(out, first * cosine - second * sine, head < HEADS)
+    tl.store(out + HALF, second * cosine + first * sine, head < HEADS)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -1,15 +1,13 @@
-"""The SCM sampler. Trigflow's scalings cancel, which leaves a flow model that is noised afresh at every step."""
+"""Seeded noise."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from ..limits import MAX_SEED
 from ..runtime.devices import upload
-
-Denoise = Callable[[Tensor, int], Tensor]  # the noisy latent and the step's number, to the clean latent
 
 
 class Noise:
@@ -26,27 +24,23 @@ class Noise:
         so that their place in the batch does not matter.
         """
         first = first.cpu()
-        own = cls([seed]).like(first[:1])[0]
-        seeds = [
-            seed if torch.equal(each, own) else zlib.crc32(each.numpy().tobytes()) + (0 if each.any() else seed + place)
-            for place, each in enumerate(first)
-        ]
+        own_draw = cls([seed]).like(first[:1])[0]
+        seeds = []
+        for place, draw in enumerate(first):
+            checksum = zlib.crc32(draw.numpy().tobytes())
+            if torch.equal(draw, own_draw):
+                seeds.append(seed)
+            elif draw.any():
+                seeds.append(checksum)
+            else:  # no noise was added, so it cannot tell the pictures apart
+                seeds.append(checksum + seed + place)
         noise = cls(seeds)
-        noise.like(first)
+        noise.like(first)  # the first draw is spent
         return noise
 
     def like(self, latent: Tensor) -> Tensor:
         draws = [torch.randn(latent.shape[1:], generator=each, dtype=torch.float32) for each in self._generators]
         return upload(torch.stack(draws), latent.device)
 
-
-def add_noise(clean: Tensor, level: float, noise: Noise) -> Tensor:
-    return (1 - level) * clean + level * noise.like(clean)
-
-
-def sample(denoise: Denoise, noisy: Tensor, levels: Sequence[float], noise: Noise) -> Tensor:
-    """Walk from `noisy`, which is at the first level, to the last level."""
-    for step, next_level in enumerate(levels[1:]):
-        clean = denoise(noisy, step)
-        noisy = add_noise(clean, next_level, noise) if next_level > 0 else clean
-    return noisy
+    def added_to(self, clean: Tensor, level: float) -> Tensor:
+        return (1 - level) * clean + level * self.like(clean)

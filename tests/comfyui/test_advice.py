@@ -33,7 +33,8 @@ def with_negative(text, **inputs):
 
 def redrawing(denoise):
     graph = ksampler(denoise=denoise)
-    pixels, vae = add(graph, "LoadImage", image="example.png"), output_of(graph, "SanaSprintVAELoader")
+    pixels = add(graph, "EmptyImage", width=256, height=256, batch_size=1, color=0x808080)
+    vae = output_of(graph, "SanaSprintVAELoader")
     return set_inputs(graph, latent_image=add(graph, "VAEEncode", pixels=pixels, vae=vae))
 
 
@@ -60,6 +61,8 @@ def averaging(other, strength):
         (lambda: redrawing(0.7), "above 0.667 discards the picture"),
         (lambda: averaging(asking(*GREEN), 0.5), "differ in length"),
         (lambda: averaging("green", 0.0), "differ in length"),
+        (lambda: mini(width=128, height=128), "may draw poorly at 128 x 128"),
+        (lambda: ksampler(width=512, height=512), "may draw poorly at 512 x 512"),
         (with_area, "percentages"),
         (lambda: mini("inpainting", megapixels=0.06), "mask is empty"),
         (lambda: mini(text="red " * 400), "longer than 299 tokens"),

@@ -1,0 +1,31 @@
+"""Opening a model file as ComfyUI's flags ask."""
+
+from pathlib import Path
+
+import torch
+from comfy.cli_args import args
+
+from ...sana_core.errors import SanaError
+from ...sana_core.models import building
+from ...sana_core.weights.checkpoint import Checkpoint
+from ...sana_core.weights.components import Component, WrongComponentError
+from ...sana_core.weights.folders import open_component
+
+_LOADERS = {Component.DENOISER: "Denoiser", Component.GEMMA: "Gemma", Component.VAE: "VAE", None: "LoRA"}
+_FLAG_ENDINGS = {Component.DENOISER: "unet", Component.GEMMA: "text_enc", Component.VAE: "vae"}
+_FLAG_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+def open_file(path: Path, component: Component) -> Checkpoint:
+    try:
+        return open_component(path, component, mmap=not args.disable_mmap)
+    except WrongComponentError as error:
+        raise SanaError(f"{error}, with the Sana Sprint {_LOADERS[error.found]} Loader") from None
+
+
+def dtype_for(component: Component, device: torch.device, wanted: str) -> torch.dtype:
+    """The loader's own choice wins over flags such as --fp32-vae."""
+    if wanted == "auto":
+        flagged = (dtype for flag, dtype in _FLAG_DTYPES.items() if getattr(args, f"{flag}_{_FLAG_ENDINGS[component]}"))
+        wanted = next(flagged, "float32" if args.force_fp32 else "auto")
+    return building.dtype_for(component, device, wanted)

@@ -1,0 +1,44 @@
+"""A published file that a browser saved under the hub's name, where the templates expect ours."""
+
+import functools
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ..sana_core.errors import SanaError
+from ..sana_core.weights.components import Component
+from ..sana_core.weights.kinds import components_in, is_sprint
+from ..sana_core.weights.reading import read_checkpoint
+from ..sana_core.weights.versions import FileVersion
+from .offers import published_files
+
+_WIDTH_OF_1_6B = 2240
+
+
+def stand_ins(folder: str, names: Iterable[str], path_of: Callable[[str], Path]) -> dict[str, str]:
+    """From our name to that of the file which is there. The denoisers and DC-AE all have one name on the hub."""
+    names, found = list(names), {}
+    for file, _ in published_files(folder):
+        hub_name = Path(file.path)
+        if file.repository is None or file.placed_name in names or hub_name.name == file.placed_name:
+            continue
+        # A browser numbers a second download of the same name.
+        pattern = re.compile(rf"{re.escape(hub_name.stem)}( ?\(\d+\)|[-_]\d+)?{re.escape(hub_name.suffix)}")
+        candidates = {name: FileVersion.of(path_of(name)) for name in filter(pattern.fullmatch, names)}
+        is_large = "1.6b" in file.placed_name
+        fitting = [name for name, version in candidates.items() if _holds(version, file.component, is_large)]
+        if fitting:
+            found[file.placed_name] = max(fitting, key=lambda name: path_of(name).stat().st_size == file.size)
+    return found
+
+
+@functools.lru_cache(maxsize=64)
+def _holds(version: FileVersion, component: Component, is_large: bool) -> bool:
+    try:
+        tensors = components_in(read_checkpoint(version.path)).get(component, {})
+    except SanaError:
+        return False
+    if component is not Component.DENOISER:
+        return bool(tensors)
+    table = tensors.get("scale_shift_table")
+    return table is not None and is_sprint(tensors) and (_WIDTH_OF_1_6B in table.shape) == is_large

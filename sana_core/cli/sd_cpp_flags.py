@@ -1,0 +1,156 @@
+"""stable-diffusion.cpp's flags that `generate` has no twin of, so that its commands run here as they are."""
+
+import argparse
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..errors import SanaError, log
+from ..limits import MAX_STEPS, check_whole
+from ..sampling import schedule
+from .prompt_file import read_text
+
+_IGNORED_SWITCHES = """
+    --auto-fit --canny --circular --circularx --circulary --clip-on-cpu --color --control-net-cpu --convert-name
+    --diffusion-conv-direct --diffusion-fa --disable-auto-resize-ref-image --eager-load --fa
+    --force-sdxl-vae-conv-scale --hires --increase-ref-index --metadata-all --metadata-brief --metadata-raw
+    --offload-to-cpu --preview-noisy --stream-layers --taesd-preview-only --temporal-tiling --vae-conv-direct
+    --vae-on-cpu
+"""
+_IGNORED_WITH_A_VALUE = """
+    --ad-model --ad-negative-prompt --ad-prompt --audio-vae --backend --cache-mode --cache-option --clip-skip --clip_g
+    --clip_l --clip_vision --control-image --control-net --control-strength --control-video --embd-dir
+    --embeddings-connectors --end-img --eta --extra-ad-args --extra-tiling-args --flow-shift --fps
+    --high-noise-cfg-scale --high-noise-diffusion-model --high-noise-eta --high-noise-guidance
+    --high-noise-img-cfg-scale --high-noise-sampling-method --high-noise-skip-layer-end --high-noise-skip-layer-start
+    --high-noise-skip-layers --high-noise-slg-scale --high-noise-steps --hires-denoising-strength --hires-height
+    --hires-scale --hires-sigmas --hires-steps --hires-upscale-tile-size --hires-upscaler --hires-upscalers-dir
+    --hires-width --image --imat-in --imat-out --img-cfg-scale --ip-adapter --ip-adapter-image --ip-adapter-strength
+    --llm_vision --log-level --lora-apply-mode --max-vram --metadata-format --model-args --moe-boundary --motion-module
+    --output-begin-idx --params-backend --photo-maker --pm-id-embed-path --pm-id-images-dir --pm-style-strength
+    --prediction --preview --preview-interval --preview-path --pulid-id-embedding --pulid-id-weight --pulid-weights
+    --qwen-image-layers --qwen2vl --qwen2vl_vision -r --ref-audio --ref-image --ref-image-args --ref-video
+    --ref-video-audio --rpc-servers --scheduler --scm-mask --scm-policy --skip-layer-end --skip-layer-start
+    --skip-layers --slg-scale --split-mode --t5xxl --tae --taesd --tensor-type-rules --timestep-shift --type
+    --uncond-diffusion-model --upscale-model --upscale-repeats --upscale-tile-size --vace-strength --vae-format
+    --vae-relative-tile-size --vae-tile-overlap --video-frames
+"""
+_WHY_IGNORED = {
+    "--diffusion-fa": "the attention is fused already",
+    "--fa": "the attention is fused already",
+    "--scheduler": "Sana has its own schedule; give --steps or --sigmas",
+    "--type": "weights keep their file's type; see --dtype and the convert command",
+    "--vae-tile-overlap": "tiles are exact, so they need no blending",
+    "--image": "give a picture to start from with -i",
+}
+_HONOURED_SWITCHES = ("-v", "--verbose", "--vae-tiling", "--mmap", "--disable-image-metadata")
+_HONOURED_WITH_A_VALUE = (
+    "-t", "--threads", "-M", "--mode", "--rng", "--sampler-rng", "--vae-tile-size", "--lora-model-dir",
+    "--extra-sample-args", "--prompt-file", "--negative-prompt-file",
+)  # fmt: skip
+_HONOURED = _HONOURED_SWITCHES + _HONOURED_WITH_A_VALUE
+HELP = f"stable-diffusion.cpp's {', '.join(_HONOURED)} work too. Its other flags get a notice."
+
+_LORA_TAG = re.compile(r"<lora:(?P<name>[^<>]+?)(:(?P<strength>[^:<>\\/]*))?>")
+_LORA_SUFFIXES = ("", ".safetensors", ".gguf", ".pt", ".ckpt", ".sft")
+_DEFAULT_TILE_CELLS = 16
+
+Given = dict[str, str]  # each flag's value; a switch has ""
+
+
+def split_off(words: Sequence[str]) -> tuple[list[str], Given]:
+    """The words that are left, and these flags. Kept from argparse, they spoil no abbreviation of our own flags."""
+    switches = {*_IGNORED_SWITCHES.split(), *_HONOURED_SWITCHES}
+    with_a_value = {*_IGNORED_WITH_A_VALUE.split(), *_HONOURED_WITH_A_VALUE}
+    left, given, rest = [], {}, iter(words)
+    for word in rest:
+        flag, equals, value = word.partition("=")
+        if word in switches:
+            given[word] = ""
+        elif flag in with_a_value:
+            found = value if equals else next(rest, None)
+            if found is None:
+                raise SanaError(f"{flag} needs a value")
+            given[flag] = found
+        else:
+            left.append(word)
+    for flag, ours in (("--prompt-file", "--prompt"), ("--negative-prompt-file", "--negative-prompt")):
+        if flag in given:
+            left.append(f"{ours}={_text_of(Path(given[flag]))}")
+    return left, given
+
+
+def apply(given: Given, args: argparse.Namespace) -> None:
+    """Set what these flags mean on `generate`'s arguments."""
+    mode = given.get("-M", given.get("--mode", "img_gen"))
+    if mode not in ("img_gen", "txt2img", "img2img"):
+        raise SanaError(f"generate has only the mode img_gen, not {mode}; to convert a model, use the convert command")
+    if given.keys() & {"-v", "--verbose"}:
+        log.setLevel(logging.DEBUG)
+    args.threads = _whole("--threads", given.get("-t", given.get("--threads", "0")))
+    args.vae_tile_cells = None
+    if "--vae-tiling" in given:
+        sides = given.get("--vae-tile-size", str(_DEFAULT_TILE_CELLS)).lower().split("x")
+        args.vae_tile_cells = max(1, min(_whole("--vae-tile-size", side) for side in sides))
+    args.lora_model_dir = given.get("--lora-model-dir")
+    args.writes_record = "--disable-image-metadata" not in given
+    if any(given.get(flag, "cpu") != "cpu" for flag in ("--rng", "--sampler-rng")):
+        log.warning("Noise always comes from PyTorch's CPU generator, as with --rng cpu")
+    _apply_sample_args(given.get("--extra-sample-args", ""), args)
+    for flag in given:
+        if flag not in _HONOURED:
+            log.warning("%s is ignored: %s", flag, _WHY_IGNORED.get(flag, "it has no meaning here"))
+
+
+def _apply_sample_args(text: str, args: argparse.Namespace) -> None:
+    angles = {}
+    for entry in filter(None, re.split(r"[,;]", text.replace(" ", ""))):
+        key, _, value = entry.partition("=")
+        meaning = {"sana_max_timestep": "first", "sana_intermediate_timestep": "middle"}.get(key)
+        if meaning is None or args.sigmas is not None:
+            log.warning(
+                "%s in --extra-sample-args is ignored: %s", key, "--sigmas wins" if meaning else "Sana has none"
+            )
+            continue
+        try:
+            angles[meaning] = float(value)
+        except ValueError:
+            raise SanaError(f"{key} must be an angle such as 1.3, not {value!r}") from None
+    if angles:
+        steps = check_whole("steps", schedule.DEFAULT_STEPS if args.steps is None else args.steps, 1, MAX_STEPS)
+        args.sigmas = schedule.usual_angles(steps, **angles)
+
+
+def split_lora_tags(prompt: str, folder: str | None) -> tuple[str, list[tuple[str, float]]]:
+    """The prompt without its <lora:name:0.8> tags, and their files. Without a folder, the tags stay text."""
+    if folder is None:
+        if _LORA_TAG.search(prompt):
+            log.warning("<lora:...> is read as text; give --lora-model-dir, or use --lora FILE:STRENGTH")
+        return prompt, []
+    loras = []
+    for tag in _LORA_TAG.finditer(prompt):
+        paths = (os.path.join(folder, tag["name"] + suffix) for suffix in _LORA_SUFFIXES)
+        path = next(filter(os.path.isfile, paths), None)
+        if path is None:
+            raise SanaError(f"{folder}: holds no LoRA called {tag['name']!r}; check the name and --lora-model-dir")
+        try:
+            loras.append((path, float(tag["strength"] or 1)))
+        except ValueError:
+            raise SanaError(f"the strength in {tag[0]} is not a number such as 0.8") from None
+    return _LORA_TAG.sub("", prompt), loras
+
+
+def _whole(flag: str, text: str) -> int:
+    try:
+        return int(text)
+    except ValueError:
+        raise SanaError(f"{flag} must be a whole number, not {text!r}") from None
+
+
+def _text_of(path: Path) -> str:
+    text = read_text(path)
+    if "\ufffd" in text:
+        raise SanaError(f"{path}: is not UTF-8 or UTF-16 text; save it as UTF-8")
+    return "\n".join(text.strip("\ufeff\x1a\0").splitlines())

@@ -1,0 +1,118 @@
+"""Loading a whole model onto a device."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from .errors import SanaError
+from .models.autoencoder import Autoencoder
+from .models.building import build_autoencoder, build_denoiser, build_gemma, dtype_for
+from .models.denoiser import Denoiser
+from .models.gemma import Gemma
+from .models.network import parameter_shapes
+from .runtime.devices import choose_device
+from .text.tokenizer import Tokenizer, find_tokenizer
+from .weights.checkpoint import Checkpoint
+from .weights.components import Component, MissingComponentError
+from .weights.folders import open_component
+from .weights.lora import Lora, read_lora
+
+Location = str | os.PathLike | None
+Loras = Sequence[str | os.PathLike | tuple[str | os.PathLike, float]] | None
+
+
+class Model(NamedTuple):
+    denoiser: Denoiser
+    gemma: Gemma
+    tokenizer: Tokenizer
+    vae: Autoencoder
+
+
+def load_model(
+    model: Location = None,
+    *,
+    denoiser: Location = None,
+    text_encoder: Location = None,
+    vae: Location = None,
+    tokenizer: Location = None,
+    device: str | torch.device | None = None,
+    dtype: str | torch.dtype | None = None,
+    loras: Loras = (),
+    native_side: int | None = None,
+    mmap: bool = True,
+) -> Model:
+    """The arguments are `Pipeline.load`'s."""
+    target = choose_device(device)
+    dtypes = {component: dtype_for(component, target, dtype) for component in Component}
+    tokenizer_path = _path("tokenizer", tokenizer)
+    own_paths = {
+        Component.DENOISER: _path("denoiser", denoiser),
+        Component.GEMMA: _path("text_encoder", text_encoder),
+        Component.VAE: _path("vae", vae),
+    }
+    files = _open_all(_path("model", model), own_paths, mmap)
+    built = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], native_side)
+    built.use_loras(read_loras(built, loras))
+    gemma = build_gemma(files[Component.GEMMA], dtypes[Component.GEMMA])
+    autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
+    _check_channels(files[Component.GEMMA], Component.GEMMA, gemma.sizes.width, built.sizes.text_width)
+    _check_channels(files[Component.VAE], Component.VAE, autoencoder.latent_channels, built.sizes.latent_channels)
+    with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
+        found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer_path)
+        for network in (built, gemma, autoencoder):
+            network.place(target)
+        return Model(built, gemma, found.result(), autoencoder)
+
+
+def read_loras(denoiser: Denoiser, loras: Any) -> list[Lora]:
+    pairs = _files_and_strengths(loras)
+    shapes = parameter_shapes(denoiser) if pairs else {}
+    return [read_lora(file, shapes, strength) for file, strength in pairs]
+
+
+def _files_and_strengths(loras: Any) -> list[tuple[Path, Any]]:
+    if loras is None:
+        return []
+    if isinstance(loras, Mapping):
+        loras = list(loras.items())
+    elif _is_path(loras) or _is_file_and_strength(loras):
+        loras = [loras]
+    if not isinstance(loras, Sequence) or not all(_is_path(each) or _is_file_and_strength(each) for each in loras):
+        raise SanaError(f"loras is {loras!r}; give a list of files, or of (file, strength) pairs")
+    return [(Path(each), 1.0) if _is_path(each) else (Path(each[0]), each[1]) for each in loras]
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _is_file_and_strength(value: Any) -> bool:
+    is_pair = isinstance(value, tuple | list) and len(value) == 2
+    return is_pair and _is_path(value[0]) and hasattr(value[1], "__float__")
+
+
+def _path(name: str, location: Any) -> Path | None:
+    if location is not None and not _is_path(location):
+        raise SanaError(f"{name} must be a path, not {type(location).__name__}")
+    return None if location is None else Path(location)
+
+
+def _open_all(folder: Path | None, own_paths: dict[Component, Path | None], mmap: bool) -> dict[Component, Checkpoint]:
+    if folder is not None and not os.path.exists(folder):
+        raise SanaError(f"{folder}: is not a folder or a file; give a Diffusers folder, or a folder of GGUF files")
+    files = {}
+    for component, own_path in own_paths.items():
+        location = own_path or folder
+        if location is None:
+            raise MissingComponentError(f"no {component.label} was given; give a whole model, or its file", component)
+        files[component] = open_component(location, component, mmap)
+    return files
+
+
+def _check_channels(checkpoint: Checkpoint, component: Component, given: int, needed: int) -> None:
+    if given != needed:
+        raise checkpoint.error(f"gives {given} channels and the denoiser takes {needed}; use its own {component.label}")

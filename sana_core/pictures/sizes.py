@@ -1,0 +1,69 @@
+"""Sizes as (width, height): whole cells, and those that the models were trained on."""
+
+from ..limits import CELL, DEFAULT_SIDE
+
+Size = tuple[int, int]
+
+# At 1024 px; the other models' sizes are these, scaled. All but a few were also trained on upright.
+_WIDE = (
+    (1024, 960), (1088, 960), (1088, 896), (1152, 896), (1152, 832), (1216, 832), (1280, 768), (1344, 768),
+    (1344, 704), (1408, 704), (1472, 704), (1536, 640), (1600, 640), (1664, 576), (1728, 576), (1792, 576),
+    (1856, 512), (2048, 512),
+)  # fmt: skip
+_ONLY_WIDE = {(1344, 704), (1664, 576), (1792, 576), (1856, 512)}
+_WIDE_FROM_2K_ON = ((1920, 512), (1984, 512))
+_ONLY_WIDE_FROM_2K_ON = {(1344, 704)}
+_SMALLEST_AREA, _LARGEST_AREA = 0.5, 2.5  # of the trained area, for a size that needs no notice
+_LONGEST_DEFAULT_SIDE = 2048
+
+
+def trained_sizes(native_side: int = DEFAULT_SIDE) -> list[Size]:
+    """The square, then ever wider, then ever taller."""
+    wide, only_wide = [*_WIDE], _ONLY_WIDE
+    if native_side >= 2048:
+        wide, only_wide = [*_WIDE, *_WIDE_FROM_2K_ON], _ONLY_WIDE_FROM_2K_ON
+    wide.sort(key=lambda size: size[0] / size[1])
+    tall = [(height, width) for width, height in wide if (width, height) not in only_wide]
+    zoom = native_side / DEFAULT_SIDE
+    return [nearest_size(width * zoom, height * zoom) for width, height in [(1024, 1024), *wide, *tall]]
+
+
+def nearest_trained_size(width: int, height: int, native_side: int) -> Size:
+    """By height over width to two decimals, and the flatter of two that are as near, as in Diffusers."""
+    by_ratio = sorted((round(size[1] / size[0], 2), size) for size in trained_sizes(native_side))
+    return min(by_ratio, key=lambda entry: abs(entry[0] - height / width))[1]
+
+
+def with_trained_area(width: int, height: int, native_side: int) -> Size:
+    zoom = native_side / (width * height) ** 0.5
+    return nearest_size(width * zoom, height * zoom)
+
+
+def nearest_size(width: float, height: float) -> Size:
+    """In whole cells."""
+    return _nearest_side(width), _nearest_side(height)
+
+
+def _nearest_side(side: float) -> int:
+    return max(CELL, (round(side) + CELL // 2) // CELL * CELL)
+
+
+def size_like(own: Size, width: int | None = None, height: int | None = None) -> Size:
+    """Fill in the sides that were not asked for from a picture's own shape."""
+    if width is not None:
+        zoom = width / own[0]
+    elif height is not None:
+        zoom = height / own[1]
+    else:
+        zoom = min(1.0, _LONGEST_DEFAULT_SIDE / max(own))
+    fitted_width, fitted_height = nearest_size(own[0] * zoom, own[1] * zoom)
+    return width or fitted_width, height or fitted_height
+
+
+def untrained_area_notice(width: int, height: int, native_side: int) -> str | None:
+    if _SMALLEST_AREA <= width * height / native_side**2 <= _LARGEST_AREA:
+        return None
+    return (
+        f"This model was trained on about the area of {native_side} x {native_side},"
+        f" so it may draw poorly at {width} x {height}."
+    )

@@ -1,0 +1,134 @@
+"""A weight, in the format that its file gave it: dense, packed in GGUF's blocks, or FP8 with scales."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..runtime.devices import CPU, upload
+from . import packed
+
+_TYPE_NAMES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
+
+
+@dataclass(frozen=True)
+class Weight(ABC):
+    data: Tensor  # as it is stored
+    shape: tuple[int, ...]  # of the values that it stands for
+
+    @property
+    def type_name(self) -> str:
+        return _TYPE_NAMES.get(self.data.dtype) or str(self.data.dtype).removeprefix("torch.")
+
+    @property
+    def is_decodable(self) -> bool:
+        return self.data.is_floating_point()
+
+    @abstractmethod
+    def dense(self) -> Tensor:
+        """The values, in a floating-point type that PyTorch can compute in."""
+
+    @abstractmethod
+    def reshaped(self, shape: tuple[int, ...]) -> "Weight":
+        """The same values in another shape."""
+
+    def with_data(self, data: Tensor) -> "Weight":
+        """The same format over other data, such as a copy on a GPU or some of the rows."""
+        return replace(self, data=data, shape=(len(data), *self.shape[1:]))
+
+    def row_range(self, start: int, stop: int) -> "Weight":
+        return self.with_data(self.data[start:stop])
+
+    def lookup(self, ids: Sequence[Any] | Tensor, device: torch.device = CPU) -> Tensor:
+        """Rows of an embedding table, decoded on `device`."""
+        indices = np.asarray(ids)
+        return self._picked(indices.ravel(), device).dense().view(*indices.shape, -1)
+
+    def _picked(self, indices: np.ndarray, device: torch.device) -> "Weight":
+        # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
+        rows = torch.from_numpy(self.data.view(torch.uint8).numpy().take(indices, axis=0))
+        return self.with_data(upload(rows, device).view(self.data.dtype))
+
+
+@dataclass(frozen=True)
+class DenseWeight(Weight):
+    @classmethod
+    def of(cls, tensor: Tensor) -> "DenseWeight":
+        return cls(tensor, tuple(tensor.shape))
+
+    def dense(self) -> Tensor:
+        is_float8 = self.data.is_floating_point() and self.data.itemsize == 1
+        return self.data.bfloat16() if is_float8 else self.data
+
+    def reshaped(self, shape: tuple[int, ...]) -> Weight:
+        return DenseWeight.of(self.data.reshape(shape))
+
+
+@dataclass(frozen=True)
+class PackedWeight(Weight):
+    """`data` is rows of bytes. The shape of a K-quant can include zero columns that fill its last block."""
+
+    quant: str
+
+    @property
+    def type_name(self) -> str:
+        return self.quant
+
+    @property
+    def is_decodable(self) -> bool:
+        return packed.is_decodable(self.quant)
+
+    @property
+    def block_values(self) -> int:
+        return packed.block_layout(self.quant)[0]
+
+    @property
+    def has_whole_rows(self) -> bool:
+        """Whether each row of values is one row of bytes. If not, blocks run on from row to row."""
+        return self.data.ndim > 1 and len(self.data) == self.shape[0]
+
+    def dense(self) -> Tensor:
+        return packed.decode(self.data, self.quant).reshape(self.shape)
+
+    def reshaped(self, shape: tuple[int, ...]) -> Weight:
+        rows_are_whole = math.prod(shape[1:]) % self.block_values == 0
+        data = self.data.reshape(shape[0], -1) if rows_are_whole else self.data.flatten()
+        return PackedWeight(data, shape, self.quant)
+
+    def row_range(self, start: int, stop: int) -> Weight:
+        if self.has_whole_rows:
+            return super().row_range(start, stop)
+        return DenseWeight.of(self.dense()[start:stop])
+
+    def _picked(self, indices: np.ndarray, device: torch.device) -> Weight:
+        if self.has_whole_rows:
+            return super()._picked(indices, device)
+        return DenseWeight.of(self.dense())._picked(indices, device)
+
+
+@dataclass(frozen=True)
+class ScaledWeight(Weight):
+    """Each run of `group` values along a row is multiplied by its own scale."""
+
+    scales: Tensor  # (rows, groups)
+    group: int
+
+    def dense(self) -> Tensor:
+        rows = self.data.float().reshape(len(self.data), -1)
+        scales = self.scales if self.scales.shape[1] == 1 else self.scales.repeat_interleave(self.group, 1)
+        return (rows * scales[:, : rows.shape[1]]).view(self.shape)
+
+    def reshaped(self, shape: tuple[int, ...]) -> Weight:
+        return DenseWeight.of(self.dense().reshape(shape))
+
+    def row_range(self, start: int, stop: int) -> Weight:
+        return replace(self, scales=self.scales[start:stop]).with_data(self.data[start:stop])
+
+    def _picked(self, indices: np.ndarray, device: torch.device) -> Weight:
+        picked = super()._picked(indices, device)
+        return ScaledWeight(picked.data, picked.shape, upload(self.scales[indices], device), self.group)

@@ -1,0 +1,83 @@
+"""A LoRA's alpha, which trainers keep in many places."""
+
+import json
+import math
+import re
+from contextlib import suppress
+from typing import Any
+
+from ..errors import log
+from .checkpoint import Checkpoint, list_some
+from .reading import config_beside
+
+PEFT_WEIGHTS = "adapter_model"
+_ALPHA_KEYS = ("lora_alpha", "network_alpha", "ss_network_alpha", "lora_linear_alpha", "linear_alpha", "alpha")
+_NO_VALUE = ("", "none", "null", "dynamic")
+
+
+class Alphas:
+    """Alpha comes from a module's own tensor, else from the header, else from PEFT's config. Else it is the rank."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        is_peft = checkpoint.has("base_model.") or checkpoint.path.stem == PEFT_WEIGHTS
+        header = _header_settings(checkpoint)
+        if is_peft and "lora_adapter_metadata" not in checkpoint.metadata:
+            header |= config_beside(checkpoint.path, "adapter_config.json")
+        self._settings = header
+        self._alpha = next((header[key] for key in _ALPHA_KEYS if key in header), None)
+        if self._alpha is None and not any(name.endswith(".alpha") for name in checkpoint.tensors):
+            self._warn_of_the_default(is_peft)
+
+    def scale(self, module: str, alpha_tensor: str | None, rank: int) -> float:
+        try:
+            if alpha_tensor:
+                scale = float(self._checkpoint.tensors[alpha_tensor].dense()) / rank
+            else:
+                scale = float(self._stated_alpha(module, rank)) / (math.sqrt(rank) if self._is_rslora() else rank)
+        except (ValueError, TypeError, AttributeError, RuntimeError, OverflowError, re.error):
+            scale = math.nan
+        if not math.isfinite(scale):
+            raise self._checkpoint.error(f"the alpha of {list_some([module])} is not a number; save the LoRA again")
+        return scale
+
+    def _stated_alpha(self, module: str, rank: int) -> Any:
+        for pattern, alpha in (self._settings.get("alpha_pattern") or {}).items():
+            if re.fullmatch(rf"(.*\.)?({pattern})", module):
+                return alpha
+        return rank if self._alpha is None else self._alpha
+
+    def _is_rslora(self) -> bool:
+        return any(str(self._settings.get(key)).lower() in ("true", "1") for key in ("use_rslora", "rs_lora"))
+
+    def _warn_of_the_default(self, is_peft: bool) -> None:
+        path = self._checkpoint.path
+        if unread := [key for key in self._settings if "alpha" in key and key != "alpha_pattern"]:
+            log.warning("%s: its header's %s is not understood, so alpha is the rank", path, list_some(unread))
+        elif is_peft:
+            log.warning("%s: has no adapter_config.json beside it, so alpha is taken to be the rank", path)
+
+
+def _header_settings(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The header's entries under plain keys, with those of the JSON objects in it. Diffusers' object comes first."""
+    settings = _plain_keys(checkpoint.metadata)
+    for key, value in list(settings.items()):
+        if isinstance(value, str) and value.startswith("{") and re.search("config|args|metadata|lora", key):
+            with suppress(ValueError, RecursionError):
+                settings = _plain_keys(json.loads(value)) | settings
+    if (diffusers := checkpoint.metadata.get("lora_adapter_metadata")) is not None:
+        try:
+            settings |= _plain_keys(json.loads(diffusers))
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise checkpoint.damaged("the settings in its header are not readable") from error
+    return settings
+
+
+def _plain_keys(entries: dict[str, Any]) -> dict[str, Any]:
+    """As in transformer.lora_alpha, Network Alpha or adapter.lora.alpha. A text encoder's settings are left out."""
+    plain = {}
+    for key, value in entries.items():
+        key = key.strip().lower()
+        if not key.startswith("text_encoder") and str(value).strip().lower() not in _NO_VALUE:
+            plain[re.sub(r"[- ]", "_", key.rpartition(".")[2])] = value
+    return plain

@@ -1,0 +1,86 @@
+"""Which Sana a denoiser is, where several have the same tensors."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from ..errors import SanaError, log
+from ..limits import CELL, NATIVE_SIDES
+from .checkpoint import Checkpoint
+from .formats import Weight
+from .kinds import is_sprint
+from .reading import config_beside
+
+MINIATURE_SIDE = 256
+PUBLISHED_SIZES = {(1152, 28): "0.6B", (2240, 20): "1.6B", (2240, 60): "4.8B"}  # by width and blocks
+
+_MINIATURE = (128, 6, 64)  # width, blocks and the text's width
+# The 2K and 4K models are the only ones that add positions. Their interpolation_scale, by their side in pixels:
+_POSITIONED = {2048: 1.0, 4096: 2.0}
+_TEACHER_TIMESTEP_SCALE = 0.001
+
+
+def denoiser_config(checkpoint: Checkpoint, positions: Weight | None) -> dict[str, Any]:
+    """What the tensors tell, then the config.json beside the file, then the file's own word, which wins."""
+    width, blocks = checkpoint.size("patch_embed.proj.weight"), checkpoint.count("transformer_blocks.")
+    norms_queries = any(".norm_q." in name for name in checkpoint.tensors)
+    config: dict[str, Any] = {}
+    if (width, blocks, checkpoint.size("caption_projection.linear_1.weight", 1)) == _MINIATURE:
+        config["sample_size"] = MINIATURE_SIDE // CELL
+    # NVIDIA's files hold a table of positions whether they use it or not. In Sana 1.0 its size gives the model away.
+    if positions and not norms_queries:
+        sides = (side for side in NATIVE_SIDES if positions.shape[1:2] == ((side // CELL) ** 2,))
+        config |= _config_for_side(next(sides, 1024))
+    stated = _matching_config_beside(checkpoint, width, blocks) | checkpoint.config
+    has_diffusers_config = "_class_name" in stated
+    if norms_queries and not (is_sprint(checkpoint.tensors) or has_diffusers_config or "timestep_scale" in stated):
+        config["timestep_scale"] = _timestep_scale(checkpoint, PUBLISHED_SIZES.get((width, blocks)))
+    return config | stated
+
+
+def with_native_side(checkpoint: Checkpoint, side: int | None) -> Checkpoint:
+    """Take the user's word for the size that a plain Sana was trained on."""
+    if side is None:
+        return checkpoint
+    if side not in NATIVE_SIDES:
+        raise SanaError(f"there is no Sana for {side!r} px; use one of {NATIVE_SIDES}")
+    if is_sprint(checkpoint.tensors):
+        log.warning("The native size tells plain Sana's models apart, so Sana Sprint ignores it")
+        return checkpoint
+    return replace(checkpoint, config=checkpoint.config | _config_for_side(side))
+
+
+def _config_for_side(side: int) -> dict[str, float | None]:
+    return {"sample_size": side // CELL, "interpolation_scale": _POSITIONED.get(side)}
+
+
+def _matching_config_beside(checkpoint: Checkpoint, width: int, blocks: int) -> dict[str, Any]:
+    """In a shared models folder, config.json may well describe another file."""
+    config = config_beside(checkpoint.path)
+    if config.get("_class_name") not in ("SanaTransformer2DModel", None):
+        return {}
+    own = {"cross_attention_dim": width, "num_layers": blocks, "guidance_embeds": is_sprint(checkpoint.tensors)}
+    differing = [key for key, value in own.items() if config.get(key) not in (value, None)]
+    if differing:
+        log.warning("%s: the config.json beside it is left out, as its %s differs", checkpoint.path, differing[0])
+        return {}
+    return config
+
+
+def _timestep_scale(checkpoint: Checkpoint, size: str | None) -> float:
+    """Sprint's teacher has the tensors of Sana 1.5, and takes times that are a thousand times smaller."""
+    name = checkpoint.path.name.lower()
+    if size == "0.6B":  # there is no Sana 1.5 this small
+        return _TEACHER_TIMESTEP_SCALE
+    if size == "4.8B":  # nor a teacher this large
+        return 1.0
+    if "teacher" in name:
+        log.warning("%s: is taken for Sprint's teacher, as its name says; its tensors cannot tell", checkpoint.path)
+        return _TEACHER_TIMESTEP_SCALE
+    if not re.search(r"sana[-_ ]?1[._]?5", name):
+        log.warning(
+            "%s: is taken for Sana 1.5, but Sprint's teacher has the same tensors and would draw wrongly."
+            " Put 'teacher' or 'sana1.5' in the file's name to say which it is",
+            checkpoint.path,
+        )
+    return 1.0

@@ -1,0 +1,182 @@
+"""What people pass to a pipeline works, or is a `SanaError`."""
+
+import io
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings, strategies
+from PIL import Image, ImageDraw
+
+from sana_core import Pipeline, SanaError
+from sana_core.hub.catalogue import BUNDLED
+from support.cli import run
+from support.compare import level_gap
+from support.graphs import shown
+from support.models import random_lora, tensors_of, write_lora
+
+SMALL = {"width": 64, "height": 32}
+ARRAY = np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)
+PHOTO = Image.fromarray(ARRAY)
+
+
+def closed_image():
+    file = io.BytesIO()
+    PHOTO.save(file, "PNG")
+    with Image.open(file) as image:
+        return image
+
+
+@pytest.mark.parametrize(
+    ("given", "plain"),
+    [
+        ({"seed": np.arange(2), "batch_size": np.int8(2)}, {"seed": [0, 1], "batch_size": 2}),
+        ({"seed": torch.tensor([5, 3]), "batch_size": torch.tensor(2)}, {"seed": [5, 3], "batch_size": 2}),
+        ({"seed": np.uint64(2**64 - 1), "batch_size": 2}, {"seed": 2**64 - 1, "batch_size": 2}),
+        ({"seed": torch.tensor([7]), "batch_size": 2}, {"seed": 7, "batch_size": 2}),
+        ({"seed": range(3, 4)}, {"seed": 3}),
+        ({"width": np.int16(256), "height": torch.tensor(256)}, {"width": 256, "height": 256}),
+        ({"steps": torch.tensor(3), "guidance": np.float16(4)}, {"steps": 3, "guidance": 4}),
+        ({"guidance": Fraction(9, 2), "negative_prompt": None}, {}),
+        ({"angles": np.array([1.5, 1.0])}, {"angles": [1.5, 1.0]}),
+        ({"angles": torch.tensor([1.5, 1.0, 0])}, {"angles": [1.5, 1.0]}),
+        ({"prompt": np.array(["a", "b"])}, {"prompt": ["a", "b"]}),
+        ({"prompt": iter("ab")}, {"prompt": ["a", "b"]}),
+        ({"image": PHOTO, "strength": torch.tensor(0.5)}, {"image": PHOTO, "strength": 0.5}),
+        ({"image": ARRAY}, {"image": PHOTO}),
+        ({"image": ARRAY[:, ::-1]}, {"image": PHOTO.transpose(Image.Transpose.FLIP_LEFT_RIGHT)}),
+        ({"image": ARRAY / 255}, {"image": PHOTO}),
+        ({"image": ARRAY[..., 0]}, {"image": PHOTO.getchannel(0)}),
+        ({"image": np.asarray(PHOTO.convert("RGBA"))}, {"image": PHOTO}),
+        ({"image": torch.tensor(ARRAY).permute(2, 0, 1)}, {"image": PHOTO}),
+        ({"image": torch.tensor(ARRAY / 255)[None].requires_grad_()}, {"image": PHOTO}),
+        ({"image": [PHOTO]}, {"image": PHOTO}),
+    ],
+)
+def test_other_forms_of_the_same_call(pipeline, given, plain):
+    usual = {"prompt": "a cat", **SMALL}
+    assert pipeline(**usual | given) == pipeline(**usual | plain)
+
+
+def test_a_picture_for_each_prompt_and_tensors_out(pipeline, tmp_path):
+    PHOTO.save(tmp_path / "fox.png")
+    pictures = [str(tmp_path / "fox.png"), 255 - ARRAY]
+    batch = pipeline(["a", "b"], image=pictures, batch_size=2, output="tensor")
+    assert (batch.shape, batch.dtype, batch.is_inference()) == ((4, 32, 64, 3), torch.float32, False)
+    for place, pixels in enumerate(batch):
+        (alone,) = pipeline("ab"[place // 2], image=pictures[place // 2], seed=place)
+        assert level_gap(Image.fromarray((pixels * 255).round().byte().numpy()), alone) <= 1
+    assert pipeline("a", image=tmp_path / "fox.png") == pipeline("a", image=PHOTO)
+    assert torch.equal(pipeline(list("abcd"), image=batch, strength=0, output="tensor"), batch)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"prompt": None}, "must be text"),
+        ({"prompt": b"cat"}, "must be text"),
+        ({"prompt": ["a", ["b"]]}, "must be text"),
+        ({"prompt": []}, "list of prompts is empty"),
+        ({"negative_prompt": ["a"]}, "negative_prompt must be"),
+        ({"instruction": None}, "instruction must be text"),
+        ({"seed": None}, "seed must be"),
+        ({"seed": "12"}, "seed must be"),
+        ({"seed": torch.tensor(1.5)}, "seed must be"),
+        ({"seed": torch.Generator()}, "seed must be"),
+        ({"seed": np.zeros((2, 2), int), "batch_size": 2}, "seed must be"),
+        ({"width": "64"}, "width must be"),
+        ({"width": np.array([64, 64])}, "width must be"),
+        ({"steps": torch.tensor(True)}, "steps must be"),
+        ({"guidance": None}, "guidance must be"),
+        ({"guidance": torch.ones(2)}, "guidance must be"),
+        ({"guidance": 1j}, "guidance must be"),
+        ({"angles": 1.3}, "angles must be a list"),
+        ({"angles": "1.5,0"}, "angles must be a list"),
+        ({"image": "absent.png"}, "absent.png: no such file"),
+        ({"image": b"bytes"}, "image must be a path"),
+        ({"image": []}, "0 images for 1 prompts"),
+        ({"image": [PHOTO, PHOTO]}, "2 images for 1 prompts"),
+        ({"image": np.zeros((8, 8, 7))}, "has the shape"),
+        ({"image": np.zeros((0, 8, 3))}, "give a picture of 1 to"),
+        ({"image": Image.new("RGB", (0, 0))}, "give a picture of 1 to"),
+        ({"image": ARRAY.astype(float)}, "floats from 0 to 1"),
+        ({"image": np.full((8, 8), math.nan)}, "floats from 0 to 1"),
+        ({"image": np.full((8, 8), "a")}, "floats from 0 to 1"),
+        ({"image": closed_image()}, "cannot be read"),
+        ({"image": PHOTO, "strength": "0.5"}, "strength must be"),
+        ({"mask": PHOTO}, "a mask needs a picture"),
+        ({"image": PHOTO, "mask": 1}, "mask must be a path"),
+        ({"progress": True}, "progress must be a function"),
+        ({"output": "numpy"}, "use 'pil' or 'tensor'"),
+        ({"tile_size": 0}, "tile size must be"),
+    ],
+)
+def test_what_is_wrong_in_a_call(pipeline, settings, message):
+    with pytest.raises(SanaError, match=message):
+        pipeline(**{"prompt": "a cat", **SMALL} | settings)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"dtype": torch.int8}, "dtype 'torch.int8' is unknown"),
+        ({"dtype": np.float16}, "is unknown"),
+        ({"dtype": ["float16"]}, "is unknown"),
+        ({"device": 1.5}, "is not available"),
+        ({"vae": 3}, "vae must be a path"),
+        ({"tokenizer": b"a"}, "tokenizer must be a path"),
+        ({"loras": 1}, "give a list of files"),
+        ({"loras": [("a", "b", "c")]}, "give a list of files"),
+        ({"loras": [(1, 1)]}, "give a list of files"),
+        ({"native_side": 768}, "no Sana for 768"),
+    ],
+)
+def test_what_is_wrong_in_a_load(tiny, settings, message):
+    with pytest.raises(SanaError, match=message):
+        Pipeline.load(tiny / "gguf", **settings)
+
+
+def test_the_forms_of_loras(tiny, tmp_path):
+    file = write_lora(tmp_path / "a.sft", random_lora(tensors_of(tiny / "diffusers/transformer"), ["conv_point"]))
+    pipeline = Pipeline.load(tiny / "gguf", device="cpu", loras=None)
+    plain, pictures = pipeline("a", **SMALL), []
+    for loras in ([(file, 0.5)], (str(file), 0.5), {file: np.float32(0.5)}, [[file, torch.tensor(0.5)]], None):
+        pipeline.use_loras(loras)
+        pictures.append(pipeline("a", **SMALL))
+    assert pictures == [pictures[0]] * 4 + [plain] and pictures[0] != plain
+
+
+@settings(max_examples=12)
+@given(
+    strategies.integers(5, 150), strategies.integers(5, 150), strategies.floats(0.3, 1), strategies.integers(0, 2**32)
+)
+def test_pixels_outside_a_mask_are_kept_exactly(pipeline, width, height, strength, seed):
+    rng = np.random.default_rng(seed)
+    photo, mask = rng.integers(0, 256, (height, width, 3), np.uint8), rng.random((height, width)) < 0.3
+    result = np.asarray(pipeline("a cat", image=photo, mask=mask, strength=strength)[0])
+    assert np.array_equal(result[~mask], photo[~mask])
+    assert not mask.any() or (result[mask] != photo[mask]).mean() > 0.5
+
+
+def test_a_white_mask_is_image_to_image_and_a_black_one_is_noticed(pipeline, caplog):
+    assert pipeline("a", image=PHOTO, mask=Image.new("1", (8, 4), 1)) == pipeline("a", image=PHOTO)
+    assert "mask has no white" not in caplog.text
+    assert level_gap(pipeline("a", image=PHOTO, mask=Image.new("RGBA", (8, 4), (255, 255, 255, 0)))[0], PHOTO) == 0
+    assert "mask has no white" in caplog.text
+
+
+def test_the_command_line_paints_a_shape_into_the_mask(tmp_path):
+    (ground,) = Pipeline.load(BUNDLED, device="cpu")("a red circle on a blue background")
+    ground = Image.new("RGB", (256, 256), ground.getpixel((2, 2)))
+    mask = Image.new("L", (128, 128))
+    ImageDraw.Draw(mask).rectangle((16, 16, 111, 111), 255)
+    ground.save(tmp_path / "in.png")
+    mask.save(tmp_path / "mask.png")
+    flags = ["-i", tmp_path / "in.png", "--mask", tmp_path / "mask.png", "--strength", 1, "-o", tmp_path / "out.png"]
+    assert run("generate", "-m", "mini", "-s", 1, "-p", "a yellow triangle on a blue background", *flags) == 0
+    result = Image.open(tmp_path / "out.png")
+    assert shown(result) == ("yellow", "triangle", "blue")
+    assert level_gap(result.crop((0, 0, 256, 28)), ground.crop((0, 0, 256, 28))) == 0
+    assert '"mask_sha256"' in result.info["sana_sprint"]

@@ -1,0 +1,56 @@
+// Finds the files that the graph's loaders lack, and offers the package that has them.
+import { api } from "../../scripts/api.js";
+import { app } from "../../scripts/app.js";
+import { DownloadPanel } from "./download_panel.js";
+
+export const FOLDERS = { unet_name: "diffusion_models", clip_name: "text_encoders", vae_name: "vae", lora_name: "loras" };
+const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
+
+export const panel = new DownloadPanel(async () => {
+  await app.refreshComboInNodes();
+  return offerMissingFiles();
+});
+
+function* loaders(graph) {
+  for (const node of graph.nodes) {
+    if (node.mode !== ACTIVE) continue;
+    if (node.subgraph) yield* loaders(node.subgraph);
+    if (node.comfyClass?.startsWith("SanaSprint")) yield node;
+  }
+}
+
+function fileWidgets() {
+  return [...loaders(app.graph)].flatMap((node) => node.widgets ?? []).filter((widget) => widget.name in FOLDERS);
+}
+
+const isMissing = (widget) => typeof widget.value === "string" && !widget.options.values.includes(widget.value);
+
+// The workflow's author may have kept the file in a subfolder.
+function publishedName(offered, widget) {
+  const prefix = `${FOLDERS[widget.name]}/`;
+  const wanted = `/${widget.value}`.replaceAll("\\", "/").toLowerCase();
+  const names = offered.files.filter((file) => file.startsWith(prefix)).map((file) => file.slice(prefix.length));
+  return names.find((name) => wanted.endsWith(`/${name}`));
+}
+
+// Returns whether there is an offer.
+export async function offerMissingFiles() {
+  if (!fileWidgets().some(isMissing)) {
+    panel.close();
+    return false;
+  }
+  const { enabled, packages } = await (await api.fetchApi("/sana_sprint/packages")).json();
+  let best = { names: [] };
+  for (const offered of packages) {
+    const names = [];
+    for (const widget of fileWidgets().filter(isMissing)) {
+      const name = publishedName(offered, widget);
+      if (name && widget.options.values.includes(name)) widget.value = name;
+      else if (name) names.push(name);
+    }
+    if (names.length > best.names.length) best = { offered, names };
+  }
+  if (best.offered) panel.offer(best.offered, [...new Set(best.names)], enabled);
+  else panel.close();
+  return Boolean(best.offered);
+}
