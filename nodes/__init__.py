@@ -6,6 +6,7 @@ from .host import downloads, notices, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintLoraLoader, SanaSprintVAELoader
 from .sampling import SanaSprintSampler, SanaSprintSchedule
+from .saving import SanaSprintSave
 from .text import SanaSprintTextEncode
 
 NODES: list[type[io.ComfyNode]] = [
@@ -19,6 +20,7 @@ NODES: list[type[io.ComfyNode]] = [
     SanaSprintSchedule,
     SanaSprintEncode,
     SanaSprintDecode,
+    SanaSprintSave,
 ]
 
 

@@ -13,7 +13,9 @@ from .models.autoencoder import Autoencoder
 from .models.building import build_autoencoder, build_denoiser, build_gemma, dtype_for
 from .models.denoiser import Denoiser
 from .models.gemma import Gemma
-from .models.network import parameter_shapes
+from .models.gpu_memory import GpuMemory, Residency
+from .models.network import Network, parameter_shapes
+from .models.rehearsal import start_building_kernels
 from .runtime.devices import choose_device
 from .text.tokenizer import Tokenizer, find_tokenizer
 from .weights.checkpoint import Checkpoint
@@ -44,6 +46,7 @@ def load_model(
     loras: Loras = (),
     native_side: int | None = None,
     mmap: bool = True,
+    offload: bool = False,
 ) -> Model:
     """The arguments are `Pipeline.load`'s."""
     target = choose_device(device)
@@ -63,9 +66,18 @@ def load_model(
     _check_channels(files[Component.VAE], Component.VAE, autoencoder.latent_channels, built.sizes.latent_channels)
     with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
         found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer_path)
-        for network in (built, gemma, autoencoder):
-            network.place(target)
+        _place([gemma, built, autoencoder], target, offload)
         return Model(built, gemma, found.result(), autoencoder)
+
+
+def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> None:
+    if device.type != "cuda":
+        for network in networks:
+            network.to(device)
+        return
+    for network in networks:
+        start_building_kernels(network, device)
+    GpuMemory(device, Residency.NONE if offload else Residency.ALL).add(networks)
 
 
 def read_loras(denoiser: Denoiser, loras: Any) -> list[Lora]:

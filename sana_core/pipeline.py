@@ -53,15 +53,17 @@ class Pipeline:
         loras: Loras = (),
         native_side: int | None = None,
         mmap: bool = True,
+        offload: bool = False,
     ) -> "Pipeline":
         """Load from a folder or file that holds the whole model, from a path for each component, or from a mix.
 
         `native_side` is the side in pixels that a plain Sana was trained on, for files that do not say.
-        Without `mmap`, files are copied into memory.
+        Without `mmap`, files are copied into memory. With `offload`, no large weight stays on the GPU.
         """
-        paths = {"denoiser": denoiser, "text_encoder": text_encoder, "vae": vae, "tokenizer": tokenizer}
+        paths: dict[str, Any] = {"denoiser": denoiser, "text_encoder": text_encoder, "vae": vae, "tokenizer": tokenizer}
+        memory: dict[str, Any] = {"mmap": mmap, "offload": offload}
         return cls(
-            *load_model(model, **paths, device=device, dtype=dtype, loras=loras, native_side=native_side, mmap=mmap)
+            *load_model(model, **paths, **memory, device=device, dtype=dtype, loras=loras, native_side=native_side)
         )
 
     @property
@@ -114,16 +116,17 @@ class Pipeline:
         if tile_size is not None:
             tile_size = limits.check_whole("tile size", tile_size, limits.CELL, limits.MAX_SIDE)
         if request.needs_a_model:
-            self._check_files()
+            self._prepare()
             self._give_notices(request)
             pictures = self._draw(request, instruction, tile_size, progress or (lambda *_: None))
         else:
             pictures = (source.pixels for source in request.sources or ())
         return torch.cat([each.cpu() for each in pictures]) if output == "tensor" else to_images(pictures)
 
-    def _check_files(self) -> None:
+    def _prepare(self) -> None:
         for network in (self._denoiser, self._gemma, self._vae):
             require_unchanged(network.sources)
+            network.prepare()
         for lora in self._denoiser.loras:
             require_unchanged(lora.sources)
 
@@ -146,7 +149,7 @@ class Pipeline:
         """Each picture from 0 to 1, on the device. One that is not finite is an error before the last is through."""
         checks, device = FiniteChecks(), self._denoiser.device
         start, mask = self._start(request, tile_size, checks, progress)
-        batch_size = self._denoiser.pictures_at_once(start, len(request.seeds), device)
+        batch_size = self._denoiser.pictures_at_once(start, len(request.seeds))
         if self._uses_negative(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):

@@ -10,7 +10,7 @@ def test_pip_and_comfyui_manager_install_the_same():
     project = pytest.importorskip("tomllib", reason="needs Python 3.11").loads(
         (ROOT / "pyproject.toml").read_text("utf-8")
     )["project"]
-    assert project["dependencies"] == (ROOT / "requirements.txt").read_text().split()
+    assert project["dependencies"] == (ROOT / "requirements.txt").read_text().splitlines()
     assert project["version"] == sana_core.__version__
 
 

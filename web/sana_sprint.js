@@ -69,6 +69,12 @@ function linkSizeWidgets(node) {
   }
 }
 
+// The frontend fills in %date:yyyy-MM-dd% and %Node.widget% only for its own save nodes.
+function expandPrefix(node) {
+  const prefix = node.widgets.find((widget) => widget.name === "filename_prefix");
+  prefix.serializeValue = () => window.comfyAPI.utils.applyTextReplacements(app, prefix.value);
+}
+
 app.registerExtension({
   name: "SanaSprint",
   setup() {
@@ -82,6 +88,7 @@ app.registerExtension({
   },
   nodeCreated(node) {
     if (node.comfyClass === "SanaSprintEmptyLatent") linkSizeWidgets(node);
+    if (node.comfyClass === "SanaSprintSave") expandPrefix(node);
   },
   loadedGraphNode(node) {
     if (node.comfyClass?.startsWith("SanaSprint")) mendSeparators(node);

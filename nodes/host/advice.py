@@ -15,7 +15,6 @@ from . import current_prompt
 from .notices import say
 
 HAS_WORDS = "sana_has_words"  # in the extras of a conditioning whose prompt was not blank
-WRAPPER_KEY = "sana_advice"
 
 _WEIGHT = re.compile(r"[^\d\s:(]\s?:\s?-?\d*\.?\d+\s?\)")  # as in (fox:1.2), but not (16:9)
 _RENOISING_SAMPLERS = ("sample_scm", "sample_lcm")

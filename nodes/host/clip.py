@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...sana_core.models.building import build_gemma
 from ...sana_core.models.gemma import Gemma
+from ...sana_core.runtime.devices import CPU
 from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.text import prompt
 from ...sana_core.text.instruction import INSTRUCTION
@@ -71,18 +72,23 @@ class SanaCLIP(comfy.sd.CLIP):
         return self.patcher
 
 
+def _default_device() -> torch.device:
+    """To save GPU memory ComfyUI would choose the CPU. Streaming saves as much, and is many times faster."""
+    management = comfy.model_management
+    device = management.get_torch_device()
+    return device if device.type == "cuda" else management.text_encoder_device()
+
+
 def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
-    management, cpu = comfy.model_management, torch.device("cpu")
-    device = cpu if on_cpu else management.text_encoder_device()
-    offload_device = cpu if on_cpu else management.text_encoder_offload_device()
+    device = CPU if on_cpu else _default_device()
     checkpoint = open_file(path, Component.GEMMA)
     gemma = build_gemma(checkpoint, dtype_for(Component.GEMMA, device, dtype))
     tokenizer, encoder = SanaTokenizer(find_tokenizer(checkpoint)), SanaGemma(gemma)
     target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)
     # An initial device that is never the load device keeps CLIP from loading through the patcher that we replace.
-    places = {"load_device": device, "offload_device": offload_device, "initial_device": torch.device("meta")}
+    places = {"load_device": device, "offload_device": CPU, "initial_device": torch.device("meta")}
     clip = SanaCLIP(target, model_options={**places, "dtype": gemma.dtype})
-    patcher = manage(encoder, gemma, device, offload_device)
+    patcher = manage(encoder, gemma, device)
     patcher.is_clip, patcher.hook_mode = True, clip.patcher.hook_mode
     clip.patcher = patcher
     return clip

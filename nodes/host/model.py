@@ -21,11 +21,12 @@ from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.sampling import schedule
 from ...sana_core.weights.components import Component
 from ..inputs import LATENT_CHANNELS
-from . import advice, previews
-from .patcher import WholePatcher, manage, packed_weights, refuse_saving
+from . import advice, memory, previews
+from .patcher import SanaPatcher, manage, refuse_saving
 from .settings import dtype_for, open_file
 
 LORAS = "sana_loras"  # the key in transformer_options
+WRAPPER_KEY = "sana_sprint"
 
 
 class SanaLatent(comfy.latent_formats.LatentFormat):
@@ -79,7 +80,7 @@ class SanaModel(comfy.model_base.BaseModel):
         return super().process_latent_out(latent)
 
     def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
-        if packed_weights(self):
+        if self.sana_packed_weights:
             refuse_saving()
         return super().state_dict_for_saving(*args, **kwargs)
 
@@ -87,12 +88,12 @@ class SanaModel(comfy.model_base.BaseModel):
         return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))
 
 
-def load_model(path: Path, dtype: str, native_side: int | None = None) -> WholePatcher:
+def load_model(path: Path, dtype: str, native_side: int | None = None) -> SanaPatcher:
     device = comfy.model_management.get_torch_device()
     checkpoint = open_file(path, Component.DENOISER)
     denoiser = build_denoiser(checkpoint, dtype_for(Component.DENOISER, device, dtype), native_side)
-    patcher = manage(SanaModel(denoiser), denoiser, device, comfy.model_management.unet_offload_device())
-    patcher.add_wrapper_with_key(
-        comfy.patcher_extension.WrappersMP.OUTER_SAMPLE, advice.WRAPPER_KEY, advice.around_sampling
-    )
+    wrappers = comfy.patcher_extension.WrappersMP
+    patcher = manage(SanaModel(denoiser), denoiser, device)
+    patcher.add_wrapper_with_key(wrappers.OUTER_SAMPLE, WRAPPER_KEY, advice.around_sampling)
+    patcher.add_wrapper_with_key(wrappers.PREPARE_SAMPLING, WRAPPER_KEY, memory.around_loading)
     return patcher

@@ -1,4 +1,4 @@
-"""Handing a network to ComfyUI's memory management."""
+"""Handing a network to ComfyUI's model management."""
 
 import weakref
 from collections.abc import Collection
@@ -11,35 +11,78 @@ from comfy.cli_args import args
 from torch import nn
 
 from ...sana_core.errors import SanaError
+from ...sana_core.models.gpu_memory import WORKING_BYTES
 from ...sana_core.models.network import Network, named_weights
-from ...sana_core.runtime.devices import free_memory
+from ...sana_core.models.rehearsal import start_building_kernels
+from ...sana_core.runtime.devices import CPU
 from ...sana_core.weights.formats import PackedWeight
+from . import memory
 
-_SPARE_BYTES = 2**32
+_ALL_OF_IT = 1e32
 
 
-class WholePatcher(comfy.model_patcher.ModelPatcher):
-    """Loads and unloads a network whole. A partial load would leave our plain layers behind on the CPU."""
+class SanaPatcher(comfy.model_patcher.ModelPatcher):
+    """ComfyUI patches the weights on the host, and the core then places them on the GPU.
+
+    ComfyUI's own partial loading moves only its own kinds of layer. Devices other than CUDA take a network whole.
+    """
+
+    is_sana = True
+
+    @property
+    def network(self) -> Network:
+        return next(child for child in self.model.children() if isinstance(child, Network))
 
     def partially_load(self, device_to: torch.device, extra_memory: float = 0, *args: Any, **kwargs: Any) -> Any:
-        loaded = super().partially_load(device_to, 1e32, *args, **kwargs)
+        before, network, is_gpu = self.loaded_size(), self.network, device_to.type == "cuda"
+        if network.placement is None and is_gpu:
+            self.model.model_loaded_weight_memory = 0  # someone may have moved it behind ComfyUI's back
+        patch_on = CPU if is_gpu else device_to
+        super().partially_load(patch_on, _ALL_OF_IT, *args, **kwargs)
         # ComfyUI patches only modules that have no children, which leaves out the modulation tables.
         passed_over = [key for key in self.patches if key not in self.backup]
         for key in passed_over:
-            self.patch_weight_to_device(key, device_to)
-        self._clear_caches_if(passed_over)
-        self.model.sana_loaded_by = weakref.ref(self)
-        return loaded
+            self.patch_weight_to_device(key, patch_on)
+        if is_gpu and network.placement is not None:
+            network.prepare()
+        else:
+            self._clear_caches_if(self.patches)
+            if is_gpu:
+                memory.gpu_memory(device_to).add([network])
+        self.model.device, self.model.sana_loaded_by = device_to, weakref.ref(self)
+        return self.loaded_size() - before
 
-    def partially_unload(self, *args: Any, **kwargs: Any) -> int:
-        return 0
+    def partially_unload(self, device_to: torch.device, memory_to_free: float = 0, *args: Any, **kwargs: Any) -> int:
+        if self.network.placement is None:
+            return 0
+        self.unpatch_hooks()
+        return memory.gpu_memory(self.load_device).shed(self.network, int(memory_to_free))
+
+    def unpatch_model(self, device_to: torch.device | None = None, unpatch_weights: bool = True, **kwargs: Any) -> Any:
+        if unpatch_weights:
+            self.unpatch_hooks()
+            self.network.leave()
+            self._clear_caches_if(self.backup)
+        return super().unpatch_model(device_to, unpatch_weights, **kwargs)
+
+    def loaded_size(self) -> int:
+        placement = self.network.placement
+        return super().loaded_size() if placement is None else min(placement.resident_bytes, self.model_size())
 
     def make_ready(self, working_bytes: int) -> None:
         """Asking ComfyUI takes milliseconds even when it has nothing to do, so it is asked only when it might."""
-        is_loaded = self.loaded_size() > 0 and self.model.sana_loaded_by() is self
-        is_loaded = is_loaded and self.model.current_weight_patches_uuid == self.patches_uuid
-        if not is_loaded or self.hook_backup or (free_memory(self.load_device) or 0) < working_bytes + _SPARE_BYTES:
+        network, working_bytes = self.network, max(working_bytes, WORKING_BYTES)
+        if network.placement is not None and self._is_the_loaded_clone():
+            is_content = network.placement.is_resident and (network.free_bytes() or 0) >= working_bytes
+            if is_content or not memory.holds_other_models(self.load_device):
+                network.prepare()
+                return
+        with memory.sparing_our_other_networks(self):
             comfy.model_management.load_models_gpu([self], memory_required=working_bytes)
+
+    def _is_the_loaded_clone(self) -> bool:
+        has_our_patches = self.model.current_weight_patches_uuid == self.patches_uuid and not self.hook_backup
+        return has_our_patches and self.model.sana_loaded_by() is self
 
     def add_patches(self, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
         self._check_patches(patches)
@@ -54,11 +97,10 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
         mend = "for a LoRA, use the Sana Sprint LoRA Loader"
         if not patches and not self.is_clip:
             raise SanaError(f"this node found nothing in Sana's denoiser to change; {mend}")
-        packed = packed_weights(self.model)
-        if any((key if isinstance(key, str) else key[0]) in packed for key in patches):
+        if any((key if isinstance(key, str) else key[0]) in self.model.sana_packed_weights for key in patches):
             raise SanaError(f"this node cannot change quantized weights; {mend}")
 
-    # Hooks change weights in place. Every other change comes with a move, which makes a network clear its caches.
+    # Hooks change weights in place.
     def patch_hooks(self, *args: Any, **kwargs: Any) -> Any:
         self._clear_caches_if(self.hook_patches)
         return super().patch_hooks(*args, **kwargs)
@@ -68,26 +110,24 @@ class WholePatcher(comfy.model_patcher.ModelPatcher):
         return super().unpatch_hooks(*args, **kwargs)
 
     def _clear_caches_if(self, changes: Collection[Any]) -> None:
-        for module in self.model.modules() if changes else ():
-            if isinstance(module, Network):
-                module.clear_caches()
-
-
-def packed_weights(holder: nn.Module) -> set[str]:
-    return {name for name, weight in named_weights(holder) if isinstance(weight, PackedWeight)}
+        if changes:
+            self.network.clear_caches()
 
 
 def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
     raise SanaError("the stock save nodes would write a file that no loader reads; use `sana-sprint convert`")
 
 
-def manage(holder: nn.Module, network: Network, device: torch.device, offload_device: torch.device) -> WholePatcher:
-    """A patcher for `holder`, which contains `network`. Its size counts graphs and caches as well as weights."""
+def manage(holder: Any, network: Network, device: torch.device) -> SanaPatcher:
+    """A patcher for `holder`, whose child `network` is."""
+    start_building_kernels(network, device)
     network.raise_if_cancelled = comfy.model_management.throw_exception_if_processing_interrupted
     if getattr(args, "disable_cuda_graphs", False):
         network.graphs.enabled = False
-    size = comfy.model_management.module_size(holder) + (network.reserve_bytes() if device.type == "cuda" else 0)
-    return WholePatcher(holder, load_device=device, offload_device=offload_device, size=size)
+    weights = dict(named_weights(holder))
+    holder.sana_packed_weights = {name for name, weight in weights.items() if isinstance(weight, PackedWeight)}
+    size = sum(weight.data.nbytes for weight in weights.values())
+    return SanaPatcher(holder, load_device=device, offload_device=CPU, size=size)
 
 
 class Holder(nn.Module):

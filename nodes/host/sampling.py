@@ -19,7 +19,7 @@ from ...sana_core.sampling import engine, masks, samplers
 from ...sana_core.sampling.noise import Noise
 from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE
 from . import advice
-from .model import LORAS, SanaModel
+from .model import LORAS, WRAPPER_KEY, SanaModel
 
 _PLAIN_EXTRAS = {"pooled_output", "guidance", advice.HAS_WORDS}
 _MODEL_CHANGES = ("object_patches", "callbacks", "injections", "additional_models", "hook_patches")
@@ -33,7 +33,9 @@ def sample(
     if mask is not None:
         mask = masks.to_cells(mask, start.shape[2:])
         advice.check_mask(mask)
-    size = model.model.diffusion_model.pictures_at_once(start, len(seeds), model.load_device)
+    if len(seeds) > 1:
+        model.make_ready(0)  # the size of a batch depends on the memory that is left
+    size = model.model.diffusion_model.pictures_at_once(start, len(seeds))
     is_plain = _is_plain(model, positive)
     run = _run_directly if is_plain else _run_in_comfyuis_loop
     steps = len(levels) - 1
@@ -63,7 +65,7 @@ def _is_plain(model: Any, positive: list[Any]) -> bool:
     options = model.model_options
     if options.keys() != {"transformer_options"} or not options["transformer_options"].keys() <= {LORAS}:
         return False
-    is_wrapped = any(by_key.keys() - {advice.WRAPPER_KEY} for by_key in model.wrappers.values())
+    is_wrapped = any(by_key.keys() - {WRAPPER_KEY} for by_key in model.wrappers.values())
     return not is_wrapped and not any(getattr(model, name) for name in _MODEL_CHANGES)
 
 

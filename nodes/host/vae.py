@@ -50,8 +50,7 @@ class SanaVAE(comfy.sd.VAE):
         self.device, self.output_device = device, comfy.model_management.intermediate_device()
         self.vae_dtype = network.dtype
         self.disable_offload = True
-        self.patcher = manage(self.first_stage_model, network, device, comfy.model_management.vae_offload_device())
-        self.patcher.size += inference.graph_bytes(network, device)
+        self.patcher = manage(self.first_stage_model, network, device)
         self.memory_used_decode = lambda shape, _: inference.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
         self.memory_used_encode = lambda shape, _: inference.working_bytes(network, shape[2], shape[3])
 
@@ -79,6 +78,8 @@ class SanaVAE(comfy.sd.VAE):
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
             finite, pixels = finite_flag(picture), from_signed(picture)
+            if picture.is_cuda and place.is_cpu:
+                place.numpy().fill(0)  # maps its memory while the GPU is still at work
             place.copy_(pixels)
             self._network.require_finite(finite)
         return result

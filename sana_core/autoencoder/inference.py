@@ -9,7 +9,7 @@ from torch import Tensor
 from ..errors import log
 from ..limits import CELL, check_size
 from ..models.autoencoder import MAX_GRAPHS, Autoencoder, Stage, check_latent
-from ..runtime.devices import ROOMY_BYTES, free_memory, is_out_of_memory, upload
+from ..runtime.devices import ROOMY_BYTES, is_out_of_memory, upload
 from . import tiling
 
 Progress = Callable[[float], None]  # the share that is done
@@ -49,7 +49,7 @@ def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
     return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
-def graph_bytes(vae: Autoencoder, device: torch.device) -> int:
+def _graph_bytes(vae: Autoencoder, device: torch.device) -> int:
     """The most that graphs will keep on this device."""
     if not vae.graphs.usable_on(device) or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES:
         return 0
@@ -70,11 +70,11 @@ def _run_each(
 ) -> Iterator[Tensor]:
     """One picture at a time: one fills a GPU already, and so its result cannot depend on its batch."""
     device, done = vae.device, 0.0
-    free = free_memory(device)
+    free = vae.free_bytes()
     limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
 
     # A graph keeps its working memory. It pays only for a lone picture: in a batch, the host runs ahead anyway.
-    roomy = free is not None and free + (graph_bytes(vae, device) if len(vae.graphs) else 0) >= ROOMY_BYTES
+    roomy = free is not None and free + (_graph_bytes(vae, device) if len(vae.graphs) else 0) >= ROOMY_BYTES
     replayable = roomy and len(batch) == 1 and vae.graphs.usable_on(device)
     if not roomy:
         vae.graphs.clear()

@@ -46,6 +46,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         help="default: by device and component",
     )
     group.add_argument("--no-mmap", dest="mmap", action="store_false", help="copy the files into memory")
+    group.add_argument("--offload-to-cpu", action="store_true", help="keep no large weight on the GPU, even if it fits")
 
 
 def add_lora_flag(flags: argparse._ActionsContainer, purpose: str = "for") -> None:
@@ -105,7 +106,13 @@ def load_from_flags(args: argparse.Namespace) -> "Model":
     choose_device(args.device)  # a slip here should not wait for a download
     paths, start = _locate(args), time.perf_counter()
     model = load_model(
-        **paths, device=args.device, dtype=args.dtype, loras=args.lora, native_side=args.native_size, mmap=args.mmap
+        **paths,
+        device=args.device,
+        dtype=args.dtype,
+        loras=args.lora,
+        native_side=args.native_size,
+        mmap=args.mmap,
+        offload=args.offload_to_cpu,
     )
     for network in (model.denoiser, model.gemma, model.vae):
         log.debug("%s: %s, %s on %s", network.component.label, network.sources[0].path, network.dtype, network.device)

@@ -8,17 +8,18 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from ..errors import SanaError
 from ..files import check_writable, replacing
 from ..hub.catalogue import DEFAULT_PACKAGE
+from ..pictures import writing
 from ..sampling.schedule import DEFAULT_STRENGTH
 
 RECORD_KEY = "sana_sprint"
 _RECORDED_CHARACTERS = 2**15  # more than the model reads, and less than PNG readers refuse
-_FORMATS = {".png": "PNG", ".jpg": "JPEG", ".jpeg": "JPEG", ".webp": "WEBP"}
+_FORMATS = {".png": "png", ".jpg": "jpg", ".jpeg": "jpg", ".webp": "webp"}
 
 
 def output_paths(output: Path, count: int) -> list[Path]:
@@ -89,9 +90,7 @@ def _with_defaults(record: dict[str, Any], picture: Image.Image, default_steps: 
 
 
 def save_picture(picture: Image.Image, path: Path, record: dict[str, Any] | None, default_steps: int | None) -> None:
-    notes = PngInfo()
-    if record is not None:
-        notes.add_text(RECORD_KEY, json.dumps(_with_defaults(record, picture, default_steps)))
+    notes = {} if record is None else {RECORD_KEY: _with_defaults(record, picture, default_steps)}
+    data = writing.encode(np.asarray(picture), _FORMATS[path.suffix.lower()], notes)
     with replacing(path) as scratch:
-        # Harder PNG compression would take many times as long as drawing the picture.
-        picture.save(scratch, _FORMATS[path.suffix.lower()], quality=95, compress_level=2, pnginfo=notes)
+        scratch.write_bytes(data)

@@ -16,7 +16,7 @@ _IGNORED_SWITCHES = """
     --auto-fit --canny --circular --circularx --circulary --clip-on-cpu --color --control-net-cpu --convert-name
     --diffusion-conv-direct --diffusion-fa --disable-auto-resize-ref-image --eager-load --fa
     --force-sdxl-vae-conv-scale --hires --increase-ref-index --metadata-all --metadata-brief --metadata-raw
-    --offload-to-cpu --preview-noisy --stream-layers --taesd-preview-only --temporal-tiling --vae-conv-direct
+    --preview-noisy --stream-layers --taesd-preview-only --temporal-tiling --vae-conv-direct
     --vae-on-cpu
 """
 _IGNORED_WITH_A_VALUE = """

@@ -14,6 +14,7 @@ from .network import Network
 
 LATENT_SCALE = 0.41407  # from an autoencoder's latent to the sampler's
 MAX_GRAPHS = 2
+_REHEARSAL_CELLS = 8
 
 
 class Stage(Layer):
@@ -63,6 +64,13 @@ class Autoencoder(Network, ABC):
 
     @abstractmethod
     def decoder_stages(self) -> Sequence[Stage]: ...
+
+    def rehearse(self) -> None:
+        x = torch.empty(
+            1, _REHEARSAL_CELLS, _REHEARSAL_CELLS, self.latent_channels, device=self.device, dtype=self.dtype
+        )
+        for stage in self.decoder_stages():
+            x = stage(x)
 
     def check_can_encode(self) -> None:
         if not self.can_encode:

@@ -155,18 +155,18 @@ class Upsample(Stage):
         return after // 2 + 1
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.derive("phases", lambda: self._phases(x.dtype)) if x.is_cuda else self._phases(x.dtype)
+        weight, bias = self.derive("phases", lambda: self._phases(x)) if x.is_cuda else self._phases(x)
         return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x, True)
 
-    def _phases(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def _phases(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A 2x2 kernel for each of the four output cells. Two of the three taps along a side read the same cell."""
 
         def fold(weight: Tensor, axis: int) -> tuple[Tensor, Tensor]:
             before, middle, after = weight.unbind(axis)
             return torch.stack([before, middle + after], axis), torch.stack([before + middle, after], axis)
 
-        upper, lower = fold(self.conv.weight.to(at_least_float32(dtype)), 2)
-        phases = [phase.to(dtype) for phase in (*fold(upper, 3), *fold(lower, 3))]
+        upper, lower = fold(self.conv.weight_on(x.device).to(at_least_float32(x.dtype)), 2)
+        phases = [phase.to(x.dtype) for phase in (*fold(upper, 3), *fold(lower, 3))]
         assert self.conv.bias is not None
         return torch.cat(phases).contiguous(memory_format=torch.channels_last), self.conv.bias.repeat(4)
 
@@ -185,12 +185,13 @@ class ShuffleUpsample(Stage):
         return (after + 1) // 2 + 1
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.derive("phases", self._phases) if x.is_cuda else self._phases()
+        weight, bias = self.derive("phases", lambda: self._phases(x)) if x.is_cuda else self._phases(x)
         return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x, False)
 
-    def _phases(self) -> tuple[Tensor, Tensor]:
+    def _phases(self, x: Tensor) -> tuple[Tensor, Tensor]:
         assert self.conv.bias is not None
-        weight, bias = (each.unflatten(0, (-1, 4)).transpose(0, 1) for each in (self.conv.weight, self.conv.bias))
+        weight = self.conv.weight_on(x.device)
+        weight, bias = (each.unflatten(0, (-1, 4)).transpose(0, 1) for each in (weight, self.conv.bias))
         return weight.flatten(0, 1).contiguous(memory_format=torch.channels_last), bias.flatten()
 
 
@@ -247,7 +248,7 @@ class PictureExit(Stage):
     def forward(self, x: Tensor) -> Tensor:
         # Tensor cores take channels in eights.
         outputs = int(_COLOURS * self.zoom**2)
-        weight = F.pad(self.conv.weight, (0, 0) * 3 + (0, -outputs % 8))
+        weight = F.pad(self.conv.weight_on(x.device), (0, 0) * 3 + (0, -outputs % 8))
         assert self.conv.bias is not None
         x = F.silu(self.norm(x), inplace=True) if self.silu else self.norm(x, relu=True)
         return self.ops.conv(x, weight)[..., :outputs] + self.conv.bias.to(x.dtype)
@@ -322,7 +323,5 @@ class DCAE(Autoencoder):
     def decoder_stages(self) -> Sequence[Stage]:
         return self.decoder.stages
 
-    def reserve_bytes(self) -> int:
-        doubling = [stage for stage in self.decoder.stages if isinstance(stage, Upsample | ShuffleUpsample)]
-        phases = sum(stage.conv.weight.numel() for stage in doubling)
-        return (phases if self.sizes.shuffles else phases * 16 // 9) * self.dtype.itemsize
+    def occasional_parts(self) -> Sequence[nn.Module]:
+        return [self.encoder] if self.encoder else []

@@ -10,8 +10,7 @@ from torch import Tensor, nn
 
 from ..errors import SanaError
 from ..limits import CELL
-from ..runtime.devices import free_memory, upload
-from ..runtime.graphs import MAX_GRAPHS
+from ..runtime.devices import upload
 from ..runtime.precision import at_least_float32
 from ..weights.checkpoint import Checkpoint
 from ..weights.components import Component
@@ -189,16 +188,17 @@ class Denoiser(Network):
     def working_bytes(self, tokens: int) -> int:
         return tokens * (4 * self.sizes.hidden + 20 * self.sizes.width) * self.dtype.itemsize
 
-    def pictures_at_once(self, latent: Tensor, pictures: int, device: torch.device) -> int:
+    def pictures_at_once(self, latent: Tensor, pictures: int) -> int:
         """How many of so many pictures to run together: as many as gain from it, and fit."""
         if pictures == 1:
             return 1
-        tokens, free = latent[0, 0].numel(), free_memory(device)
+        tokens, free = latent[0, 0].numel(), self.free_bytes()
         if free is None:
             return max(1, 1024 // tokens)
         return max(1, min(_GRAPH_TOKENS // max(tokens, 512), free // 4 // self.working_bytes(tokens)))
 
-    def reserve_bytes(self) -> int:
-        rows = _TEXT_BUCKETS[-1] * _GRAPH_TOKENS // 1024
-        text = rows * (3 * self.sizes.blocks * self.sizes.width + MAX_GRAPHS * self.sizes.text_width)
-        return self.working_bytes(_GRAPH_TOKENS) + text * self.dtype.itemsize
+    def rehearse(self) -> None:
+        sizes, device = self.sizes, self.device
+        latent = torch.empty(1, sizes.latent_channels, 32, 32, device=device)
+        text = torch.empty(1, _TEXT_BUCKETS[0], sizes.text_width, device=device)
+        self(latent, latent.new_ones(1), Conditioning.of(text, 1.0))

@@ -184,9 +184,9 @@ class Gemma(Network):
         phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None] * frequencies
         return Rotation(phases.cos(), phases.sin())
 
-    def reserve_bytes(self) -> int:
-        sizes = self.sizes
-        instructions = 1024 * sizes.layers * 2 * sizes.key_heads * sizes.head_size
-        prompts = 40 * 300 * sizes.width
-        graphs = 1024 * (5 * sizes.hidden + 16 * sizes.width) + 4 * sizes.hidden * sizes.width
-        return (instructions + prompts + graphs) * self.dtype.itemsize
+    def occasional_parts(self) -> Sequence[nn.Module]:
+        return [self]
+
+    def rehearse(self) -> None:
+        _, cache = self.prefill([0] * 64)
+        self(self.embed([[0] * 32]), cache)

@@ -49,13 +49,13 @@ class Layer(nn.Module):
         """Groups of linear layers that take the same input, by name."""
         return {}
 
-    def fused(self, group: str, device: torch.device) -> Sequence["Linear"]:
-        """A group on `device`, as few layers as their formats allow."""
-        return self.derive(group, lambda: _fuse(self.fusable_groups()[group], device))
+    def fused(self, group: str) -> Sequence["Linear"]:
+        """A group as few layers as their formats allow."""
+        return self.derive(group, lambda: _fuse(self.fusable_groups()[group]))
 
     def project(self, group: str, x: Tensor) -> Tensor:
         """The results of a group, side by side. On a CPU, fusing would only copy the weights out of their file."""
-        linears = self.fused(group, x.device) if x.is_cuda else self.fusable_groups()[group]
+        linears = self.fused(group) if x.is_cuda else self.fusable_groups()[group]
         results = [linear(x) for linear in linears]
         return results[0] if len(results) == 1 else torch.cat(results, -1)
 
@@ -80,9 +80,12 @@ class Linear(Layer):
         self._format = matrix.with_data(matrix.data.to("meta"))
 
     def forward(self, x: Tensor) -> Tensor:
-        result = self.ops.linear(x, self.matrix, self.bias)
+        result = self.ops.linear(x, self._format.with_data(self._weight_on(x.device)), self.bias)
         self._add_adapters(x, result)
         return result
+
+    def _weight_on(self, device: torch.device) -> Tensor:
+        return self.weight if self.weight.device == device else self.ops.fetch(self.weight, device=device)
 
     def _add_adapters(self, x: Tensor, result: Tensor) -> None:
         if self.adapter is not None:
@@ -90,18 +93,27 @@ class Linear(Layer):
 
 
 class FusedLinear(Linear):
-    """Layers of one format as one product. Their weights become views of its own, so no memory is spent twice."""
+    """Layers of one format as one product.
 
-    def __init__(self, members: Sequence[Linear], device: torch.device) -> None:
+    On a GPU their weights become views of its own, so no memory is spent twice. Streamed ones are stacked as they come.
+    """
+
+    def __init__(self, members: Sequence[Linear]) -> None:
         first, rows = members[0], [member.outputs for member in members]
         super().__init__(first.inputs, sum(rows), bias=False)
-        self.members = members
-        stack = first.weight.new_empty(self.outputs, first.weight.shape[1], device=device)
-        self.matrix = first.matrix.with_data(stack)
+        self.members, self.ops = members, first.ops
+        self.matrix = first.matrix
         if biases := [member.bias.data for member in members if member.bias is not None]:
             self.bias = frozen(torch.cat(biases))
-        for member, own_rows in zip(members, stack.split(rows), strict=True):
-            member.weight = frozen(own_rows.copy_(member.weight))
+        if first.weight.is_cuda:
+            self.weight = frozen(torch.cat([member.weight for member in members]))
+            for member, own_rows in zip(members, self.weight.split(rows), strict=True):
+                member.weight = frozen(own_rows)
+
+    def _weight_on(self, device: torch.device) -> Tensor:
+        if self.weight.is_cuda:
+            return self.weight
+        return self.ops.fetch(*(member.weight for member in self.members), device=device)
 
     def _add_adapters(self, x: Tensor, result: Tensor) -> None:
         start = 0
@@ -111,9 +123,9 @@ class FusedLinear(Linear):
             start += member.outputs
 
 
-def _fuse(linears: Sequence[Linear], device: torch.device) -> list[Linear]:
+def _fuse(linears: Sequence[Linear]) -> list[Linear]:
     neighbours = groupby(linears, lambda linear: (linear.matrix.type_name, linear.weight.shape[1]))
-    return [FusedLinear(list(members), device) for _, members in neighbours]
+    return [FusedLinear(list(members)) for _, members in neighbours]
 
 
 class Conv(Layer):
@@ -125,10 +137,11 @@ class Conv(Layer):
         self.weight = placeholder(outputs, inputs, 3, 3)
         self.bias = placeholder(outputs) if bias else None
 
+    def weight_on(self, device: torch.device) -> Tensor:
+        return self.weight if self.weight.device == device else self.ops.fetch(self.weight, device=device)
+
     def forward(self, x: Tensor, with_bias: bool = True) -> Tensor:
-        if x.is_cuda and not self.weight.is_contiguous(memory_format=torch.channels_last):
-            self.weight = frozen(self.weight.contiguous(memory_format=torch.channels_last))
-        return self.ops.conv(x, self.weight, self.bias if with_bias else None, self.stride)
+        return self.ops.conv(x, self.weight_on(x.device), self.bias if with_bias else None, self.stride)
 
 
 class Depthwise(Layer):

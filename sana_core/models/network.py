@@ -1,20 +1,31 @@
 """What the networks have in common: precision, derived state, and safety in float16."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import nullcontext
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch import Tensor
 
 from ..errors import SanaError, log
 from ..ops import Operations
+from ..runtime.devices import CPU, free_memory, is_out_of_memory
 from ..runtime.graphs import MAX_GRAPHS, Graphs
 from ..runtime.precision import dtype_name, finite_flag, is_finite
 from ..weights.components import Component
 from ..weights.formats import DenseWeight, Weight
 from ..weights.versions import FileVersion, require_unchanged
 from .layers import Layer, Linear
+from .placement import Placement
+
+
+class SharedMemory(Protocol):
+    """What a network asks of `GpuMemory`."""
+
+    def free_bytes(self) -> int: ...
+    def prepare(self, network: "Network") -> None: ...
+    def can_give_way(self) -> bool: ...
+    def give_way(self) -> None: ...
 
 
 class Network(Layer):
@@ -24,12 +35,15 @@ class Network(Layer):
         super().__init__()
         self.dtype = dtype  # of the activations; weights that are stored narrower are widened as they are used
         self.graphs = Graphs(self.component.label, graph_patience, most_graphs)
+        self.host_cache: dict[Hashable, Any] = {}  # derived state that outlasts a move
+        self.placement: Placement | None = None
+        self.memory: SharedMemory | None = None
         self.sources: list[FileVersion] = []
         self.raise_if_cancelled: Callable[[], None] | None = None  # called between layers
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self.placement.device if self.placement else next(self.parameters()).device
 
     def use_operations(self, operations: Operations) -> None:
         self.clear_caches()
@@ -37,10 +51,12 @@ class Network(Layer):
             layer.ops = operations
 
     def clear_caches(self) -> None:
-        """Drop all that was computed from the weights: fused copies, cached prompts, graphs.
+        """Drop all that was computed from the weights. Whoever changes a weight must call this."""
+        self.host_cache.clear()
+        self._clear_device_state()
 
-        Moving the network does this. Whoever changes a weight in place must call it.
-        """
+    def _clear_device_state(self) -> None:
+        """Fused copies, cached prompts and graphs."""
         self.graphs.clear()
         for layer in self._layers():
             layer.derived.clear()
@@ -49,27 +65,48 @@ class Network(Layer):
         return [module for module in self.modules() if isinstance(module, Layer)]
 
     def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self.clear_caches()
+        self.leave()
+        self._clear_device_state()
         return super()._apply(*args, **kwargs)
 
-    def place(self, device: torch.device) -> None:
-        """Like `to`, but straight into the layout that a GPU uses: rearranging later leaves holes in its memory."""
-        if device.type != "cuda":
-            self.to(device)
-            return
-        groups = [(layer, group) for layer in self._layers() for group in layer.fusable_groups()]
-        to_fuse = {id(linear.weight) for layer, group in groups for linear in layer.fusable_groups()[group]}
+    @torch.inference_mode()
+    def enter(self, device: torch.device) -> None:
+        """Make ready to run on a GPU, with all large weights streamed. `GpuMemory` then makes resident what fits."""
+        self.leave()
+        self._clear_device_state()
+        self.placement = Placement(self, device)
+        self.placement.enter()
+        self._move_adapters(device)
 
-        def move(tensor: Tensor) -> Tensor:
-            moved = tensor if id(tensor) in to_fuse else tensor.to(device)
-            return moved.contiguous(memory_format=torch.channels_last) if moved.ndim == 4 else moved
+    @torch.inference_mode()
+    def leave(self) -> None:
+        """Give up the GPU."""
+        if self.placement is not None:
+            self._clear_device_state()
+            self.placement.leave()
+            self._move_adapters(CPU)
+            self.placement = self.memory = None
+            self.graphs.are_paused = False
 
-        self._apply(move)
-        for layer, group in groups:
-            layer.fused(group, device)
+    def _move_adapters(self, device: torch.device) -> None:
+        for layer in self._layers():
+            if layer.adapter is not None:
+                layer.adapter.to(device)
 
-    def reserve_bytes(self) -> int:
-        """An estimate of the device memory that derived state keeps, on top of the weights."""
+    def prepare(self) -> None:
+        if self.memory is not None:
+            self.memory.prepare(self)
+
+    def free_bytes(self) -> int | None:
+        """What it may use for its work, or None where the device does not say."""
+        return free_memory(self.device) if self.memory is None else self.memory.free_bytes()
+
+    def occasional_parts(self) -> Sequence[torch.nn.Module]:
+        """Those that not every picture needs, and so the first to be streamed."""
+        return []
+
+    def rehearse(self) -> None:
+        """Make the usual calls on small inputs, whose results do not matter."""
         raise NotImplementedError
 
     def check_cancelled(self, x: Tensor) -> None:
@@ -82,17 +119,26 @@ class Network(Layer):
         require_unchanged(self.sources)
         device = self.device
         with torch.inference_mode(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
-            result = compute()
+            result = self._within_memory(compute)
             if self.dtype != torch.float16 or is_finite(result):
                 return result
             del result
             self._compute_in(torch.float32)
-            result = compute()
+            result = self._within_memory(compute)
             if is_finite(result):
                 log.warning("The %s overflowed float16, and now computes in float32", self.component.label)
             else:
                 self._compute_in(torch.float16)
             return result
+
+    def _within_memory(self, compute: Callable[[], Tensor]) -> Tensor:
+        while True:
+            try:
+                return compute()
+            except RuntimeError as error:
+                if not (is_out_of_memory(error) and self.memory and self.memory.can_give_way()):
+                    raise
+            self.memory.give_way()  # out here, where the error no longer holds the tensors of the failed run
 
     def _compute_in(self, dtype: torch.dtype) -> None:
         self.dtype = dtype

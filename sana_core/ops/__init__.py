@@ -3,7 +3,7 @@
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """
 
-from . import attention, convolution, norms, products
+from . import attention, convolution, norms, products, streaming
 
 
 class Operations:
@@ -17,6 +17,7 @@ class Operations:
     causal_attention = staticmethod(attention.causal_attention)
     conv = staticmethod(convolution.conv)
     cross_attention = staticmethod(attention.cross_attention)
+    fetch = staticmethod(streaming.fetch)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
     linear = staticmethod(products.linear)
     multiscale = staticmethod(convolution.multiscale)

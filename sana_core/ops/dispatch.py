@@ -1,7 +1,8 @@
 """Choosing between an operation's plain form and its Triton twin."""
 
 import functools
-import importlib
+import importlib.util
+import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any, TypeVar, cast
@@ -13,6 +14,10 @@ from ..runtime.devices import is_nvidia, is_out_of_memory
 from ..runtime.fast_paths import fast_paths
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
+_WINDOWS_HINT = (
+    "Sana is up to twice as fast with Triton, which PyTorch for Windows comes without. To add it, run"
+    " `python -m pip install triton-windows` with this Python, in the version that its page lists for your PyTorch."
+)
 
 
 @functools.cache
@@ -22,8 +27,15 @@ def kernels_for(device: torch.device) -> ModuleType | None:
     try:
         return importlib.import_module(".kernels", __package__)
     except Exception as error:  # a broken Triton install fails in many ways, and none should cost the picture
-        log.info("Sana runs without its Triton kernels, which is slower (%s)", last_line(error))
+        if sys.platform == "win32" and importlib.util.find_spec("triton") is None:
+            log.warning(_WINDOWS_HINT)
+        else:
+            log.info("Sana runs without its Triton kernels, which is slower (%s)", last_line(error))
         return None
+
+
+def uses_kernels(device: torch.device) -> bool:
+    return fast_paths.kernels and not fast_paths.kernels_failed and kernels_for(device) is not None
 
 
 def has_kernel(plain: Operation) -> Operation:

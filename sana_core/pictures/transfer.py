@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -11,6 +12,15 @@ from torch import Tensor
 def from_signed(picture: Tensor) -> Tensor:
     """From an autoencoder's range to 0 to 1."""
     return (picture.float() * 0.5).add_(0.5).clamp_(0, 1)
+
+
+def to_bytes(pixels: np.ndarray) -> np.ndarray:
+    """From floats from 0 to 1. Bytes stay as they are."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    levels = pixels * 255
+    with np.errstate(invalid="ignore"):
+        return np.rint(np.clip(levels, 0, 255, out=levels), out=levels).astype(np.uint8)
 
 
 def to_images(pictures: Iterable[Tensor]) -> list[Image.Image]:

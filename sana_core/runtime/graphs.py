@@ -41,6 +41,7 @@ class Graphs:
     def __init__(self, label: str, patience: int, most: int = MAX_GRAPHS) -> None:
         self.label = label
         self.enabled = True
+        self.are_paused = False
         self.replays = 0
         self._patience, self._most = patience, most
         self._calls = 0
@@ -52,7 +53,7 @@ class Graphs:
         return len(self._graphs)
 
     def usable_on(self, device: torch.device) -> bool:
-        return self.enabled and fast_paths.graphs and is_nvidia(device)
+        return self.enabled and not self.are_paused and fast_paths.graphs and is_nvidia(device)
 
     def clear(self) -> None:
         self._graphs.clear()

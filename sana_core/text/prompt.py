@@ -110,9 +110,16 @@ def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
     return [torch.cat([bos_row, rows]) for rows in kept]
 
 
-def _encode_prefix(gemma: Gemma, prefix: Sequence[int]) -> tuple[Tensor, KVCache]:
-    hidden, kv_cache = gemma.prefill(prefix)
-    return hidden[:1].clone(), kv_cache
+def _encode_prefix(gemma: Gemma, prefix: tuple[int, ...]) -> tuple[Tensor, KVCache]:
+    """The row of BOS and the KV cache. A copy on the host outlasts Gemma's unloading."""
+    on_host: OrderedDict[Hashable, tuple[Tensor, Tensor]] = gemma.host_cache.setdefault("prefixes", OrderedDict())
+
+    def compute() -> tuple[Tensor, Tensor]:
+        hidden, kv_cache = gemma.prefill(prefix)
+        return hidden[:1].to("cpu", copy=True), kv_cache.layers.cpu()
+
+    bos_row, layers = _remember(on_host, (prefix, gemma.dtype), compute, _CACHED_INSTRUCTIONS)
+    return bos_row.to(gemma.device), KVCache(layers.to(gemma.device))
 
 
 def _remember(cache: OrderedDict, key: Hashable, compute: Callable[[], Value], most: int) -> Value:

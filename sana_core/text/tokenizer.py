@@ -15,6 +15,7 @@ from torch import Tensor
 from ..errors import SanaError, first_line
 from ..models.gemma import EMBEDDING
 from ..weights.checkpoint import Checkpoint
+from ..weights.gguf_file import Strings
 from ..weights.kinds import SPIECE
 from ..weights.reading import failed_download
 
@@ -139,6 +140,7 @@ def _from_sentencepiece(data: bytes, path: Path) -> Tokenizer:
 
 def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
     columns = [checkpoint.metadata.get(f"tokenizer.ggml.{key}") for key in ("tokens", "scores", "token_type")]
+    columns = [column.decoded() if isinstance(column, Strings) else column for column in columns]
     try:
         return from_pieces(*(column if isinstance(column, list) else [] for column in columns))
     except (ValueError, KeyError, TypeError, AttributeError) as error:

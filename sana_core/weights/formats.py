@@ -39,7 +39,7 @@ class Weight(ABC):
 
     def with_data(self, data: Tensor) -> "Weight":
         """The same format over other data, such as a copy on a GPU or some of the rows."""
-        return replace(self, data=data, shape=(len(data), *self.shape[1:]))
+        return replace(self, data=data, shape=(data.shape[0], *self.shape[1:]))
 
     def row_range(self, start: int, stop: int) -> "Weight":
         return self.with_data(self.data[start:stop])

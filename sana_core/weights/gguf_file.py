@@ -22,7 +22,23 @@ _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "
 _MAX_ENTRIES = 2**16  # tensors or metadata keys; the largest Sana has under 1,500
 _MAX_ARRAY = 2**21  # Gemma's vocabulary has 256,000
 _MAX_STRING = 2**26
+_LENGTH = struct.Struct("<Q")
 _ORIGINAL_SHAPE = "comfy.gguf.orig_shape."
+
+
+class Strings:
+    """A list of texts, decoded only if it is used. Gemma's vocabulary seldom is."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    def decoded(self) -> list[str]:
+        texts, position = [], 0
+        while position < len(self._data):
+            start = position + _LENGTH.size
+            position = start + _LENGTH.unpack_from(self._data, position)[0]
+            texts.append(self._data[start:position].decode(errors="replace"))
+        return texts
 
 
 class _Cursor:
@@ -61,7 +77,17 @@ class _Cursor:
         if kind != _ARRAY:
             return self._values(kind, 1)[0]
         (kind,) = self.numbers("I")
-        return self._values(kind, self.count("list entries", _MAX_ARRAY))
+        count = self.count("list entries", _MAX_ARRAY)
+        return self._skip_strings(count) if kind == _STRING else self._values(kind, count)
+
+    def _skip_strings(self, count: int) -> "Strings":
+        start = position = self.position
+        data, last = self.data, len(self.data) - _LENGTH.size
+        for _ in range(count):
+            if position > last:
+                self.require(position + _LENGTH.size)
+            position += _LENGTH.size + _LENGTH.unpack_from(data, position)[0]
+        return Strings(bytes(self.take(position - start)))
 
     def _values(self, kind: int, count: int) -> list[Any]:
         if kind == _STRING:

@@ -44,7 +44,7 @@ def test_the_schedule_node_gives_flow_levels(comfyui_dir):
     assert SanaSprintSchedule.execute(2, 1.0).args[0].tolist() == pytest.approx([1, 0.78271, 0], abs=1e-5)
 
 
-def test_a_small_allowance_still_loads_whole_and_unloading_forgets(model, sample):
+def test_a_cpu_takes_a_network_whole_and_unloading_clears_its_caches(model, sample):
     cpu, denoiser = torch.device("cpu"), model.model.diffusion_model
     model.partially_load(cpu, 1)
     assert model.loaded_size() == model.model_size()

@@ -39,7 +39,7 @@ def nodes_run(client, graph):
 
 def test_only_what_changed_runs_again(server, client):
     client.run(mini())
-    loads, drawing = server.log.count("Requested to load"), {"SanaSprintSampler", "SanaSprintDecode", "SaveImage"}
+    loads, drawing = server.log.count("Requested to load"), {"SanaSprintSampler", "SanaSprintDecode", "SanaSprintSave"}
     assert nodes_run(client, mini(seed=1)) == drawing
     assert nodes_run(client, mini(seed=1, text="a blue square")) == drawing | {"SanaSprintTextEncode"}
     assert server.log.count("Requested to load") == loads

@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -90,12 +91,12 @@ def test_user_errors_are_one_line(tiny, tmp_path, monkeypatch, capsys, flags, me
 
 
 def test_a_failed_write_keeps_the_old_file(tiny, tmp_path, monkeypatch):
-    def fill_the_disk(_, path, *args, **kwargs):
-        path.write_bytes(b"half")
+    def fill_the_disk(path, data):
+        path.write_text("half")
         raise OSError(28, "No space left on device")
 
     (tmp_path / "a.png").write_bytes(b"old")
-    monkeypatch.setattr(Image.Image, "save", fill_the_disk)
+    monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     assert generate("--model", tiny / "gguf", "-p", "cat", "-W", 32, "-H", 32, "-o", tmp_path / "a.png") == 1
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 

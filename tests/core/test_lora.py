@@ -44,7 +44,7 @@ def joined(monkeypatch):
     """Sibling layers run as one product, as they do on CUDA."""
 
     def project(self, group, x):
-        return torch.cat([linear(x) for linear in self.fused(group, x.device)], -1)
+        return torch.cat([linear(x) for linear in self.fused(group)], -1)
 
     monkeypatch.setattr(layers.Layer, "project", project)
 

@@ -42,7 +42,7 @@ def generate(tiny, tmp_path, capsys, monkeypatch):
         ("--clip-skip -1 --vae-conv-direct", "--clip-skip is ignored"),
         ("--extra-sample-args apg_eta=1", "apg_eta in --extra-sample-args is ignored"),
         ("-v", "Drew 1 at 64 x 64 in"),
-        ("--offload-to-cpu", "--offload-to-cpu"),
+        ("--offload-to-cpu", ""),
     ],
 )
 def test_flags_that_leave_the_picture_alone(generate, pipeline, flags, notice):

@@ -64,7 +64,7 @@ def test_tiling_turns_on_by_itself(vae, monkeypatch, cause):
 
     monkeypatch.setattr(ResBlock, "forward", cramped)
     monkeypatch.setattr(inference, "_LEAST_VALUES", 1)
-    monkeypatch.setattr(inference, "free_memory", lambda _: 2**32 if cause == "an error" else 2**22)
+    monkeypatch.setattr(vae, "free_bytes", lambda: 2**32 if cause == "an error" else 2**22)
     (result,) = inference.decode(vae, latent)
     assert max(areas) <= 200 * 200
     assert relative_error(result, expected) < 1e-12

@@ -17,6 +17,7 @@ CONTRACT = {
     "SanaSprintSchedule": ("steps:INT strength:FLOAT", "", "SIGMAS SAMPLER"),
     "SanaSprintEncode": ("vae:VAE pixels:IMAGE", "fit:COMBO", "LATENT"),
     "SanaSprintDecode": ("vae:VAE samples:LATENT", "", "IMAGE"),
+    "SanaSprintSave": ("images:IMAGE filename_prefix:STRING", "format:COMBO quality:INT keep:BOOLEAN", ""),
 }
 
 

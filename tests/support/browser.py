@@ -98,7 +98,7 @@ class Frontend:
         self.page.evaluate(script, values)
 
     def run(self):
-        """Queue the graph, wait until Save Image shows its picture, and return the file."""
+        """Queue the graph, wait until its save node shows its picture, and return the file."""
         with self.page.expect_response(
             lambda reply: reply.url.endswith("/prompt") and reply.request.method == "POST"
         ) as sent:
@@ -109,7 +109,7 @@ class Frontend:
         (saved,) = (
             each for output in entry["outputs"].values() for each in output["images"] if each["type"] == "output"
         )
-        script = """name => app.graph.findNodesByType("SaveImage")[0].imgs
+        script = """name => app.graph.nodes.find(node => node.type.includes("Save")).imgs
             ?.some(picture => picture.naturalWidth && picture.src.includes(name))"""
         self.page.wait_for_function(script, arg=saved["filename"])
         return self.server.base / "output" / saved["filename"]

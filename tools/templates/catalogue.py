@@ -8,9 +8,7 @@ from .models import load
 
 _PROMPT = "a red fox in a snowy forest"
 _DRAWS = "Describe the picture in English or Chinese. Sprint takes no negative prompt and no prompt weights."
-_STOCK = (
-    "Only the loaders are this pack's. Sprint needs **lcm** and **simple**, and takes its guidance from FluxGuidance."
-)
+_STOCK = "Sprint in the stock nodes. It needs **lcm** and **simple**, and takes its guidance from FluxGuidance."
 
 
 def _prompt(flow: Workflow, clip: Output, text: str = _PROMPT) -> Output:
@@ -19,7 +17,7 @@ def _prompt(flow: Workflow, clip: Output, text: str = _PROMPT) -> Output:
 
 def _save(flow: Workflow, vae: Output, latent: Output, decoder: str = "SanaSprintDecode") -> Workflow:
     flow.column("Result")
-    flow.add("SaveImage", images=flow.add(decoder, vae=vae, samples=latent))
+    flow.add("SanaSprintSave", images=flow.add(decoder, vae=vae, samples=latent))
     return flow
 
 
@@ -89,7 +87,9 @@ def inpainting() -> Workflow:
     latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=masked, steps=4, strength=0.9)
     flow.column("Result")
     repainted = flow.add("SanaSprintDecode", vae=vae, samples=latent)
-    flow.add("SaveImage", images=flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask))
+    flow.add(
+        "SanaSprintSave", images=flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask)
+    )
     return flow
 
 

@@ -44,6 +44,13 @@ KINDS = {
     ),
     "SanaSprintEncode": Kind("Sana Sprint Encode", "vae pixels", "LATENT", {"fit": "crop"}),
     "SanaSprintDecode": Kind("Sana Sprint Decode", "vae samples", "IMAGE"),
+    "SanaSprintSave": Kind(
+        "Sana Sprint Save",
+        "images",
+        "",
+        {"filename_prefix": "SanaSprint", "format": "png", "quality": 95, "keep": True},
+        _PICTURE,
+    ),
     "BasicGuider": Kind("Basic Guider", "model conditioning", "GUIDER"),
     "BasicScheduler": Kind("Basic Scheduler", "model", "SIGMAS", {"scheduler": "simple", "steps": 2, "denoise": 1.0}),
     "CLIPTextEncode": Kind("CLIP Text Encode (Prompt)", "clip", "CONDITIONING", {"text": ""}, _TEXT),
@@ -73,7 +80,6 @@ KINDS = {
     "SamplerCustomAdvanced": Kind(
         "Sampler Custom Advanced", "noise guider sampler sigmas latent_image", "LATENT LATENT"
     ),
-    "SaveImage": Kind("Save Image", "images", "", {"filename_prefix": "SanaSprint"}, _PICTURE),
     "SetLatentNoiseMask": Kind("Set Latent Noise Mask", "samples mask", "LATENT"),
     "VAEDecode": Kind("VAE Decode", "samples vae", "IMAGE"),
 }

@@ -7,11 +7,17 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from . import building
+
 if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):
     raise ImportError(f"Triton {triton.__version__} is older than 3.3")
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, warps: int = 4, stages: int = 2) -> None:
+    if building.is_rehearsing():
+        building.start_build(kernel, args, {"num_warps": warps, "num_stages": stages})
+        return
+    building.await_builds(kernel)
     if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
         kernel[grid](*args, num_warps=warps, num_stages=stages)
         return

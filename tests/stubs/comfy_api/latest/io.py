@@ -14,6 +14,9 @@ class NodeOutput:
         self.args = args
 
 
+Hidden = SimpleNamespace(prompt="PROMPT", extra_pnginfo="EXTRA_PNGINFO")
+
+
 def _socket_type(io_type):
     class Socket(SimpleNamespace):
         def get_io_type(self):

@@ -1,0 +1,51 @@
+"""Settling GPU memory with ComfyUI. It makes room by unloading other models; the core shares that among ours."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import comfy.model_management
+import torch
+from comfy.cli_args import args
+
+from ...sana_core.models.gpu_memory import GpuMemory, Residency
+from ...sana_core.runtime.pinned import PinnedMemory
+
+
+@functools.cache
+def gpu_memory(device: torch.device) -> GpuMemory:
+    residency = Residency.ALL
+    if args.novram:
+        residency = Residency.NONE
+    elif args.lowvram:
+        residency = Residency.FOR_EVERY_PICTURE
+    pinned = PinnedMemory(0 if getattr(args, "disable_pinned_memory", False) else None)
+    return GpuMemory(device, residency, int(comfy.model_management.extra_reserved_memory()), pinned)
+
+
+def _is_ours(loaded: Any) -> bool:
+    return getattr(loaded.model, "is_sana", False)
+
+
+def holds_other_models(device: torch.device) -> bool:
+    return any(each.device == device and not _is_ours(each) for each in comfy.model_management.current_loaded_models)
+
+
+@contextmanager
+def sparing_our_other_networks(patcher: Any) -> Iterator[None]:
+    """While it loads one, ComfyUI would unload the others whole, and on a small card do so in every job."""
+    loaded = comfy.model_management.current_loaded_models
+    spared = [each for each in loaded if _is_ours(each) and each.device.type == "cuda"]
+    spared = [each for each in spared if not patcher.is_clone(each.model)]
+    loaded[:] = [each for each in loaded if each not in spared]
+    try:
+        yield
+    finally:
+        loaded.extend(each for each in spared if each.real_model() is not None)
+
+
+def around_loading(executor: Any, patcher: Any, *args: Any, **kwargs: Any) -> Any:
+    """ComfyUI's sampling loop loads the model itself."""
+    with sparing_our_other_networks(patcher):
+        return executor(patcher, *args, **kwargs)

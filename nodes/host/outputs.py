@@ -1,0 +1,53 @@
+"""Pictures on their way out of ComfyUI: into its output folder, or straight to a client."""
+
+import os
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import folder_paths
+from comfy.cli_args import args
+
+from ...sana_core.errors import SanaError
+from ...sana_core.files import check_writable, replacing
+from . import current_prompt
+
+_PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
+_JPEG, _PNG = 1, 2
+
+
+def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
+    if args.disable_metadata:
+        return {}
+    return ({} if prompt is None else {"prompt": prompt}) | (extras or {})
+
+
+def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
+    """Under the names that Save Image gives. Returns them as the frontend lists pictures."""
+    try:
+        named = folder_paths.get_save_image_path(prefix, folder_paths.get_output_directory(), width, height)
+    except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder
+        raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
+    folder, stem, counter, subfolder, _ = named
+    saved = []
+    for number, data in enumerate(files):
+        own_stem = stem.replace("%batch_num%", str(number))
+        # ComfyUI's counter does not see names with %batch_num%, so Save Image overwrites those.
+        while os.path.lexists(path := Path(folder, f"{own_stem}_{counter:05}_.{suffix}")):
+            counter += 1
+        check_writable(path)
+        with replacing(path) as scratch:
+            scratch.write_bytes(data)
+        saved.append({"filename": path.name, "subfolder": subfolder, "type": "output"})
+        counter += 1
+    return saved
+
+
+def send(files: Iterable[bytes], suffix: str) -> None:
+    """The message has no code for WebP. Browsers go by the file's own first bytes."""
+    server = current_prompt.server()
+    if server and server.client_id:  # with no id, it would go to everyone
+        for data in files:
+            header = struct.pack(">I", _JPEG if suffix == "jpg" else _PNG)
+            server.send_sync(_PICTURE_EVENT, header + data, server.client_id)

@@ -1,0 +1,68 @@
+"""The save node."""
+
+from comfy_api.latest import io
+from torch import Tensor
+
+from ..sana_core import limits
+from ..sana_core.pictures import writing
+from .inputs import CATEGORY, check_choice
+
+
+class SanaSprintSave(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintSave",
+            display_name="Sana Sprint Save",
+            category=CATEGORY,
+            description="Saves pictures as Save Image does, many times faster, as PNG, JPEG or WebP.",
+            inputs=[
+                io.Image.Input("images", tooltip="The pictures to save, from any model."),
+                io.String.Input(
+                    "filename_prefix",
+                    default="SanaSprint",
+                    tooltip="As in Save Image: it may name a subfolder, and hold %date:yyyy-MM-dd% or %width%.",
+                ),
+                io.Combo.Input(
+                    "format",
+                    options=list(writing.FORMATS),
+                    default="png",
+                    optional=True,
+                    tooltip="png is lossless. Dropping a png or a webp on the page restores its workflow.",
+                ),
+                io.Int.Input(
+                    "quality",
+                    default=writing.DEFAULT_QUALITY,
+                    min=1,
+                    max=100,
+                    optional=True,
+                    tooltip="For jpg and webp.",
+                ),
+                io.Boolean.Input(
+                    "keep",
+                    default=True,
+                    optional=True,
+                    tooltip="Off writes no file: the picture is only sent to whoever queued the job.",
+                ),
+            ],
+            outputs=[],
+            hidden=[io.Hidden.prompt, io.Hidden.extra_pnginfo],
+            is_output_node=True,
+        )
+
+    @classmethod
+    def execute(
+        cls, images: Tensor, filename_prefix: str, format: str = "png",
+        quality: int = writing.DEFAULT_QUALITY, keep: bool = True,
+    ) -> io.NodeOutput:  # fmt: skip
+        from .host import outputs
+
+        check_choice("format", format, writing.FORMATS)
+        quality = limits.check_whole("quality", quality, 1, 100)
+        notes = outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo)
+        files = (writing.encode(image.detach().float().cpu().numpy(), format, notes, quality) for image in images)
+        if not keep:
+            outputs.send(files, format)
+            return io.NodeOutput()
+        height, width = images[0].shape[:2] if len(images) else (0, 0)
+        return io.NodeOutput(ui={"images": outputs.save(files, format, filename_prefix, width, height)})

@@ -1,0 +1,208 @@
+"""Sharing a GPU's memory among the networks, and between their weights and their work."""
+
+import enum
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ..errors import log
+from ..ops.dispatch import uses_kernels
+from ..runtime.devices import ROOMY_BYTES, free_memory, is_out_of_memory
+from ..runtime.pinned import PinnedMemory
+from ..weights.components import Component
+from ..weights.versions import require_unchanged
+from .network import Network
+from .placement import Placement, Unit
+
+LEAST_WORKING_BYTES = 600 * 2**20  # a 1024 px picture, in tiles
+WORKING_BYTES = 1536 * 2**20  # the same, whole
+_DEFAULT_RESERVE = 400 * 2**20
+_WORTH_A_CHANGE = 256 * 2**20  # moving weights drops the graphs
+# A tiled decode would stream the decoder once for each tile.
+_PRIORITY = (Component.VAE, Component.DENOISER, Component.GEMMA)
+
+
+class Residency(enum.Enum):
+    """Which weights may stay on the GPU."""
+
+    ALL = enum.auto()
+    FOR_EVERY_PICTURE = enum.auto()  # not Gemma, nor the encoder
+    NONE = enum.auto()
+
+
+@dataclass(frozen=True)
+class _Plan:
+    resident: set[Unit]
+    unpacked: list[Network]
+
+
+class GpuMemory:
+    """What every picture needs comes first, then room to decode whole, then Gemma and the encoder.
+
+    Streaming Gemma costs less than tiling, and only for a new prompt.
+    """
+
+    def __init__(
+        self,
+        device: torch.device,
+        residency: Residency = Residency.ALL,
+        reserve: int = _DEFAULT_RESERVE,
+        pinned: PinnedMemory | None = None,
+    ) -> None:
+        self.device, self._residency = device, residency
+        self._reserve = reserve  # for the driver, its libraries and other programs
+        self._pinned = pinned or PinnedMemory()
+        self._by_last_use: list[weakref.ref[Network]] = []
+
+    def free_bytes(self) -> int:
+        return max(0, (free_memory(self.device) or 0) - self._reserve)
+
+    @torch.inference_mode()
+    def add(self, networks: Sequence[Network]) -> None:
+        for network in networks:
+            require_unchanged(network.sources)
+            self._note_use(network)
+            network.enter(self.device)
+            network.memory = self
+        try:
+            self._apply(self._plan())
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            self.give_way()
+        for network in networks:
+            self._pin(network)
+
+    @torch.inference_mode()
+    def prepare(self, network: Network) -> None:
+        """Before a job: others may have taken memory since the last one, or given it back."""
+        require_unchanged(network.sources)
+        self._note_use(network)
+        is_short = self.free_bytes() < LEAST_WORKING_BYTES
+        if is_short or not all(placement.is_resident for _, placement in self._placed()):
+            plan = self._plan()
+            if _bytes_to_move(self._placed(), plan) > _WORTH_A_CHANGE:
+                self._apply(plan)
+        self._pin(network)
+
+    def can_give_way(self) -> bool:
+        return any(len(network.graphs) or placement.resident_bytes for network, placement in self._placed())
+
+    def give_way(self) -> None:
+        """After running out of memory: drop the graphs, and stream half of what is resident."""
+        self._drop_changed()
+        placed = self._placed()
+        held = sum(placement.resident_bytes for _, placement in placed)
+        log.info("Sana ran out of GPU memory, and goes on with more of its weights on the host")
+        for network, _ in placed:
+            network.graphs.clear()
+        self._apply(self._plan_within(held // 2 if held > _WORTH_A_CHANGE else 0, working=0))
+        torch.cuda.empty_cache()
+
+    @torch.inference_mode()
+    def shed(self, network: Network, wanted: int) -> int:
+        """Stream about so many more bytes of one network. Returns how many."""
+        placement, leaving, freed = network.placement, [], 0
+        assert placement is not None
+        for unit in sorted(placement.units, key=lambda unit: not unit.is_occasional):
+            if unit.is_resident and freed < wanted:
+                leaving.append(unit)
+                freed += unit.device_bytes(placement.unpacked_to)
+        network.graphs.clear()
+        placement.evict(leaving)
+        network.graphs.are_paused = True
+        return freed
+
+    def _pin(self, network: Network) -> None:
+        """Only when a network is about to run, as it reads the network's file."""
+        if network.placement is not None and (network.placement.needs_pinning or network.placement.is_resident):
+            # A graph can record a copy only from pinned memory.
+            network.graphs.are_paused = not network.placement.pin_streamed(self._pinned)
+
+    def _note_use(self, network: Network) -> None:
+        others = [each for each in self._by_last_use if each() not in (network, None)]
+        self._by_last_use = [weakref.ref(network), *others]
+
+    def _placed(self) -> list[tuple[Network, Placement]]:
+        networks = (each() for each in self._by_last_use)
+        return [(network, network.placement) for network in networks if network and network.placement]
+
+    def _drop_changed(self) -> None:
+        """Moving the weights of a network whose file was overwritten would read that file."""
+        for network, _ in self._placed():
+            if any(version.has_changed() for version in network.sources):
+                network.leave()
+
+    def _plan(self) -> _Plan:
+        self._drop_changed()
+        placed = self._placed()
+        total = (free_memory(self.device) or 0) - self._reserve + sum(each.resident_bytes for _, each in placed)
+        if self._residency is Residency.ALL:
+            # Triton reads packed blocks nearly as fast, so with it only a large card spends memory on unpacking.
+            to_keep_free = ROOMY_BYTES if uses_kernels(self.device) else WORKING_BYTES
+            spare = total - to_keep_free - sum(placement.total_bytes(None) for _, placement in placed)
+            if spare >= 0:
+                return _Plan({unit for _, placement in placed for unit in placement.units}, self._to_unpack(spare))
+        return self._plan_within(total - LEAST_WORKING_BYTES, working=WORKING_BYTES - LEAST_WORKING_BYTES)
+
+    def _to_unpack(self, spare: int) -> list[Network]:
+        chosen = []
+        for network, placement in self._current():
+            growth = placement.total_bytes(network.dtype) - placement.total_bytes(None)
+            if 0 < growth <= spare and network.dtype.itemsize == 2:
+                chosen.append(network)
+                spare -= growth
+        return chosen
+
+    def _current(self) -> list[tuple[Network, Placement]]:
+        """The last one used of each component, in the order of their claim to memory."""
+        latest = {network.component: (network, placement) for network, placement in reversed(self._placed())}
+        return [latest[component] for component in _PRIORITY if component in latest]
+
+    def _plan_within(self, budget: int, working: int) -> _Plan:
+        """`working` is set aside once the weights that every picture needs have their place."""
+        resident: set[Unit] = set()
+
+        def admit(units: Iterable[Unit]) -> None:
+            nonlocal budget
+            for unit in units:
+                if unit not in resident and (size := unit.device_bytes(None)) <= budget:
+                    resident.add(unit)
+                    budget -= size
+
+        current = [placement for _, placement in self._current()]
+        if self._residency is not Residency.NONE:
+            for placement in current:
+                admit(unit for unit in placement.units if not unit.is_occasional)
+        budget -= working
+        if self._residency is Residency.ALL:
+            # Gemma comes before the encoder, and both before the networks that others have replaced.
+            for placement in [*reversed(current), *(placement for _, placement in self._placed())]:
+                admit(placement.units)
+        return _Plan(resident, [])
+
+    def _apply(self, plan: _Plan) -> None:
+        placed = self._placed()
+        with torch.inference_mode(), torch.cuda.device(self.device):
+            for network, placement in placed:  # first out, then in
+                unpacked_to = network.dtype if network in plan.unpacked else None
+                if _bytes_to_move([(network, placement)], plan):
+                    network.graphs.clear()
+                stays = plan.resident if unpacked_to == placement.unpacked_to else set()
+                placement.evict([unit for unit in placement.units if unit not in stays])
+                placement.unpacked_to = unpacked_to
+            for network, placement in placed:
+                placement.load([unit for unit in placement.units if unit in plan.resident])
+                network.graphs.are_paused |= placement.needs_pinning
+                log.debug("%s: %d MB on the GPU", network.component.label, placement.resident_bytes // 10**6)
+
+
+def _bytes_to_move(placed: Sequence[tuple[Network, Placement]], plan: _Plan) -> int:
+    total = 0
+    for network, placement in placed:
+        changes_form = (network in plan.unpacked) != (placement.unpacked_to is not None)
+        moving = (unit for unit in placement.units if changes_form or unit.is_resident != (unit in plan.resident))
+        total += sum(unit.device_bytes(None) for unit in moving)
+    return total

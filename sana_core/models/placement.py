@@ -1,0 +1,151 @@
+"""One network on a GPU. Its small parameters are always there. Each large weight is either resident, or streamed:
+it stays on the host, and is copied over for each use.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from ..ops.products import unpack
+from ..runtime.pinned import PinnedMemory
+from ..weights.formats import DenseWeight, PackedWeight, Weight
+from .layers import Conv, Layer, Linear, frozen
+
+if TYPE_CHECKING:
+    from .network import Network
+
+
+@dataclass(eq=False)
+class Unit:
+    """Weights that move together: one layer's, or those of a group that runs as one product."""
+
+    layers: Sequence[Linear | Conv]
+    on_host: list[Weight]
+    is_occasional: bool  # not needed for every picture
+    group: tuple[Layer, str] | None = None
+    is_resident: bool = False
+    pinned: list[Weight] | None = None
+
+    def __post_init__(self) -> None:
+        self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host)
+
+    def device_bytes(self, unpacked_to: torch.dtype | None) -> int:
+        if unpacked_to is None:
+            return self._stored_bytes
+        total = 0
+        for layer, weight in zip(self.layers, self.on_host, strict=True):
+            if isinstance(layer, Linear) and isinstance(weight, PackedWeight):
+                total += layer.inputs * layer.outputs * unpacked_to.itemsize
+            else:
+                total += weight.data.nbytes
+        return total
+
+
+class Placement:
+    """Starts with every large weight streamed. The host's copies are kept, so leaving the GPU copies nothing."""
+
+    def __init__(self, network: "Network", device: torch.device) -> None:
+        self.device = device
+        self.units = _units(network)
+        self.unpacked_to: torch.dtype | None = None  # the type of resident weights that were packed
+        self.needs_pinning = True
+        self._slabs: list[Any] = []
+        self._small_on_host: list[tuple[nn.Module, str, nn.Parameter]] = []
+        large = {layer for unit in self.units for layer in unit.layers}
+        for module in network.modules():
+            for name, parameter in list(module.named_parameters(recurse=False)):
+                if not (name == "weight" and module in large):
+                    self._small_on_host.append((module, name, parameter))
+
+    @property
+    def resident_bytes(self) -> int:
+        return sum(unit.device_bytes(self.unpacked_to) for unit in self.units if unit.is_resident)
+
+    @property
+    def is_resident(self) -> bool:
+        return all(unit.is_resident for unit in self.units)
+
+    def total_bytes(self, unpacked_to: torch.dtype | None) -> int:
+        return sum(unit.device_bytes(unpacked_to) for unit in self.units)
+
+    def enter(self) -> None:
+        for module, name, parameter in self._small_on_host:
+            setattr(module, name, frozen(parameter.to(self.device, non_blocking=True)))
+
+    def leave(self) -> None:
+        for unit in self.units:
+            self._install(unit, unit.on_host)
+        for module, name, parameter in self._small_on_host:
+            setattr(module, name, parameter)
+
+    def evict(self, units: Collection[Unit]) -> None:
+        for unit in units:
+            if unit.is_resident:
+                unit.is_resident, self.needs_pinning = False, True
+                self._install(unit, unit.pinned or unit.on_host)
+
+    def load(self, units: Collection[Unit]) -> None:
+        for unit in units:
+            if not unit.is_resident:
+                pairs = zip(unit.layers, unit.pinned or unit.on_host, strict=True)
+                self._install(unit, [self._on_device(layer, weight) for layer, weight in pairs])
+                unit.is_resident = True
+                if unit.group:
+                    owner, name = unit.group
+                    owner.fused(name)
+
+    def pin_streamed(self, memory: PinnedMemory) -> bool:
+        """Whether all streamed weights are pinned now."""
+        self.needs_pinning = False
+        for unit in self.units:
+            if not (unit.is_resident or unit.pinned):
+                copies = [memory.copy(_laid_out(weight.data), self._slabs) for weight in unit.on_host]
+                pinned = [copy for copy in copies if copy is not None]
+                if len(pinned) < len(copies):
+                    return False
+                unit.pinned = [weight.with_data(copy) for weight, copy in zip(unit.on_host, pinned, strict=True)]
+                self._install(unit, unit.pinned)
+        return True
+
+    def _on_device(self, layer: Linear | Conv, weight: Weight) -> Weight:
+        data = _laid_out(weight.data.to(self.device, non_blocking=True))
+        if self.unpacked_to and isinstance(layer, Linear) and isinstance(weight, PackedWeight):
+            return DenseWeight.of(unpack(data, weight.quant, layer.inputs, self.unpacked_to).contiguous())
+        return weight.with_data(data)
+
+    def _install(self, unit: Unit, weights: Sequence[Weight]) -> None:
+        for layer, weight in zip(unit.layers, weights, strict=True):
+            if isinstance(layer, Linear):
+                layer.matrix = weight
+            else:
+                layer.weight = frozen(weight.data)
+        if unit.group:
+            owner, name = unit.group
+            owner.derived.pop(name, None)
+
+
+def _laid_out(tensor: Tensor) -> Tensor:
+    """As cuDNN reads a convolution's weight."""
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def _units(network: "Network") -> list[Unit]:
+    occasional = {module for part in network.occasional_parts() for module in part.modules()}
+    units: list[Unit] = []
+    grouped: set[nn.Module] = set()
+
+    def add(layers: Sequence[Linear | Conv], group: tuple[Layer, str] | None = None) -> None:
+        weights = [layer.matrix if isinstance(layer, Linear) else DenseWeight.of(layer.weight) for layer in layers]
+        units.append(Unit(layers, weights, layers[0] in occasional, group))
+
+    for module in network.modules():  # a parent comes before its children
+        if isinstance(module, Layer):
+            for name, linears in module.fusable_groups().items():
+                add(linears, (module, name))
+                grouped.update(linears)
+        if isinstance(module, Linear | Conv) and module not in grouped:
+            add([module])
+    return units

@@ -1,0 +1,111 @@
+"""Lossless PNG in a few milliseconds. Pillow takes longer over one picture than several take to draw.
+
+Bands of rows are filtered and deflated on threads, and their streams are joined, as pigz does.
+"""
+
+import functools
+import os
+import struct
+import zlib
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .transfer import to_bytes
+
+try:
+    from isal import isal_zlib
+
+    _deflate: Any = isal_zlib
+except ImportError:  # ISA-L has no wheel for Windows on Arm
+    _deflate = zlib
+
+_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
+_PAETH = 4
+_LEVEL = 2
+_BAND_BYTES = 3 * 2**17
+_ZLIB_HEADER, _LAST_BLOCK = b"\x78\x5e", b"\x03\x00"
+_ADLER_MODULUS = 65521
+
+
+class _Band(NamedTuple):
+    chunk: bytes
+    adler: int  # of the filtered rows
+    length: int
+
+
+def encode_png(pixels: np.ndarray, texts: Mapping[str, str]) -> bytes:
+    """`pixels` is (height, width, channels): bytes, or floats from 0 to 1."""
+    height, width, channels = pixels.shape
+    rows = max(1, _BAND_BYTES // (width * channels))
+    bands = list(_threads().map(lambda top: _band(pixels, top, top + rows), range(0, height, rows)))
+    adler = 1
+    for band in bands:
+        adler = _joined_adler(adler, band)
+    header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
+    return b"".join([
+        _SIGNATURE,
+        _chunk(b"IHDR", header),
+        *(_text_chunk(key, text) for key, text in texts.items()),
+        _chunk(b"IDAT", _ZLIB_HEADER),
+        *(band.chunk for band in bands),
+        _chunk(b"IDAT", _LAST_BLOCK + struct.pack(">I", adler)),
+        _chunk(b"IEND", b""),
+    ])  # fmt: skip
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "sana-png")
+
+
+def _band(pixels: np.ndarray, top: int, bottom: int) -> _Band:
+    rows = to_bytes(pixels[max(0, top - 1) : bottom])
+    filtered = _paeth_filtered(rows, has_row_above=top > 0)
+    compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS)
+    # A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow.
+    data = compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
+    return _Band(_chunk(b"IDAT", data), _deflate.adler32(filtered), filtered.size)
+
+
+def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
+    """Each row as its filter's number, then each byte less the nearest of its neighbours to left + above - corner."""
+    _, width, channels = rows.shape
+    height = len(rows) - 1 if has_row_above else len(rows)
+    framed = np.zeros((height + 1, (width + 1) * channels), np.uint8)
+    framed[-len(rows) :, channels:] = rows.reshape(len(rows), -1)
+    own, left = framed[1:, channels:], framed[1:, :-channels]
+    above, corner = framed[:-1, channels:], framed[:-1, :-channels]
+
+    # The same choice as the specification's, without branches. Differences of bytes wrap around, as PNG's do.
+    low, high = np.minimum(left, above), np.maximum(left, above)
+    threshold = np.multiply(corner, 3, dtype=np.int16)
+    threshold -= left
+    threshold -= above
+    predicted = corner + (low - corner) * (high <= threshold).view(np.uint8)
+    predicted += (high - predicted) * (threshold <= low).view(np.uint8)
+
+    filtered = np.full((height, 1 + width * channels), _PAETH, np.uint8)
+    np.subtract(own, predicted, out=filtered[:, 1:])
+    return filtered.ravel()
+
+
+def _joined_adler(first: int, band: _Band) -> int:
+    """The checksum of what `first` covers, followed by the band."""
+    first_sum, first_weighted = first & 0xFFFF, first >> 16
+    total = (first_sum + (band.adler & 0xFFFF) - 1) % _ADLER_MODULUS
+    weighted = (first_weighted + (band.adler >> 16) + band.length * (first_sum - 1)) % _ADLER_MODULUS
+    return weighted << 16 | total
+
+
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    checksum = _deflate.crc32(data, _deflate.crc32(kind))
+    return b"".join([struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)])
+
+
+def _text_chunk(key: str, text: str) -> bytes:
+    """`text` is JSON in ASCII."""
+    return _chunk(b"tEXt", key.encode("latin-1", "replace").replace(b"\0", b"?")[:79] + b"\0" + text.encode("ascii"))

@@ -1,0 +1,54 @@
+"""Pictures as the bytes of a PNG, JPEG or WebP file, with notes of how they were made."""
+
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from ..errors import SanaError, log
+from .png import encode_png
+from .transfer import to_bytes
+
+FORMATS = ("png", "jpg", "webp")
+DEFAULT_QUALITY = 95
+_LONGEST_SIDE = {"png": 2**31 - 1, "jpg": 65500, "webp": 16383}
+_JPEG_EXIF_BYTES = 65533
+# ComfyUI keeps the API graph in EXIF's Model, and its other notes in Make and the tags below that.
+_MODEL_TAG, _MAKE_TAG = 0x0110, 0x010F
+
+
+def encode(pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
+    """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. Each note is kept as JSON."""
+    if pixels.ndim != 3 or not pixels.size or pixels.shape[2] > 4:
+        raise SanaError(f"a picture cannot have the shape {pixels.shape}; give (height, width) with 1 to 4 channels")
+    if max(pixels.shape[:2]) > _LONGEST_SIDE[file_format]:
+        raise SanaError(f"{file_format} holds at most {_LONGEST_SIDE[file_format]} px a side; choose png")
+    texts = {key: json.dumps(value) for key, value in notes.items()}
+    if file_format == "png":
+        return encode_png(pixels, texts)
+    levels = to_bytes(pixels)
+    image, exif, file = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), _exif(texts), io.BytesIO()
+    if file_format == "webp":
+        image.save(file, "WEBP", quality=quality, exif=exif)
+        return file.getvalue()
+    if len(exif) > _JPEG_EXIF_BYTES:
+        log.warning("The workflow is too large for a JPEG file to hold, so it is left out; choose png or webp")
+        exif = b""
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    image.save(file, "JPEG", quality=quality, exif=exif)
+    return file.getvalue()
+
+
+def _exif(texts: Mapping[str, str]) -> bytes:
+    exif, tag = Image.Exif(), _MAKE_TAG
+    for key, text in texts.items():
+        if key == "prompt":
+            exif[_MODEL_TAG] = f"{key}:{text}"
+        else:
+            exif[tag] = f"{key}:{text}"
+            tag -= 1
+    return exif.tobytes() if texts else b""

@@ -1,0 +1,110 @@
+"""Weights that stay on the host, in part or whole, draw the same picture."""
+
+import shutil
+
+import pytest
+import torch
+
+from sana_core import Pipeline
+from sana_core.loading import load_model
+from sana_core.models import gpu_memory
+from sana_core.models.gpu_memory import GpuMemory, Residency
+from sana_core.runtime.fast_paths import fast_paths
+from sana_core.runtime.pinned import PinnedMemory
+from sana_core.weights import reading
+from sana_core.weights.formats import PackedWeight
+from support.compare import level_gap, psnr
+from support.models import random_lora, tensors_of, write_lora
+
+DEVICE = torch.device("cuda", 0)
+
+
+def draw(model, prompt="a red fox"):
+    pipeline = Pipeline(*model)
+    return pipeline(prompt, image=pipeline(prompt, width=224, height=160)[0])[0]
+
+
+def networks(model):
+    return [model.gemma, model.denoiser, model.vae]
+
+
+@pytest.fixture
+def spare(monkeypatch):
+    """Sets the bytes that weights may take, beside the room to work in."""
+
+    def set_spare(model, spare_bytes):
+        def free_memory(_):
+            held = sum(each.placement.resident_bytes for each in networks(model) if each.placement)
+            return gpu_memory.WORKING_BYTES + gpu_memory._DEFAULT_RESERVE + spare_bytes - held
+
+        monkeypatch.setattr(gpu_memory, "free_memory", free_memory)
+        monkeypatch.setattr(gpu_memory, "_WORTH_A_CHANGE", 0)
+
+    return set_spare
+
+
+@pytest.mark.parametrize("files", ["diffusers", "gguf"])
+@pytest.mark.parametrize("residency", Residency)
+@pytest.mark.parametrize("pins", [True, False])
+def test_streamed_weights_with_a_lora(tiny, tmp_path, spare, files, residency, pins):
+    lora = write_lora(tmp_path / "a.sft", random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_k", "to_q"]))
+    model = load_model(tiny / files, loras=[lora])
+    spare(model, 2**28)
+    expected = draw(model)
+    GpuMemory(DEVICE, residency, pinned=PinnedMemory(None if pins else 0)).add(networks(model))
+    for number in range(4):
+        draw(model, "warm " * (number + 1))
+    assert level_gap(draw(model), expected) == 0
+    assert model.gemma.placement.is_resident == (residency is Residency.ALL)
+    assert model.denoiser.placement.is_resident == (residency is not Residency.NONE)
+    assert bool(len(model.gemma.graphs)) == (pins or residency is Residency.ALL)
+
+
+def test_weights_follow_the_free_memory_and_the_instruction_is_encoded_once(tiny, spare, monkeypatch):
+    model = load_model(tiny / "diffusers")
+    expected, sizes = draw(model), [each.placement.total_bytes(None) for each in networks(model)]
+    monkeypatch.setattr(model.gemma, "prefill", None)
+    spare(model, -gpu_memory.WORKING_BYTES + gpu_memory.LEAST_WORKING_BYTES)
+    model.denoiser.memory.add(networks(model))
+    assert [each.placement.resident_bytes for each in networks(model)] == [0, 0, 0]
+    assert level_gap(draw(model), expected) == 0
+    spare(model, sum(sizes) - sizes[0])
+    assert level_gap(draw(model), expected) == 0
+    assert model.denoiser.placement.is_resident and 0 < model.gemma.placement.resident_bytes < sizes[0]
+    spare(model, sum(sizes))
+    assert level_gap(draw(model), expected) == 0
+    assert all(each.placement.is_resident for each in networks(model))
+
+
+def test_running_out_of_memory_makes_weights_give_way(tiny, monkeypatch):
+    model = load_model(tiny / "diffusers")
+    expected, forward = draw(model), model.denoiser.forward
+
+    def cramped(*args):
+        if model.denoiser.placement.resident_bytes:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory")
+        return forward(*args)
+
+    monkeypatch.setattr(model.denoiser, "forward", cramped)
+    assert level_gap(draw(model), expected) == 0
+
+
+def test_without_triton_packed_weights_are_unpacked_where_there_is_room(tiny, spare, monkeypatch):
+    monkeypatch.setattr(fast_paths, "kernels", False)
+    model = load_model(tiny / "gguf")
+    spare(model, 2**28)
+    layer, expected = model.gemma.blocks[0].mlp.up_proj, draw(model)
+    assert not isinstance(layer.matrix, PackedWeight)
+    spare(model, sum(each.placement.total_bytes(None) for each in networks(model)))
+    model.denoiser.memory.add(networks(model))
+    assert isinstance(layer.matrix, PackedWeight)
+    assert psnr(draw(model), expected) > 40
+
+
+def test_a_network_whose_file_was_overwritten_is_never_read_again(tiny, tmp_path, spare, monkeypatch):
+    monkeypatch.setattr(reading, "_SMALLEST_MAPPED_BYTES", 0)
+    model = load_model(shutil.copytree(tiny / "gguf", tmp_path / "model"))
+    (tmp_path / "model/gemma-2-2b-it-q4_k_m.gguf").write_bytes(b"")
+    spare(model, 2**28)
+    model.denoiser.memory.add([model.denoiser])
+    assert model.gemma.placement is None
