@@ -6,12 +6,14 @@ A small card is this GPU, with the rest of its memory held by this process.
 import argparse
 import os
 import random
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ from .prompts import new_prompt
 from .server import ROOT, Graph, Server, node_id, serve, set_inputs, workflow
 
 _INPUTS = {Component.DENOISER: "unet_name", Component.GEMMA: "clip_name", Component.VAE: "vae_name"}
+_PARTS = ("whole", "5.5", "3.5", "lowvram", "novram", "reserve", "sharing", "2", "no-triton", "commands")
 _WARM_UP = 6  # jobs, until the graphs are recorded
 _PROMPT = "a red fox in a snowy forest"
 _WITHOUT_TRITON = """
@@ -60,6 +63,16 @@ def with_stock_save(graph: Graph) -> Graph:
     key = node_id(graph, "SanaSprintSave")
     inputs = {name: graph[key]["inputs"][name] for name in ("images", "filename_prefix")}
     return graph | {key: {"class_type": "SaveImage", "inputs": inputs}}
+
+
+def with_sdxl(graph: Graph, seed: int) -> Graph:
+    links = {"model": ["sdxl", 0], "positive": ["sdxl", 1], "negative": ["sdxl", 1], "latent_image": ["sdxl", 2]}
+    settings = {"seed": seed, "steps": 1, "cfg": 1, "sampler_name": "euler", "scheduler": "simple", "denoise": 1}
+    return graph | {
+        "sdxl": {"class_type": "LargeModel", "inputs": {}},
+        "step": {"class_type": "KSampler", "inputs": links | settings},
+        "kept": {"class_type": "SaveLatent", "inputs": {"samples": ["step", 0], "filename_prefix": "sdxl"}},
+    }
 
 
 @contextmanager
@@ -125,9 +138,23 @@ class Waits:
                 one_by_one(server, [self.graph(files) for _ in range(_WARM_UP)])
                 self.median_ms(f"{card}, {files}", server, [self.graph(files) for _ in range(self.args.runs)])
                 self.compare(f"{card}, {files}", server, files)
+                if flags:
+                    self.report.add(f"{card}, {files}, GiB left free", torch.cuda.mem_get_info()[0] / 2**30)
                 if soaks and files == "GGUF":
                     self.soak(card, server)
                 server.ask("/free", {"free_memory": True})
+
+    def sharing(self, free_gib: float) -> None:
+        label = f"{free_gib} GiB free, GGUF and a step of SDXL in one workflow"
+        node = self.base / "custom_nodes" / "large_model.py"
+        node.parent.mkdir(exist_ok=True)
+        shutil.copy(Path(__file__).with_name(node.name), node)
+        with card_with(free_gib), self.server(label) as server:
+            graphs = [with_sdxl(self.graph(), seed) for seed in range(6)]
+            times = [seconds(partial(server.run, graph)) for graph in graphs]
+            self.report.add(f"{label}, ms", 1000 * statistics.median(times[1:]))
+            self.compare(label, server, "GGUF")
+        node.unlink()
 
     def soak(self, card: str, server: Server) -> None:
         rng, memory, count = random.Random(0), [], self.args.jobs // 10
@@ -175,6 +202,9 @@ def main(args: argparse.Namespace) -> None:
             "5.5": lambda: waits.small(5.5, ["GGUF", "BF16"]),
             "3.5": lambda: waits.small(3.5, ["GGUF", "BF16"], soaks=True),
             "lowvram": lambda: waits.small(3.5, ["BF16"], ["--lowvram"]),
+            "novram": lambda: waits.small(5.5, ["GGUF"], ["--novram"]),
+            "reserve": lambda: waits.small(5.5, ["GGUF"], ["--reserve-vram", "3"]),
+            "sharing": lambda: waits.sharing(7.5),
             "2": lambda: waits.small(2, ["GGUF"]),
             "no-triton": waits.without_triton,
             "commands": lambda: waits.commands(base / "command-kernels"),
@@ -186,7 +216,7 @@ def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("comfyui", type=Path, help="a ComfyUI checkout that this Python can run")
-    parser.add_argument("--only", nargs="+", choices=["whole", "5.5", "3.5", "lowvram", "2", "no-triton", "commands"])
+    parser.add_argument("--only", nargs="+", choices=_PARTS)
     parser.add_argument("--runs", type=int, default=15, help="timed jobs for each median")
     parser.add_argument("--jobs", type=int, default=500, help="of the mixed run on the 3.5 GiB card")
     main(parser.parse_args())

@@ -98,13 +98,16 @@ async def run(args: argparse.Namespace) -> None:
         if not equals:
             raise Failure(f"--set takes NAME=VALUE, not {setting!r}")
         set_input(graph, target, value)
+    savers = [node for node in graph.values() if node.get("class_type") == "SanaSprintSave"]
+    if savers and not any(node["inputs"].get("keep", True) for node in savers):
+        raise Failure("this client fetches files, and with keep off the server writes none; add --set keep=true")
     args.output.mkdir(parents=True, exist_ok=True)
     address = args.server if "://" in args.server else f"http://{args.server}"
     async with aiohttp.ClientSession(address.rstrip("/") + "/") as session:
         if args.image:
             set_input(graph, "image", await upload(session, args.image))
         # Listen before queueing: a job can be over in milliseconds.
-        async with session.ws_connect("ws", params={"clientId": client_id}) as socket:
+        async with session.ws_connect("ws", params={"clientId": client_id}, max_msg_size=0) as socket:
             job = await queue(session, graph, client_id)
             await follow(socket, job)
         await save(session, job, args.output)

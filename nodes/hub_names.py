@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..sana_core.errors import SanaError
+from ..sana_core.hub.catalogue import File
 from ..sana_core.weights.components import Component
 from ..sana_core.weights.kinds import components_in, is_sprint
 from ..sana_core.weights.reading import read_checkpoint
@@ -18,18 +19,26 @@ _WIDTH_OF_1_6B = 2240
 def stand_ins(folder: str, names: Iterable[str], path_of: Callable[[str], Path]) -> dict[str, str]:
     """From our name to that of the file which is there. The denoisers and DC-AE all have one name on the hub."""
     names, found = list(names), {}
-    for file, _ in published_files(folder):
-        hub_name = Path(file.path)
-        if file.repository is None or file.placed_name in names or hub_name.name == file.placed_name:
+    for file, pattern in _saved_names(folder).items():
+        if file.placed_name in names:
             continue
-        # A browser numbers a second download of the same name.
-        pattern = re.compile(rf"{re.escape(hub_name.stem)}( ?\(\d+\)|[-_]\d+)?{re.escape(hub_name.suffix)}")
         candidates = {name: FileVersion.of(path_of(name)) for name in filter(pattern.fullmatch, names)}
         is_large = "1.6b" in file.placed_name
         fitting = [name for name, version in candidates.items() if _holds(version, file.component, is_large)]
         if fitting:
             found[file.placed_name] = max(fitting, key=lambda name: path_of(name).stat().st_size == file.size)
     return found
+
+
+@functools.cache
+def _saved_names(folder: str) -> dict[File, re.Pattern[str]]:
+    """For the files that we rename. A browser numbers a second download of the same name."""
+    patterns = {}
+    for file, _ in published_files(folder):
+        name = Path(file.path)
+        if file.repository is not None and name.name != file.placed_name:
+            patterns[file] = re.compile(rf"{re.escape(name.stem)}( ?\(\d+\)|[-_]\d+)?{re.escape(name.suffix)}")
+    return patterns
 
 
 @functools.lru_cache(maxsize=64)

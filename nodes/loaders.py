@@ -24,7 +24,7 @@ def _file_input(name: str, folder: str) -> io.Combo.Input:
 
 
 def _dtype_input() -> io.Combo.Input:
-    tooltip = "The precision to compute in. Auto suits the device. Quantized weights stay packed either way."
+    tooltip = "The precision to compute in. Auto suits the device."
     return io.Combo.Input("dtype", options=["auto", *DTYPES], default="auto", optional=True, tooltip=tooltip)
 
 

@@ -1,5 +1,6 @@
 """The packages that a missing model file can be had from."""
 
+import functools
 from dataclasses import dataclass, replace
 
 from ..sana_core.hub import catalogue
@@ -13,6 +14,7 @@ class Offer:
     arguments: str  # of the download command that brings its files
 
 
+@functools.cache
 def offers() -> dict[str, Offer]:
     """By name: the named models, then each other file of the default one on its own."""
     found = {name: Offer(catalogue.package(name), name) for name in catalogue.NAMES}
@@ -26,6 +28,7 @@ def offers() -> dict[str, Offer]:
     return found
 
 
+@functools.cache
 def published_files(folder: str) -> list[tuple[File, Offer]]:
     """All that belong in one of ComfyUI's model folders."""
     found = []

@@ -1,7 +1,7 @@
 """Loading a whole model onto a device."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from .weights.folders import open_component
 from .weights.lora import Lora, read_lora
 
 Location = str | os.PathLike | None
-Loras = Sequence[str | os.PathLike | tuple[str | os.PathLike, float]] | None
+Loras = Iterable[str | os.PathLike | tuple[str | os.PathLike, float]] | None
 
 
 class Model(NamedTuple):
@@ -90,9 +90,11 @@ def _files_and_strengths(loras: Any) -> list[tuple[Path, Any]]:
     if loras is None:
         return []
     if isinstance(loras, Mapping):
-        loras = list(loras.items())
+        loras = loras.items()
     elif _is_path(loras) or _is_file_and_strength(loras):
         loras = [loras]
+    if isinstance(loras, Iterable):
+        loras = list(loras)
     if not isinstance(loras, Sequence) or not all(_is_path(each) or _is_file_and_strength(each) for each in loras):
         raise SanaError(f"loras is {loras!r}; give a list of files, or of (file, strength) pairs")
     return [(Path(each), 1.0) if _is_path(each) else (Path(each[0]), each[1]) for each in loras]
@@ -110,6 +112,8 @@ def _is_file_and_strength(value: Any) -> bool:
 def _path(name: str, location: Any) -> Path | None:
     if location is not None and not _is_path(location):
         raise SanaError(f"{name} must be a path, not {type(location).__name__}")
+    if location is not None and "\0" in os.fsdecode(location):
+        raise SanaError(f"{name} holds a NUL character, which no path can")
     return None if location is None else Path(location)
 
 

@@ -64,12 +64,15 @@ class Request:
         if not isinstance(negative_prompt, str | None):
             raise SanaError(f"negative_prompt must be one text, not {type(negative_prompt).__name__}")
 
+        if _is_a_list(trained_size):
+            raise SanaError("trained_size must be True or False; give the size as width and height")
+
         # A mask keeps pixels exactly and a trained size is resized, so neither needs a result in whole cells.
         whole_cells = mask is None and not trained_size
         width = None if width is None else limits.check_side("width", width, whole_cells)
         height = None if height is None else limits.check_side("height", height, whole_cells)
         pictures = [reading.to_pixels(each) for each in _one_or_one_each("images", image, len(prompts))]
-        masks = [reading.to_mask(each) for each in _one_or_one_each("masks", mask, len(prompts))]
+        masks = [reading.to_mask(each) for each in _one_or_one_each("masks", _unstacked(mask, prompts), len(prompts))]
         native_side = limits.DEFAULT_SIDE if model is None else model.native_side
         size, drawn_size = _sizes(width, height, pictures, bool(masks), native_side)
         if trained_size:
@@ -139,6 +142,13 @@ def _seeds(seed: Any, count: int) -> list[int]:
     if len(seeds) != count:
         raise SanaError(f"there are {len(seeds)} seeds for {count} pictures; give one seed, or one for each")
     return [limits.check_seed(each) for each in seeds]
+
+
+def _unstacked(mask: Any, prompts: list[str]) -> Any:
+    """ComfyUI and Diffusers stack masks as (count, height, width), which looks like one with its channels first."""
+    if not isinstance(mask, np.ndarray | Tensor) or mask.ndim != 3 or mask.shape[2] in reading.CHANNEL_COUNTS:
+        return mask
+    return list(mask) if len(mask) == len(prompts) or len(mask) not in reading.CHANNEL_COUNTS else mask
 
 
 def _one_or_one_each(name: str, given: Any, prompts: int) -> list[Any]:

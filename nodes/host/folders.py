@@ -38,19 +38,20 @@ def _in_folder(folder: str, name: str) -> Path | None:
     return Path(found) if found else None
 
 
-def _stand_ins(folder: str) -> dict[str, str]:
-    return hub_names.stand_ins(folder, _listed(folder), lambda name: _in_folder(folder, name) or Path(name))
+def _stand_ins(folder: str, listed: list[str]) -> dict[str, str]:
+    return hub_names.stand_ins(folder, listed, lambda name: _in_folder(folder, name) or Path(name))
 
 
 def names(folder: str) -> list[str]:
+    listed = _listed(folder)
     whole_models = [] if folder == LORA_FOLDER else [name for name in _listed(_CHECKPOINTS) if "sana" in name.lower()]
-    return list(dict.fromkeys([*_listed(folder), *_stand_ins(folder), *whole_models]))
+    return list(dict.fromkeys([*listed, *_stand_ins(folder, listed), *whole_models]))
 
 
 def find(folder: str, name: str) -> Path | None:
     found = _in_folder(folder, name)
     if found is None and folder != LORA_FOLDER:
-        stand_in = _stand_ins(folder).get(name.replace("\\", "/"))
+        stand_in = _stand_ins(folder, _listed(folder)).get(name.replace("\\", "/"))
         found = _in_folder(folder, stand_in) if stand_in else _in_folder(_CHECKPOINTS, name)
     return found
 

@@ -1,4 +1,4 @@
-"""stable-diffusion.cpp's flags that `generate` has no twin of, so that its commands run here as they are."""
+"""stable-diffusion.cpp's flags that `generate` has no twin of, so that they do not stop a command."""
 
 import argparse
 import logging
@@ -94,6 +94,10 @@ def apply(given: Given, args: argparse.Namespace) -> None:
     if "--vae-tiling" in given:
         sides = given.get("--vae-tile-size", str(_DEFAULT_TILE_CELLS)).lower().split("x")
         args.vae_tile_cells = max(1, min(_whole("--vae-tile-size", side) for side in sides))
+    elif "--vae-tile-size" in given:
+        log.warning("--vae-tile-size is ignored: it needs --vae-tiling")
+    if args.output and re.search(r"%\d*d", args.output.name):
+        log.warning("%s is taken as it is written; further pictures get _2, _3 and so on", args.output.name)
     args.lora_model_dir = given.get("--lora-model-dir")
     args.writes_record = "--disable-image-metadata" not in given
     if any(given.get(flag, "cpu") != "cpu" for flag in ("--rng", "--sampler-rng")):
@@ -120,6 +124,8 @@ def _apply_sample_args(text: str, args: argparse.Namespace) -> None:
             raise SanaError(f"{key} must be an angle such as 1.3, not {value!r}") from None
     if angles:
         steps = check_whole("steps", schedule.DEFAULT_STEPS if args.steps is None else args.steps, 1, MAX_STEPS)
+        if "middle" in angles and steps != 2:
+            log.warning("sana_intermediate_timestep in --extra-sample-args is ignored: it is for two steps")
         args.sigmas = schedule.usual_angles(steps, **angles)
 
 

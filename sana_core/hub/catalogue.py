@@ -37,6 +37,7 @@ class File:
     size: int | None = None
     sha256: str | None = None
     is_optional: bool = False
+    also_in: str | None = None  # a repository whose cached copy will do as well
 
     @property
     def is_tokenizer(self) -> bool:
@@ -91,12 +92,13 @@ def _diffusers(name: str) -> Package:
     # Both sizes use one Gemma and one DC-AE. The hashes that are known are those of the 0.6B repository's copies.
     own, common = _DIFFUSERS.format(size), _DIFFUSERS.format("0.6B")
     shards = [f"model-{number:05d}-of-00002.safetensors" for number in (1, 2)]
-    files = (
+    files: tuple[File, ...] = (
         _on_hub(Component.DENOISER, own, f"transformer/{_WEIGHTS}", f"sana-{name}-bf16.safetensors"),
         *(_on_hub(Component.GEMMA, common, f"text_encoder/{shard}", f"gemma-2-2b-it/{shard}") for shard in shards),
         _on_hub(Component.GEMMA, common, _TOKENIZER, "gemma-2-2b-it/tokenizer.json"),
         _on_hub(Component.VAE, common, f"vae/{_WEIGHTS}", "dc-ae-1.1.safetensors"),
     )
+    files = tuple(file if file.repository == own else replace(file, also_in=own) for file in files)
     licence = "Apache-2.0" if size == "0.6B" else "NVIDIA Open Model License"
     return Package(name, (f"Sana Sprint {size}: {licence}", *_SHARED_LICENCES), files)
 

@@ -21,13 +21,11 @@ LORA_FOLDER = "loras"
 def install(package: Package, place_of: Callable[[File], Path], observer: Observer) -> list[Path]:
     """Fetch what is missing or wrong, and place it. Returns the package's files, where they now lie."""
     targets = {file: place_of(file) for file in package.files}
-    wanted, ours = [], set()
+    wanted = []
     for file in package.files:
         if _is_published(file, targets[file], observer):
             continue
-        if _is_as_in_the_cache(file, targets[file]):  # we placed it, so it is ours to replace
-            ours.add(file)
-        elif _is_another_tokenizer(file, targets[file]):
+        if _is_another_tokenizer(file, targets[file]):
             targets[file] = _own_tokenizer_path(package, targets)
             if _is_published(file, targets[file], observer):
                 continue
@@ -42,8 +40,7 @@ def install(package: Package, place_of: Callable[[File], Path], observer: Observ
         if target.exists():
             if _same_bytes(source, target):
                 continue
-            if file not in ours:
-                _set_aside(target)
+            _set_aside(target)  # even one that we placed: the user may have copied a fine-tune over it
         observer.update(f"Placing {target.name}")
         _place(file, source, target)
     return [target for target in targets.values() if target.exists()]
@@ -56,7 +53,8 @@ def _is_published(file: File, target: Path, observer: Observer) -> bool:
 
 
 def _is_as_in_the_cache(file: File, target: Path) -> bool:
-    return target.is_file() and any(_same_bytes(copy, target) for copy in _cached_copies(file))
+    is_as_large = target.is_file() and target.stat().st_size == (file.size or target.stat().st_size)
+    return is_as_large and any(_same_bytes(copy, target) for copy in _cached_copies(file))
 
 
 def _same_bytes(one: Path, other: Path) -> bool:
@@ -67,7 +65,7 @@ def _same_bytes(one: Path, other: Path) -> bool:
 def _is_another_tokenizer(file: File, target: Path) -> bool:
     """Many models call theirs tokenizer.json. Only in a folder that we named is that name ours."""
     is_in_a_shared_folder = file.is_tokenizer and "/" not in file.placed_name
-    return is_in_a_shared_folder and target.exists()
+    return is_in_a_shared_folder and target.exists() and not _is_as_in_the_cache(file, target)
 
 
 def _own_tokenizer_path(package: Package, targets: dict[File, Path]) -> Path:
@@ -82,7 +80,7 @@ def _is_the_users_own(file: File, target: Path) -> bool:
     from ..text.tokenizer import read_tokenizer
     from ..weights.reading import read_file
 
-    sizes = {file.size} if file.size else {copy.stat().st_size for copy in _cached_copies(file)}
+    sizes = {file.size, *(copy.stat().st_size for copy in _cached_copies(file))}
     if not target.is_file() or target.stat().st_size in sizes:
         return False
     try:

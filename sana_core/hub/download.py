@@ -5,6 +5,7 @@ import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from ..errors import SanaError, log
@@ -51,6 +52,8 @@ class Download:
                 repositories[file.repository].append(file)
         for own in repositories.values():
             self._paths |= self._sound_in_cache(own, thorough)
+            if own[0].also_in and not self._paths.keys() >= set(own):
+                self._paths |= self._whole_in_other_cache(own, thorough)
         missing = [file for file in files if file not in self._paths]
         if any(thorough or not file.is_optional for file in missing):
             self._download([own for own in repositories.values() if not self._paths.keys() >= set(own)])
@@ -68,6 +71,11 @@ class Download:
             else:
                 log.warning("%s is not the published file, so it is fetched again", path)
         return sound
+
+    def _whole_in_other_cache(self, files: Sequence[File], thorough: bool) -> dict[File, Path]:
+        twins = [replace(file, repository=file.also_in, revision="main", size=None, sha256=None) for file in files]
+        sound = self._sound_in_cache(twins, thorough)
+        return dict(zip(files, map(sound.__getitem__, twins), strict=True)) if len(sound) == len(files) else {}
 
     def _download(self, repositories: Sequence[Sequence[File]]) -> None:
         found: dict[File, RemoteFile] = {}

@@ -16,7 +16,7 @@ from ..errors import SanaError, log
 Picture = str | os.PathLike | Image.Image | np.ndarray | Tensor
 
 MAX_INPUT_PIXELS = 2**27
-_CHANNEL_COUNTS = (1, 3, 4)
+CHANNEL_COUNTS = (1, 3, 4)
 _OVERSHOOT = 0.1  # what a sharp resize can add beyond 0 to 1
 
 
@@ -50,7 +50,10 @@ def to_pixels(picture: Picture, name: str = "image", ground: str = "white") -> T
 
 def to_mask(picture: Picture) -> Tensor:
     """One channel. White is 1, and what is transparent counts as black."""
-    return to_pixels(picture, "mask", ground="black").amax(-1, keepdim=True)
+    mask = to_pixels(picture, "mask", ground="black").amax(-1, keepdim=True)
+    if isinstance(picture, np.ndarray | Tensor) and mask.any() and picture.max() == 1:
+        return mask / mask.max()  # whole numbers 0 and 1 mean no and yes, not two shades of black
+    return mask
 
 
 def as_list(pictures: Any) -> list[Any]:
@@ -94,8 +97,8 @@ def _from_array(array: np.ndarray | Tensor, name: str, ground: str) -> Tensor:
         array = array[0]
     if array.ndim == 2:
         array = array[:, :, None]
-    channels_last = array.ndim == 3 and array.shape[2] in _CHANNEL_COUNTS
-    if not (channels_last or (array.ndim == 3 and array.shape[0] in _CHANNEL_COUNTS)):
+    channels_last = array.ndim == 3 and array.shape[2] in CHANNEL_COUNTS
+    if not (channels_last or (array.ndim == 3 and array.shape[0] in CHANNEL_COUNTS)):
         raise SanaError(f"{name} has the shape {tuple(array.shape)}; give (height, width) with 1, 3 or 4 channels")
     height, width = array.shape[:2] if channels_last else array.shape[1:]
     _check_area(width, height, name)
@@ -110,7 +113,9 @@ def _from_array(array: np.ndarray | Tensor, name: str, ground: str) -> Tensor:
 
 def _unit_range(array: np.ndarray | Tensor, name: str) -> Tensor:
     if isinstance(array, Tensor):
-        array = array.detach().cpu()
+        if array.is_meta:
+            raise SanaError(f"{name} is a meta tensor, which holds no pixels")
+        array = array.detach().to_dense().cpu()
         array = (array.float() if array.is_floating_point() else array).numpy()
     if array.dtype.kind in "bfiu":
         pixels = torch.from_numpy(array.astype(np.float32, order="C"))

@@ -1,5 +1,6 @@
 """A model file in memory: named weights, which may still lie in the mapped file."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,9 @@ from typing import Any
 from ..errors import SanaError
 from .formats import Weight
 from .versions import FileVersion
+
+# torch.compile, FSDP and gradient checkpointing can leave these at any depth.
+INNER_WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
 @dataclass

@@ -1,6 +1,7 @@
 """Finding a component in a file or a folder."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import SanaError, log
@@ -43,12 +44,13 @@ def _model_files(folder: Path) -> list[Path]:
 
 
 def _snapshot_in(folder: Path) -> Path:
-    """The hub's cache keeps a repository's files under the commit that refs/main names."""
-    try:
+    """The hub's cache keeps a repository's files under the commit that refs/main names. A pinned one has no name."""
+    with suppress(OSError, ValueError):
         snapshot = folder / "snapshots" / (folder / "refs" / "main").read_text("ascii").strip()
-    except (OSError, ValueError):
-        return folder
-    return snapshot if snapshot.is_dir() else folder
+        if snapshot.is_dir():
+            return snapshot
+    snapshots = folder.glob("snapshots/*") if folder.name.startswith("models--") else ()
+    return max(filter(os.path.isdir, snapshots), key=os.path.getmtime, default=folder)
 
 
 def _pick(folder: Path, component: Component) -> Path:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import log
-from .checkpoint import Checkpoint
+from .checkpoint import INNER_WRAPPERS, Checkpoint
 from .components import Component
 from .formats import Weight
 from .lora import is_lora
@@ -18,8 +18,6 @@ _SIGNS = {
     Component.GEMMA: r"layers\.\d+\.p(re|ost)_feedforward_layernorm\.|blk\.\d+\.post_ffw_norm\.",
     Component.VAE: r"decoder\.(up_blocks\.\d+\.\d+\.(conv|conv1|attn)|stages\.\d+\.op_list)\.",
 }
-# torch.compile, FSDP and gradient checkpointing can leave these at any depth.
-_INNER_WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 
 
 class _Kind(NamedTuple):
@@ -63,7 +61,7 @@ def components_in(checkpoint: Checkpoint) -> dict[Component, dict[str, Weight]]:
     """Each component's tensors, without the prefix that they lie under. One file can hold a whole model."""
     if is_lora(checkpoint):
         return {}
-    tensors = {_INNER_WRAPPERS.sub("", name): weight for name, weight in checkpoint.tensors.items()}
+    tensors = {INNER_WRAPPERS.sub("", name): weight for name, weight in checkpoint.tensors.items()}
     prefixes = {component: _prefixes(tensors, sign) for component, sign in _SIGNS.items()}
     every_prefix = [prefix for own in prefixes.values() for prefix in own]
     found = {}

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from torch import Tensor
 from ..errors import SanaError, log
 from ..limits import check_lora_strength
 from . import original
-from .checkpoint import Checkpoint, list_some, without_ones
+from .checkpoint import INNER_WRAPPERS, Checkpoint, list_some, without_ones
 from .lora_alpha import PEFT_WEIGHTS, Alphas
 from .reading import read_checkpoint
 from .versions import FileVersion
@@ -33,6 +33,7 @@ _KEY = re.compile(r"(?P<module>.+?)\.(?:" + "|".join(f"(?P<{role}>{end})" for ro
 _WRAPPERS = re.compile(
     r"(base_model|lora_transformer|lora_unet|lycoris|transformer(?!_blocks)|diffusion_model|unet|model|module|_orig_mod)[._]"
 )
+_OTHER_NETWORKS = re.compile(r"encoder|decoder|controlnet|discriminator|teacher|\b(te\d?|vae|ema)\b")
 _OTHER_METHODS = {"DoRA": ("dora_scale", "lora_magnitude"), "LoHa": ("hada_w",), "LoKr": ("lokr_",), "OFT": ("oft_",)}
 
 
@@ -138,7 +139,7 @@ class _Reader:
         modules: dict[str, dict[str, str]] = defaultdict(dict)
         for name in self._checkpoint.tensors:
             key = _KEY.fullmatch(name)
-            module = _unwrapped(key["module"]) if key else ""
+            module = _unwrapped(key["module"], self._our_modules) if key else ""
             if key is None or _flat(module) not in self._our_modules:
                 self.unmatched.append(name)
                 continue
@@ -225,10 +226,18 @@ def _file_in(path: Path) -> Path:
     raise SanaError(f"{path}: is a folder with no pytorch_lora_weights.safetensors; name the LoRA's file")
 
 
-def _unwrapped(module: str) -> str:
+def _unwrapped(module: str, known: Container[str]) -> str:
+    """Without whatever prefix its trainer left. What belongs to another network keeps its prefix, and stays unknown."""
+    module = INNER_WRAPPERS.sub("", module)
     while wrapper := _WRAPPERS.match(module):
         module = module[wrapper.end() :]
-    return module
+    if _OTHER_NETWORKS.search(module):
+        return module
+    parts = module.split(".")
+    # Past a block's number, the rest of a name could pass for a layer outside the blocks.
+    first_number = next((place for place, part in enumerate(parts) if part.isdigit()), len(parts))
+    endings = (".".join(parts[start:]) for start in range(first_number))
+    return next((ending for ending in endings if _flat(ending) in known), module)
 
 
 def _flat(module: str) -> str:

@@ -13,6 +13,9 @@ from .reading import config_beside
 PEFT_WEIGHTS = "adapter_model"
 _ALPHA_KEYS = ("lora_alpha", "network_alpha", "ss_network_alpha", "lora_linear_alpha", "linear_alpha", "alpha")
 _NO_VALUE = ("", "none", "null", "dynamic")
+# Other things have an alpha too, and a caption's tag may be called so.
+_NOT_THE_ADAPTER = re.compile(r"^text_encoder|(?<![a-z])(optim[a-z]*|ema|loss|scheduler|noise|tag|datasets?)(?![a-z])")
+_MAX_DEPTH = 6
 
 
 class Alphas:
@@ -61,10 +64,6 @@ class Alphas:
 def _header_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     """The header's entries under plain keys, with those of the JSON objects in it. Diffusers' object comes first."""
     settings = _plain_keys(checkpoint.metadata)
-    for key, value in list(settings.items()):
-        if isinstance(value, str) and value.startswith("{") and re.search("config|args|metadata|lora", key):
-            with suppress(ValueError, RecursionError):
-                settings = _plain_keys(json.loads(value)) | settings
     if (diffusers := checkpoint.metadata.get("lora_adapter_metadata")) is not None:
         try:
             settings |= _plain_keys(json.loads(diffusers))
@@ -73,11 +72,18 @@ def _header_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     return settings
 
 
-def _plain_keys(entries: dict[str, Any]) -> dict[str, Any]:
-    """As in transformer.lora_alpha, Network Alpha or adapter.lora.alpha. A text encoder's settings are left out."""
-    plain = {}
+def _plain_keys(entries: dict[str, Any], depth: int = 0) -> dict[str, Any]:
+    """As in transformer.lora_alpha, Network Alpha or adapter.lora.alpha. What is nested counts for less."""
+    plain: dict[str, Any] = {}
+    nested: dict[str, Any] = {}
     for key, value in entries.items():
         key = key.strip().lower()
-        if not key.startswith("text_encoder") and str(value).strip().lower() not in _NO_VALUE:
-            plain[re.sub(r"[- ]", "_", key.rpartition(".")[2])] = value
-    return plain
+        if _NOT_THE_ADAPTER.search(key) or str(value).strip().lower() in _NO_VALUE:
+            continue
+        plain[re.sub(r"[- ]", "_", key.rpartition(".")[2])] = value
+        if isinstance(value, str) and value.lstrip().startswith("{"):
+            with suppress(ValueError, RecursionError):
+                value = json.loads(value)
+        if isinstance(value, dict) and depth < _MAX_DEPTH:
+            nested |= _plain_keys(value, depth + 1)
+    return nested | plain

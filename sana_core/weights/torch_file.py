@@ -4,6 +4,7 @@ import pickle
 import pickletools
 import warnings
 import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from .formats import DenseWeight
 
 _TRAINING = "this is a training checkpoint, which holds more than weights"
 _MEND = 'on the machine that made it, save its "state_dict" alone, as safetensors'
+_MAX_DEPTH = 2
 _WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model", "module", "state_dict_ema", "ema")
 
 
@@ -25,9 +27,7 @@ def read_torch(path: Path, mapped: bool) -> Checkpoint:
     if saved.keys() & {"optimizer", "optimizer_states", "param_groups"}:
         raise checkpoint.error(f"{_TRAINING}; {_MEND}")
     weights = next((saved[key] for key in _WEIGHTS_KEYS if isinstance(saved.get(key), dict)), saved)
-    for name, tensor in weights.items():
-        if not isinstance(name, str) or not isinstance(tensor, Tensor):
-            continue  # such as the number of the epoch
+    for name, tensor in _named_tensors(weights):
         if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
             raise checkpoint.unfit(f"its entry {list_some([name])} is not a plain tensor")
         # A pickle can describe a view that is far larger than the bytes under it.
@@ -37,6 +37,15 @@ def read_torch(path: Path, mapped: bool) -> Checkpoint:
     if not checkpoint.tensors:
         raise checkpoint.error("this PyTorch file holds no named weights; check that you have the right file")
     return checkpoint
+
+
+def _named_tensors(saved: dict[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """The key of a nested dictionary becomes a prefix. What is no tensor, such as the epoch's number, is left out."""
+    for name, value in saved.items():
+        if isinstance(name, str) and isinstance(value, Tensor):
+            yield prefix + name, value
+        elif isinstance(name, str) and isinstance(value, dict) and depth < _MAX_DEPTH:
+            yield from _named_tensors(value, f"{prefix}{name}.", depth + 1)
 
 
 def _load(checkpoint: Checkpoint, mapped: bool) -> Any:

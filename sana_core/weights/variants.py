@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from ..errors import SanaError, log
@@ -42,7 +43,7 @@ def with_native_side(checkpoint: Checkpoint, side: int | None) -> Checkpoint:
     """Take the user's word for the size that a plain Sana was trained on."""
     if side is None:
         return checkpoint
-    if side not in NATIVE_SIDES:
+    if not isinstance(side, Real) or side not in NATIVE_SIDES:
         raise SanaError(f"there is no Sana for {side!r} px; use one of {NATIVE_SIDES}")
     if is_sprint(checkpoint.tensors):
         log.warning("The native size tells plain Sana's models apart, so Sana Sprint ignores it")

@@ -12,7 +12,7 @@ from ..errors import SanaError
 class FileVersion:
     path: Path
     identity: tuple[int, int, int] | None  # inode, size and modification time; None while there is no file
-    links: int = 0
+    status: tuple[int, ...] = ()  # links, permissions and owner
     status_changed: int = 0
 
     @classmethod
@@ -22,15 +22,16 @@ class FileVersion:
             status = os.stat(path)
         except (OSError, ValueError):
             return cls(path, None)
-        return cls(path, (status.st_ino, status.st_size, status.st_mtime_ns), status.st_nlink, status.st_ctime_ns)
+        identity = (status.st_ino, status.st_size, status.st_mtime_ns)
+        return cls(path, identity, (status.st_nlink, status.st_mode, status.st_uid, status.st_gid), status.st_ctime_ns)
 
     def has_changed(self) -> bool:
         """A file that was removed has not: whoever has it open keeps its bytes."""
         now = FileVersion.of(self.path)
         if now.identity is None:
             return False
-        # The status time catches a copy that put the old modification time back. A new hard link moves it too.
-        rewritten = now.links == self.links and now.status_changed != self.status_changed
+        # The status time catches a copy that put the old modification time back. A link or chmod moves it too.
+        rewritten = now.status == self.status and now.status_changed != self.status_changed
         return now.identity != self.identity or rewritten
 
 

@@ -1,7 +1,10 @@
 """The templates, the help and the notices, as a user meets them. SANA_SCREENSHOTS names a folder for pictures."""
 
+import io
 import itertools
 import json
+import random
+import re
 
 import pytest
 import torch
@@ -9,6 +12,7 @@ from PIL import Image, ImageDraw
 
 from benchmarks.server import ROOT, serve, workflow
 from sana_core.hub.catalogue import BUNDLED
+from sana_core.pictures import writing
 from support.browser import PACK, find_chromium, frontend_of
 from support.comfy_base import furnish
 from support.compare import level_gap
@@ -106,14 +110,44 @@ def test_a_template_opens_exports_and_draws(ui, name):
     assert overlapping(boxes) == []
 
 
-def test_a_saved_picture_restores_its_graph(ui):
+@pytest.mark.parametrize("file_format", ["png", "webp"])
+def test_a_saved_picture_restores_its_graph(ui, file_format):
     ui.load(template("install_check"))
-    ui.set_widgets(text="白色背景上的绿色正方形", seed=7)
+    ui.set_widgets(text="白色背景上的绿色正方形", seed=7, format=file_format)
     graph, file = ui.export(), ui.run()
     ui.load(template("ksampler"))
     ui.drop(file)
     assert ui.export() == graph
     assert shown(Image.open(ui.run())) == ("green", "square", "white")
+
+
+def test_a_date_in_the_prefix_is_filled_in(ui):
+    ui.load(template("install_check"))
+    ui.set_widgets(filename_prefix="on %date:yyyy-MM%")
+    assert re.fullmatch(r"on \d{4}-\d\d_00001_\.png", ui.run().name)
+
+
+def test_a_picture_that_is_not_kept_is_shown(ui):
+    ui.load(template("install_check"))
+    ui.set_widgets(keep=False, seed=8)
+    ui.command("Comfy.QueuePrompt")
+    ui.page.wait_for_function(
+        """() => app.graph.nodes.find(node => node.type === "SanaSprintSave").imgs
+            ?.some(picture => picture.naturalWidth === 256 && picture.src.startsWith("blob:"))"""
+    )
+    ui.page.wait_for_timeout(1000)  # the job has ended by now
+    assert ui.page.evaluate("""app.graph.nodes.find(node => node.type === "SanaSprintSave").imgs?.length""") == 1
+
+
+@pytest.mark.parametrize("file_format", writing.FORMATS)
+def test_chromium_reads_what_pillow_reads(ui, file_format):
+    rng = random.Random(0)
+    sizes = [(1, 1), (1201, 1103), *((rng.randrange(1, 600, 2), rng.randrange(1, 600, 2)) for _ in range(12))]
+    for width, height in sizes:
+        coarse = torch.rand(1, rng.choice([1, 3]), 5, 5, generator=torch.Generator().manual_seed(width))
+        pixels = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear")[0].permute(1, 2, 0)
+        data = writing.encode(pixels, file_format, {"prompt": "雪"})
+        assert level_gap(ui.decode(data), Image.open(io.BytesIO(data)).convert("RGB")) <= (file_format != "png") * 8
 
 
 def test_a_workflow_that_release_0_1_0_wrote(ui):

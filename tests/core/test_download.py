@@ -168,7 +168,7 @@ def test_one_download_repairs_both_copies_that_the_hubs_client_left(hub, downloa
     place(blob, comfyui / "models/vae" / VAE_FILE)
     download()
     assert [path.read_bytes() == good for path in (blob, pointer, comfyui / "models/vae" / VAE_FILE)] == [True] * 3
-    assert placed(comfyui) == DEFAULT_FILES
+    assert placed(comfyui) == sorted([*DEFAULT_FILES, f"{VAE_FILE}.replaced"])
 
 
 def test_a_cached_file_that_changed_is_fetched_again_by_generate(hub, generate, tmp_path):
@@ -274,6 +274,22 @@ def test_the_diffusers_packages_share_all_but_the_denoiser(hub, pack, download, 
     assert b"1.6B" in (comfyui / "models/diffusion_models/sana-sprint-1.6b-bf16.safetensors").read_bytes()
 
 
+def test_a_cache_with_all_of_the_large_model_needs_no_network(hub, download, comfyui, tmp_path):
+    cache = tmp_path / "hf/hub" / f"models--{NVIDIA_LARGE.replace('/', '--')}"
+    (cache / "blobs").mkdir(parents=True)
+    for file in catalogue.package("sprint-1.6b").files:
+        blob, pointer = cache / "blobs" / sha256(file.path.encode()), cache / "snapshots" / MAIN / file.path
+        blob.write_bytes(file.path.encode())
+        pointer.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            pointer.symlink_to(blob)
+        except OSError:
+            pytest.skip("needs the right to make symbolic links")
+    download("sprint-1.6b")
+    assert not hub.requests
+    assert len(placed(comfyui)) == 5
+
+
 @pytest.mark.parametrize("portable", [False, True])
 def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
     pack = copy_pack(comfyui / "custom_nodes" / "any name")
@@ -296,3 +312,15 @@ def test_a_broken_file_under_one_of_our_names_is_set_aside(comfyui, name):
     assert [run("download", "mini", "--comfyui", comfyui) for _ in range(2)] == [0, 0]
     assert [each.read_bytes() for each in file.parent.glob("*.replaced*")] == [b"<html>"]
     assert file.stat().st_size > 10_000
+
+
+@pytest.mark.parametrize("name", ["vae/" + VAE_FILE, "text_encoders/tokenizer.json"])
+@pytest.mark.parametrize("extra", [b"", b" "])
+def test_what_the_user_copied_over_a_linked_file_is_not_lost(download, comfyui, name, extra):
+    download()
+    target = comfyui / "models" / name
+    published = target.read_bytes()
+    own = published[:-9] + b"fine-tune" + extra
+    target.write_bytes(own)
+    download()
+    assert {own, published} <= {path.read_bytes() for path in target.parent.iterdir() if path.is_file()}

@@ -192,6 +192,8 @@ def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny
         {"lora_adapter_metadata": json.dumps({"r": 2, "lora_alpha": 8})},
         {"ss_network_alpha": "8.0"},
         {"alpha": "8"},
+        {"training": " " + json.dumps({"network": {"rank": 2, "alpha": 8}, "optimizer": {"alpha": 0.99}})},
+        {"alpha": "8", "ema.alpha": "0.99", "loss_config": json.dumps({"lora_alpha": 1})},
         {"Network Alpha": " 8 "},
         {"lora_alpha": "8", "ss_network_alpha": "None"},
         {"adapter.lora.alpha": "8"},
@@ -202,6 +204,23 @@ def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny
 def test_rank_2_with_alpha_8_only_in_the_header_is_scale_4(tmp_path, factors, shapes, metadata):
     lora = read_lora(write_lora(tmp_path / "a.sft", factors, metadata=metadata), shapes)
     assert {round(each.scale, 9) for each in lora.factors.values()} == {4}
+
+
+@pytest.mark.parametrize("prefix", ["net.", "pipe.dit.", "student.module._fsdp_wrapped_module."])
+def test_keys_under_any_prefix(tmp_path, factors, shapes, prefix):
+    plain = read_lora(write_lora(tmp_path / "a.sft", factors), shapes)
+    other = {f"vae.decoder.{name}": [each * 2 for each in pair] for name, pair in factors.items()}
+    wrapped = {prefix + name: pair for name, pair in factors.items()} | other
+    lora = read_lora(write_lora(tmp_path / "b.sft", wrapped), shapes)
+    assert lora.factors.keys() == plain.factors.keys()
+    assert all(torch.equal(lora.delta(name), plain.delta(name)) for name in plain.factors)
+
+
+def test_loras_from_any_iterable(tiny, tmp_path, factors):
+    file = write_lora(tmp_path / "a.sft", factors)
+    expected = latent_of(load(tiny, loras=[file]))
+    for loras in (zip([file], [1.0], strict=True), {file: 1}.items(), tmp_path.glob("*.sft"), {file}):
+        assert torch.equal(latent_of(load(tiny, loras=loras)), expected)
 
 
 def test_rank_4_with_alpha_a_quarter_is_a_sixteenth(tmp_path, weights, shapes):

@@ -180,3 +180,13 @@ def test_the_command_line_paints_a_shape_into_the_mask(tmp_path):
     assert shown(result) == ("yellow", "triangle", "blue")
     assert level_gap(result.crop((0, 0, 256, 28)), ground.crop((0, 0, 256, 28))) == 0
     assert '"mask_sha256"' in result.info["sana_sprint"]
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64, torch.uint8])
+def test_a_stack_of_masks_of_zeros_and_ones(pipeline, count, dtype):
+    masks = torch.zeros(count, 64, 96, dtype=torch.bool)
+    for number in range(count):
+        masks[number, :, 32 * number : 32 * (number + 1)] = True
+    settings = {"prompt": ["a cat"] * count, "image": torch.full((64, 96, 3), 0.5), "output": "tensor"}
+    assert torch.equal(pipeline(**settings, mask=masks.to(dtype)), pipeline(**settings, mask=list(masks)))

@@ -43,6 +43,7 @@ def generate(tiny, tmp_path, capsys, monkeypatch):
         ("--extra-sample-args apg_eta=1", "apg_eta in --extra-sample-args is ignored"),
         ("-v", "Drew 1 at 64 x 64 in"),
         ("--offload-to-cpu", ""),
+        ("--vae-tile-size 8x8", "it needs --vae-tiling"),
     ],
 )
 def test_flags_that_leave_the_picture_alone(generate, pipeline, flags, notice):

@@ -289,3 +289,22 @@ def test_convert_says_what_the_fork_cannot_run(tiny, tmp_path, capsys, heads):
     source = edited(tiny / "diffusers/transformer", tmp_path / "a", config={"num_cross_attention_heads": heads})
     assert run("convert", source, "--type", "q8_0", "-o", tmp_path / "a.gguf") == 0
     assert ("Only the 0.6B model suits it" in capsys.readouterr().err) == (heads != 16)
+
+
+@pytest.mark.parametrize("key", ["transformer", "generator", "model_ema"])
+def test_a_pth_with_its_weights_under_any_key(tiny, tmp_path, key):
+    torch.save({"step": 9, key: weights(tiny, "denoiser")}, tmp_path / "a.pth")
+    assert torch.equal(picture(tiny, denoiser=tmp_path / "a.pth"), picture(tiny))
+
+
+def test_a_hub_cache_with_only_a_pinned_snapshot(tiny, tmp_path):
+    shutil.copytree(tiny / "diffusers", tmp_path / "models--a--b/snapshots/0123abc")
+    assert torch.equal(picture(tiny, denoiser=tmp_path / "models--a--b"), picture(tiny))
+
+
+def test_chmod_is_no_change(tiny, tmp_path):
+    file = saved(tmp_path / "a.safetensors", weights(tiny, "denoiser"))
+    pipeline = Pipeline.load(tiny / "diffusers", denoiser=file, device="cpu")
+    before = pipeline("a cat", **SMALL, output="tensor")
+    file.chmod(0o444)
+    assert torch.equal(pipeline("a cat", **SMALL, output="tensor"), before)

@@ -1,6 +1,7 @@
 """ComfyUI's real frontend in headless Chromium."""
 
 import base64
+import io
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 PACK = "Sana Sprint (1) 图"  # the frontend finds no help pages in a folder whose name has a dot
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -78,14 +80,26 @@ class Frontend:
 
     def drop(self, file):
         script = """([name, encoded]) => {
+            const type = `image/${name.split(".").pop()}`;
             const transfer = new DataTransfer();
             const bytes = Uint8Array.from(atob(encoded), c => c.charCodeAt(0));
-            transfer.items.add(new File([bytes], name, {type: "image/png"}));
+            transfer.items.add(new File([bytes], name, {type}));
             return transfer;
         }"""
         transfer = self.page.evaluate_handle(script, [file.name, base64.b64encode(file.read_bytes()).decode()])
         with self.loading():
             self.page.dispatch_event("#graph-canvas", "drop", {"dataTransfer": transfer})
+
+    def decode(self, data):
+        script = """async encoded => {
+            const bitmap = await createImageBitmap(new Blob([Uint8Array.from(atob(encoded), c => c.charCodeAt(0))]));
+            const {width, height} = bitmap;
+            const canvas = Object.assign(document.createElement("canvas"), {width, height});
+            canvas.getContext("2d").drawImage(bitmap, 0, 0);
+            return canvas.toDataURL().split(",")[1];
+        }"""
+        redrawn = self.page.evaluate(script, base64.b64encode(data).decode())
+        return Image.open(io.BytesIO(base64.b64decode(redrawn))).convert("RGB")
 
     def export(self):
         return json.loads(self.page.evaluate("async () => JSON.stringify((await app.graphToPrompt()).output)"))
