@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import comfy.ops
 import comfy.sd
 import comfy.supported_models
 import torch
@@ -20,6 +21,10 @@ _SHAPE = {
 }
 
 
+class _EagerLayers(comfy.ops.disable_weight_init):
+    Linear = torch.nn.Linear  # ComfyUI's own may have no weight, and so no shape, until it is loaded
+
+
 class LargeModel:
     RETURN_TYPES = ("MODEL", "CONDITIONING", "LATENT")
     FUNCTION = "load"
@@ -30,7 +35,9 @@ class LargeModel:
 
     def load(self) -> tuple[Any, ...]:
         sdxl = comfy.supported_models.SDXL
-        outline = sdxl(sdxl.unet_config | _SHAPE).get_model({}, device=torch.device("meta")).diffusion_model
+        config = sdxl(sdxl.unet_config | _SHAPE)
+        config.custom_operations = _EagerLayers
+        outline = config.get_model({}, device=torch.device("meta")).diffusion_model
         weights = {name: torch.full(each.shape, 1e-4, dtype=torch.half) for name, each in outline.state_dict().items()}
         conditioning = [[torch.zeros(1, 77, 2048), {"pooled_output": torch.zeros(1, 1280)}]]
         return comfy.sd.load_diffusion_model_state_dict(weights), conditioning, {"samples": torch.zeros(1, 4, 128, 128)}

@@ -75,12 +75,28 @@ function expandPrefix(node) {
   prefix.serializeValue = () => window.comfyAPI.utils.applyTextReplacements(app, prefix.value);
 }
 
+// A picture that is not kept comes as a preview that names no node, which the frontend does not show.
+function showUnkeptPictures() {
+  let running;
+  api.addEventListener("executing", ({ detail: id }) => (running = app.graph.getNodeById(id)));
+  api.addEventListener("b_preview", async ({ detail: file }) => {
+    const node = running;
+    if (node?.comfyClass !== "SanaSprintSave") return;
+    const picture = Object.assign(new Image(), { src: URL.createObjectURL(file) });
+    await picture.decode();
+    for (const old of node.imgs ?? []) URL.revokeObjectURL(old.src);
+    node.imgs = [picture];
+    node.setDirtyCanvas(true);
+  });
+}
+
 app.registerExtension({
   name: "SanaSprint",
   setup() {
     api.addEventListener("sana_sprint.notice", showOnce);
     api.addEventListener("execution_start", () => panel.close());
     showRefusals();
+    showUnkeptPictures();
     panel.rejoin();
   },
   afterConfigureGraph() {

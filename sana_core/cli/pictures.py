@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from ..errors import SanaError
@@ -92,6 +91,6 @@ def _with_defaults(record: dict[str, Any], picture: Image.Image, default_steps: 
 
 def save_picture(picture: Image.Image, path: Path, record: dict[str, Any] | None, default_steps: int | None) -> None:
     notes = {} if record is None else {RECORD_KEY: _with_defaults(record, picture, default_steps)}
-    data = writing.encode(torch.from_numpy(np.array(picture)), _FORMATS[path.suffix.lower()], notes)
+    data = writing.encode(np.asarray(picture), _FORMATS[path.suffix.lower()], notes)
     with replacing(path) as scratch:
         scratch.write_bytes(data)

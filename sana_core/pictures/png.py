@@ -1,6 +1,6 @@
 """Lossless PNG in a few milliseconds. Pillow takes longer over one picture than several take to draw.
 
-PyTorch filters the rows on all cores. Bands of them are deflated on threads, and their streams joined, as pigz does.
+Bands of rows are filtered and deflated on threads, and their streams are joined, as pigz does.
 """
 
 import functools
@@ -12,10 +12,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from .transfer import to_levels
+from .transfer import to_bytes
 
 try:
     from isal import isal_zlib
@@ -28,8 +26,7 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _PAETH = 4
 _LEVEL = 2
-_BAND_BYTES = 3 * 2**17  # with smaller ones, the threads mostly wait for Python
-_BANDS_AT_ONCE = 8
+_BAND_BYTES = 3 * 2**17
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x5e", b"\x03\x00"
 _ADLER_MODULUS = 65521
 
@@ -40,15 +37,11 @@ class _Band(NamedTuple):
     length: int
 
 
-def encode_png(pixels: Tensor, texts: Mapping[str, str]) -> bytes:
+def encode_png(pixels: np.ndarray, texts: Mapping[str, str]) -> bytes:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1."""
     height, width, channels = pixels.shape
-    band_rows = max(1, _BAND_BYTES // (width * channels))
-    step, pending = band_rows * _BANDS_AT_ONCE, []
-    for top in range(0, height, step):
-        filtered = _paeth_filtered(pixels[max(0, top - 1) : top + step], has_row_above=top > 0)
-        pending += [_threads().submit(_band, rows.numpy().ravel()) for rows in filtered.split(band_rows)]
-    bands = [each.result() for each in pending]
+    rows = max(1, _BAND_BYTES // (width * channels))
+    bands = list(_threads().map(lambda top: _band(pixels, top, top + rows), range(0, height, rows)))
     adler = 1
     for band in bands:
         adler = _joined_adler(adler, band)
@@ -66,37 +59,38 @@ def encode_png(pixels: Tensor, texts: Mapping[str, str]) -> bytes:
 
 @functools.cache
 def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(_BANDS_AT_ONCE, os.cpu_count() or 1), "sana-png")
+    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "sana-png")
 
 
-def _band(filtered: np.ndarray) -> _Band:
+def _band(pixels: np.ndarray, top: int, bottom: int) -> _Band:
+    rows = to_bytes(pixels[max(0, top - 1) : bottom])
+    filtered = _paeth_filtered(rows, has_row_above=top > 0)
     compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS)
     # A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow.
     data = compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
     return _Band(_chunk(b"IDAT", data), _deflate.adler32(filtered), filtered.size)
 
 
-def _paeth_filtered(rows: Tensor, has_row_above: bool) -> Tensor:
+def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
     """Each row as its filter's number, then each byte less the nearest of its neighbours to left + above - corner."""
     _, width, channels = rows.shape
     height = len(rows) - 1 if has_row_above else len(rows)
-    framed = torch.zeros(height + 1, (width + 1) * channels, dtype=torch.int16)
-    framed[-len(rows) :, channels:] = to_levels(rows).flatten(1)
+    framed = np.zeros((height + 1, (width + 1) * channels), np.uint8)
+    framed[-len(rows) :, channels:] = rows.reshape(len(rows), -1)
     own, left = framed[1:, channels:], framed[1:, :-channels]
     above, corner = framed[:-1, channels:], framed[:-1, :-channels]
 
-    # The same choice as the specification's. Comparisons into int16 are many times faster than torch.where.
-    low, high = torch.minimum(left, above), torch.maximum(left, above)
-    threshold = (corner * 3).sub_(low).sub_(high)
-    takes_low = torch.le(high, threshold, out=torch.empty_like(low))
-    takes_high = threshold.le_(low)
-    predicted = low.sub_(corner).mul_(takes_low).add_(corner)
-    predicted += high.sub_(predicted).mul_(takes_high)
+    # The same choice as the specification's, without branches. Differences of bytes wrap around, as PNG's do.
+    low, high = np.minimum(left, above), np.maximum(left, above)
+    threshold = np.multiply(corner, 3, dtype=np.int16)
+    threshold -= left
+    threshold -= above
+    predicted = corner + (low - corner) * (high <= threshold).view(np.uint8)
+    predicted += (high - predicted) * (threshold <= low).view(np.uint8)
 
-    filtered = torch.empty(height, 1 + width * channels, dtype=torch.uint8)
-    filtered[:, 0] = _PAETH
-    filtered[:, 1:] = torch.sub(own, predicted, out=predicted)  # wraps around, as PNG's differences do
-    return filtered
+    filtered = np.full((height, 1 + width * channels), _PAETH, np.uint8)
+    np.subtract(own, predicted, out=filtered[:, 1:])
+    return filtered.ravel()
 
 
 def _joined_adler(first: int, band: _Band) -> int:

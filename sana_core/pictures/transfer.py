@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
@@ -13,9 +14,13 @@ def from_signed(picture: Tensor) -> Tensor:
     return (picture.float() * 0.5).add_(0.5).clamp_(0, 1)
 
 
-def to_levels(pixels: Tensor) -> Tensor:
-    """From floats from 0 to 1 to whole floats from 0 to 255. Bytes stay as they are."""
-    return pixels if pixels.dtype == torch.uint8 else (pixels.float() * 255).clamp_(0, 255).round_()
+def to_bytes(pixels: np.ndarray) -> np.ndarray:
+    """From floats from 0 to 1. Bytes stay as they are."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    levels = pixels * 255
+    with np.errstate(invalid="ignore"):
+        return np.rint(np.clip(levels, 0, 255, out=levels), out=levels).astype(np.uint8)
 
 
 def to_images(pictures: Iterable[Tensor]) -> list[Image.Image]:
@@ -33,7 +38,7 @@ class _PendingImage:
     """A picture (1, height, width, 3) from 0 to 1, whose copy to the host has been queued."""
 
     def __init__(self, pixels: Tensor) -> None:
-        levels = to_levels(pixels[0]).to(torch.uint8)
+        levels = (pixels[0] * 255).round_().to(torch.uint8)
         levels = F.pad(levels, (0, 1), value=255).contiguous()  # Pillow keeps four bytes for each pixel
         self._levels = levels.to("cpu", non_blocking=levels.is_cuda)
         self._copied = torch.cuda.current_stream(levels.device).record_event() if levels.is_cuda else None

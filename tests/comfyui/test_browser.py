@@ -123,8 +123,8 @@ def test_a_saved_picture_restores_its_graph(ui, file_format):
 
 def test_a_date_in_the_prefix_is_filled_in(ui):
     ui.load(template("install_check"))
-    ui.set_widgets(filename_prefix="on %date:yyyy-MM%")
-    assert re.fullmatch(r"on \d{4}-\d\d_00001_\.png", ui.run().name)
+    ui.set_widgets(filename_prefix="on-%date:yyyy-MM%")
+    assert re.fullmatch(r"on-\d{4}-\d\d_00001_\.png", ui.run().name)
 
 
 def test_a_picture_that_is_not_kept_is_shown(ui):
@@ -146,7 +146,7 @@ def test_chromium_reads_what_pillow_reads(ui, file_format):
     for width, height in sizes:
         coarse = torch.rand(1, rng.choice([1, 3]), 5, 5, generator=torch.Generator().manual_seed(width))
         pixels = torch.nn.functional.interpolate(coarse, (height, width), mode="bilinear")[0].permute(1, 2, 0)
-        data = writing.encode(pixels, file_format, {"prompt": "雪"})
+        data = writing.encode(pixels.numpy(), file_format, {"prompt": "雪"})
         assert level_gap(ui.decode(data), Image.open(io.BytesIO(data)).convert("RGB")) <= (file_format != "png") * 8
 
 

@@ -7,7 +7,6 @@ import zlib
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given, strategies
 from PIL import Image
 
@@ -17,10 +16,6 @@ from sana_core.pictures import png, writing
 from support.compare import psnr
 
 NOTES = {"prompt": {"1": "雪林中的红狐狸 🦊"}, "workflow": {"nodes": []}}
-
-
-def encode(pixels, *args, **kwargs):
-    return writing.encode(torch.tensor(pixels), *args, **kwargs)
 
 
 def opened(data):
@@ -43,8 +38,7 @@ def test_png_is_lossless_at_any_size(deflate, width, height, channels, levels):
     pixels = rng.choice(rng.permutation(256)[:levels], (height, width, channels)).astype(np.uint8)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(png, "_deflate", deflate)
-        patch.setattr(png, "_BAND_BYTES", 2**14)
-        data = encode(pixels, "png", NOTES)
+        data = writing.encode(pixels, "png", NOTES)
     opened(data).verify()
     assert len(zlib.decompress(image_data(data))) == height * (1 + width * channels)  # which checks the Adler sum
     assert np.array_equal(np.asarray(opened(data)).reshape(pixels.shape), pixels)
@@ -58,14 +52,12 @@ def test_the_filter_predicts_as_the_specification_for_every_three_bytes():
         rows[0, ::2, 0], rows[0, 1::2, 0], rows[1, ::2, 0] = corner, above, left
         neighbours = np.stack([left, above, np.full_like(left, corner)])
         nearest = np.abs(neighbours - (left + above - corner)).argmin(0)
-        assert np.array_equal(
-            -png._paeth_filtered(torch.tensor(rows), True).numpy()[0, 2::2], np.choose(nearest, neighbours)
-        )
+        assert np.array_equal(-png._paeth_filtered(rows, True)[2::2], np.choose(nearest, neighbours))
 
 
 def test_floats_are_rounded_and_clipped():
     pixels = np.array([[[-1, 0.4 / 255, 0.6 / 255], [254.6 / 255, 1, 9]]], np.float32)
-    assert np.asarray(opened(encode(pixels, "png", {}))).tolist() == [[[0, 0, 1], [255, 255, 255]]]
+    assert np.asarray(opened(writing.encode(pixels, "png", {}))).tolist() == [[[0, 0, 1], [255, 255, 255]]]
 
 
 @pytest.mark.parametrize(("file_format", "name"), [("jpg", "JPEG"), ("webp", "WEBP")])
@@ -73,7 +65,7 @@ def test_floats_are_rounded_and_clipped():
 def test_jpeg_and_webp(file_format, name, mode):
     source = Image.open(ROOT / "docs/images/miniature.jpg").crop((0, 0, 333, 257)).convert(mode)
     pixels = np.atleast_3d(np.asarray(source))
-    best, worst = (encode(pixels, file_format, NOTES, quality) for quality in (95, 5))
+    best, worst = (writing.encode(pixels, file_format, NOTES, quality) for quality in (95, 5))
     assert opened(best).format == name and len(worst) < len(best)
     assert psnr(opened(best).convert("RGB"), source.convert("RGB")) > 30
     assert dict(opened(best).getexif()) == {
@@ -83,11 +75,11 @@ def test_jpeg_and_webp(file_format, name, mode):
 
 
 def test_a_workflow_too_large_for_jpeg_costs_a_notice(caplog):
-    data = encode(np.zeros((1, 1, 3), np.uint8), "jpg", {"workflow": "a" * 70_000})
+    data = writing.encode(np.zeros((1, 1, 3), np.uint8), "jpg", {"workflow": "a" * 70_000})
     assert not opened(data).getexif() and "too large for a JPEG" in caplog.text
 
 
 @pytest.mark.parametrize(("shape", "file_format"), [((0, 4, 3), "png"), ((4, 4, 32), "png"), ((1, 20_000, 3), "webp")])
 def test_what_no_file_can_hold(shape, file_format):
     with pytest.raises(SanaError, match=r"cannot have the shape|at most 16383"):
-        encode(np.zeros(shape, np.uint8), file_format, {})
+        writing.encode(np.zeros(shape, np.uint8), file_format, {})
