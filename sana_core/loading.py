@@ -1,5 +1,6 @@
 """Loading a whole model onto a device."""
 
+import gc
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -75,6 +76,8 @@ def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> 
         for network in networks:
             network.to(device)
         return
+    if torch.cuda.memory_allocated(device):
+        gc.collect()  # a model that was dropped holds its memory until then, as its graphs refer back to it
     for network in networks:
         start_building_kernels(network, device)
     GpuMemory(device, Residency.NONE if offload else Residency.ALL).add(networks)

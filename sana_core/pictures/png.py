@@ -26,7 +26,7 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _PAETH = 4
 _LEVEL = 2
-_BAND_BYTES = 3 * 2**17
+_BAND_BYTES = 2**19  # with smaller bands, the threads mostly wait for Python's lock
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x5e", b"\x03\x00"
 _ADLER_MODULUS = 65521
 

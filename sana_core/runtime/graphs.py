@@ -1,9 +1,12 @@
 """CUDA graph replay for calls that keep coming with the same shapes."""
 
 import functools
+import gc
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -30,6 +33,22 @@ class _Graph:
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
     # cuBLAS keeps a workspace for every stream that it meets, so all captures share one.
     return torch.cuda.Stream(device)
+
+
+@contextmanager
+def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
+    """With the garbage collector off: freeing the graphs of a model that was dropped would spoil the capture."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        graph.capture_begin(pool=pool, capture_error_mode="thread_local")
+        try:
+            yield
+        finally:
+            graph.capture_end()
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class Graphs:
@@ -106,11 +125,8 @@ class Graphs:
                 if (free_memory(device) or 0) < ROOMY_BYTES:
                     torch.cuda.empty_cache()  # the allocator cannot hand its cache back during a capture
                 try:
-                    graph.capture_begin(pool=pool, capture_error_mode="thread_local")
-                    try:
+                    with _capturing(graph, pool):
                         output.copy_(function(*kept))
-                    finally:
-                        graph.capture_end()
                 except Exception as error:  # whatever it was, the run above has shown that the call itself works
                     self._capture_failed = True
                     cause = "out of memory" if is_out_of_memory(error) else first_line(error)

@@ -1,6 +1,7 @@
 """Weights that stay on the host, in part or whole, draw the same picture."""
 
 import shutil
+import weakref
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from sana_core.loading import load_model
 from sana_core.models import gpu_memory
 from sana_core.models.gpu_memory import GpuMemory, Residency
 from sana_core.runtime.fast_paths import fast_paths
+from sana_core.runtime.graphs import Graphs
 from sana_core.runtime.pinned import PinnedMemory
 from sana_core.weights import reading
 from sana_core.weights.formats import PackedWeight
@@ -108,3 +110,30 @@ def test_a_network_whose_file_was_overwritten_is_never_read_again(tiny, tmp_path
     spare(model, 2**28)
     model.denoiser.memory.add([model.denoiser])
     assert model.gemma.placement is None
+
+
+def test_loading_frees_a_model_that_was_dropped(tiny):
+    model = load_model(tiny / "diffusers")
+    for number in range(6):
+        draw(model, f"fox {number}")
+    dropped = weakref.ref(model.denoiser)
+    del model
+    load_model(tiny / "diffusers")
+    assert dropped() is None
+
+
+def test_garbage_with_graphs_does_not_spoil_a_capture():
+    x, graphs = torch.ones(8, device=DEVICE), Graphs("new", patience=1)
+    held = [Graphs("old", patience=1)]
+    held[0].run(torch.sin, [x])
+
+    def dropping_the_old(x):
+        if torch.cuda.is_current_stream_capturing():
+            cycle = [held.pop()]
+            cycle.append(cycle)
+            del cycle
+            held.extend([] for _ in range(500_000))  # enough for a full collection
+        return x * 2
+
+    graphs.run(dropping_the_old, [x])
+    assert len(graphs) == 1
