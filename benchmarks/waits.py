@@ -140,7 +140,7 @@ class Waits:
                 self.compare(f"{card}, {files}", server, files)
                 if flags:
                     self.report.add(f"{card}, {files}, GiB left free", torch.cuda.mem_get_info()[0] / 2**30)
-                if soaks and files == "GGUF":
+                if soaks and self.args.jobs and files == "GGUF":
                     self.soak(card, server)
                 server.ask("/free", {"free_memory": True})
 
@@ -157,14 +157,14 @@ class Waits:
         node.unlink()
 
     def soak(self, card: str, server: Server) -> None:
-        rng, memory, count = random.Random(0), [], self.args.jobs // 10
+        rng, memory, count = random.Random(0), [], max(1, self.args.jobs // 10)
         sizes = [(rng.randrange(512, 1409, 32), rng.randrange(512, 1409, 32)) for _ in range(40)]
 
         def mixed(width: int, height: int) -> Graph:
             text, file_format = new_prompt(rng.randint(1, 320)), rng.choice(["png", "png", "jpg"])
             return self.graph(width=width, height=height, text=text, steps=rng.randint(1, 4), format=file_format)
 
-        for _ in range(10 if count else 0):
+        for _ in range(10):
             queued(server, [mixed(*size) for size in rng.choices(sizes, k=count)])
             on_host = psutil.Process(server.process.pid).memory_info().rss
             memory.append((round(torch.cuda.mem_get_info()[0] / 2**30, 2), round(on_host / 2**30, 2)))
