@@ -1,4 +1,4 @@
-"""Matrix products with dense or packed weights. A packed matrix is never unpacked beyond one bounded slice."""
+"""Matrix products with dense or packed weights. A product unpacks no more than one bounded slice at a time."""
 
 from collections.abc import Callable
 
