@@ -7,8 +7,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -72,12 +73,20 @@ def _on_cpu(draw: Any) -> Figures:
     }
 
 
-def cpu_ours(args: argparse.Namespace) -> Figures:
+def cpu_ours(args: argparse.Namespace, vae: Path | None = None) -> Figures:
     start = time.perf_counter()
-    pipeline = Pipeline.load(args.gguf, device="cpu")
+    pipeline = Pipeline.load(args.gguf, vae=vae, device="cpu")
     loaded = time.perf_counter() - start
     pipeline("", width=32, height=32)  # caches the instruction
     return {"load, s": loaded, **_on_cpu(pipeline)}
+
+
+def cpu_taesana(args: argparse.Namespace) -> Figures:
+    return cpu_ours(args, args.random / "taesana")
+
+
+def cpu_lite(args: argparse.Namespace) -> Figures:
+    return cpu_ours(args, args.random / "dc-ae-lite")
 
 
 def cpu_diffusers(args: argparse.Namespace) -> Figures:
@@ -87,7 +96,20 @@ def cpu_diffusers(args: argparse.Namespace) -> Figures:
     return _on_cpu(lambda prompt: draw(reference, prompt))
 
 
-CASES = {case.__name__: case for case in (first_picture, capped_picture, capped_decode, cpu_ours, cpu_diffusers)}
+Case = Callable[[argparse.Namespace], Figures]
+_ON_GPU: dict[str, Case] = {
+    "cold kernel cache": first_picture,
+    "warm kernel cache": first_picture,
+    "GGUF package, 1024 px": capped_picture,
+    "DC-AE alone": capped_decode,
+}
+_ON_CPU: dict[str, Case] = {
+    "CPU, ours": cpu_ours,
+    "CPU, ours with DC-AE-Lite": cpu_lite,
+    "CPU, ours with TAESANA": cpu_taesana,
+    "CPU, Diffusers": cpu_diffusers,
+}
+CASES = {case.__name__: case for case in (_ON_GPU | _ON_CPU).values()}
 
 
 def main(args: argparse.Namespace) -> None:
@@ -96,13 +118,14 @@ def main(args: argparse.Namespace) -> None:
         print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
         return
     report = prepare(args)
-    on_gpu = [("cold kernel cache", first_picture), ("warm kernel cache", first_picture)]
-    on_gpu += [("GGUF package, 1024 px", capped_picture), ("DC-AE alone", capped_decode)]
-    on_cpu = [("CPU, ours", cpu_ours), ("CPU, Diffusers", cpu_diffusers)]
+    if not torch.cuda.is_available():
+        from .random_models import ensure_autoencoders  # here, as Diffusers would count in each case's memory
+
+        ensure_autoencoders(args.random)
     with tempfile.TemporaryDirectory() as cache:
-        for name, case in on_gpu if torch.cuda.is_available() else on_cpu:
+        for name, case in (_ON_GPU if torch.cuda.is_available() else _ON_CPU).items():
             command = [sys.executable, "-m", __spec__.name, "--case", case.__name__]
-            command += ["--gguf", args.gguf, "--diffusers", args.diffusers]
+            command += ["--gguf", args.gguf, "--diffusers", args.diffusers, "--random", args.random]
             output = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": cache})
             report.add(name, json.loads(output.splitlines()[-1]))
 

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from transformers import Gemma2Config, Gemma2Model
 
 from sana_core.text.instruction import INSTRUCTION
+from tools.training import taesana
 
 from .prompts import WORDS
 from .random_gguf import write_gguf_package
@@ -54,6 +55,12 @@ SPRINT_06B = Shapes(
     vae_config((128, 256, 512, 512, 1024, 1024), (2, 2, 2, 3, 3, 3), (3,) * 6),
 )
 SPRINT_16B = replace(SPRINT_06B, denoiser=denoiser_config(2240, 20, 20, 2304))
+LITE_DECODER = {
+    "decoder_block_types": "ResBlock",
+    "decoder_layers_per_block": (0, 3, 5, 4, 4, 4),
+    "decoder_conv_act_fn": "silu",
+    "upsample_block_type": "pixel_shuffle",
+}
 
 
 def random_weights(model: torch.nn.Module, dtype: torch.dtype, seed: int, device: str) -> dict[str, torch.Tensor]:
@@ -118,6 +125,25 @@ def write_diffusers_folder(folder: Path, shapes: Shapes, tokenizer: Path | None 
     _write_part(folder / "vae", vae, torch.float32, 3, device)
     _write_tokenizer(folder / "tokenizer", shapes.gemma["vocab_size"], tokenizer)
     SCMScheduler().save_config(folder / "scheduler")
+
+
+def write_taesana(folder: Path) -> Path:
+    """At the published size. Returns the decoder's file."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for half, build in taesana.HALVES.items():
+        weights = random_weights(build(taesana.PUBLISHED_WIDTHS[half]), torch.float16, 4, "cpu")
+        torch.save(weights, folder / f"taesana_{half}.pth")
+    return folder / "taesana_decoder.pth"
+
+
+def ensure_autoencoders(folder: Path) -> dict[str, Path]:
+    """TAESANA and DC-AE-Lite, by name."""
+    lite = folder / "dc-ae-lite"
+    if not (lite / "diffusion_pytorch_model.safetensors").exists():
+        with torch.device("meta"):
+            model = AutoencoderDC(**SPRINT_06B.vae | LITE_DECODER)
+        _write_part(lite, model, torch.bfloat16, 5, "cuda" if torch.cuda.is_available() else "cpu")
+    return {"TAESANA": write_taesana(folder / "taesana"), "DC-AE-Lite": lite}
 
 
 def ensure_models(folder: Path, tokenizer: Path | None = None, large: bool = False) -> None:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.loading import Model, load_model
+from sana_core.loading import Model, load_model, replace_vae
 from sana_core.models.denoiser import Conditioning
 from sana_core.runtime.fast_paths import fast_paths
 from sana_core.text.instruction import INSTRUCTION
@@ -21,7 +21,7 @@ from sana_core.text.prompt import encode_prompts
 from .flags import parser_for, prepare
 from .measures import Report, median_ms, seconds
 from .prompts import new_prompt
-from .random_models import ensure_models
+from .random_models import ensure_autoencoders, ensure_models
 from .reference import draw, load_reference
 
 Work = Callable[[], object]
@@ -78,6 +78,19 @@ def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
         bench.theirs("8 prompts", lambda: draw(reference, [new_prompt() for _ in range(8)]))
 
 
+def other_autoencoders(bench: Bench, model: Model, folder: Path) -> None:
+    for label, path in ensure_autoencoders(folder).items():
+        other = replace_vae(model, path, "bfloat16")
+        our_stages(bench, label, other)
+        redrawing(bench, label, Pipeline(*other))
+
+
+def redrawing(bench: Bench, label: str, pipeline: Pipeline) -> None:
+    prompt = new_prompt()
+    (photo,) = pipeline(prompt)
+    bench.ours(f"{label}, image-to-image, known prompt", lambda: pipeline(prompt, image=photo, strength=0.5))
+
+
 def changing_shapes(bench: Bench, model: Model) -> None:
     """Every run has a new size and prompt length. cuDNN meets each size once beforehand, outside the timing."""
     jobs = [(512 + 32 * (number % 6), 512 + 32 * (number // 6), 5 + 53 * number % 290) for number in range(36)]
@@ -129,6 +142,8 @@ def main(args: argparse.Namespace) -> None:
     if reference:
         their_stages(bench, "0.6B BF16", reference)
     other_uses(bench, Pipeline(*model), reference)
+    redrawing(bench, "DC-AE", Pipeline(*model))
+    other_autoencoders(bench, model, args.random)
     changing_shapes(bench, model)
     fast_paths.kernels = False
     model.vae.graphs.clear()  # it keeps only two

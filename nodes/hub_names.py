@@ -23,8 +23,7 @@ def stand_ins(folder: str, names: Iterable[str], path_of: Callable[[str], Path])
         if file.placed_name in names:
             continue
         candidates = {name: FileVersion.of(path_of(name)) for name in filter(pattern.fullmatch, names)}
-        is_large = "1.6b" in file.placed_name
-        fitting = [name for name, version in candidates.items() if _holds(version, file.component, is_large)]
+        fitting = [name for name, version in candidates.items() if _holds(version, file)]
         if fitting:
             found[file.placed_name] = max(fitting, key=lambda name: path_of(name).stat().st_size == file.size)
     return found
@@ -42,12 +41,15 @@ def _saved_names(folder: str) -> dict[File, re.Pattern[str]]:
 
 
 @functools.lru_cache(maxsize=64)
-def _holds(version: FileVersion, component: Component, is_large: bool) -> bool:
+def _holds(version: FileVersion, file: File) -> bool:
     try:
-        tensors = components_in(read_checkpoint(version.path)).get(component, {})
+        tensors = components_in(read_checkpoint(version.path)).get(file.component, {})
     except SanaError:
         return False
-    if component is not Component.DENOISER:
+    if file.component is Component.VAE:
+        is_lite = "decoder.conv_out.conv.weight" in tensors
+        return bool(tensors) and is_lite == ("lite" in file.placed_name)
+    if file.component is Component.GEMMA:
         return bool(tensors)
     table = tensors.get("scale_shift_table")
-    return table is not None and is_sprint(tensors) and (_WIDTH_OF_1_6B in table.shape) == is_large
+    return table is not None and is_sprint(tensors) and (_WIDTH_OF_1_6B in table.shape) == ("1.6b" in file.placed_name)

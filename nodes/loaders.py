@@ -109,7 +109,7 @@ class SanaSprintVAELoader(io.ComfyNode):
             node_id="SanaSprintVAELoader",
             display_name="Sana Sprint VAE Loader",
             category=CATEGORY,
-            description="Loads DC-AE, Sana's autoencoder.",
+            description="Loads DC-AE, Sana's autoencoder, or the faster DC-AE-Lite or TAESANA.",
             inputs=[_file_input("vae_name", _VAES), _dtype_input()],
             outputs=[io.Vae.Output()],
         )

@@ -17,7 +17,7 @@ class Offer:
 @functools.cache
 def offers() -> dict[str, Offer]:
     """By name: the named models, then each other file of the default one on its own."""
-    found = {name: Offer(catalogue.package(name), name) for name in catalogue.NAMES}
+    found = {name: Offer(catalogue.package(name), name) for name in catalogue.NAMES + catalogue.AUTOENCODERS}
     usual = found[DEFAULT_PACKAGE].package.files
     variants = {f"--quant {quant}": catalogue.package(DEFAULT_PACKAGE, quant) for quant in catalogue.QUANTS[1:]}
     variants["--decoder-only"] = catalogue.package(DEFAULT_PACKAGE, decoder_only=True)

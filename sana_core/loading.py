@@ -71,6 +71,19 @@ def load_model(
         return Model(built, gemma, found.result(), autoencoder)
 
 
+def replace_vae(model: Model, location: Path, dtype: str | torch.dtype | None = None, mmap: bool = True) -> Model:
+    """The same denoiser and Gemma, with another autoencoder."""
+    device, memory = model.denoiser.device, model.denoiser.memory
+    checkpoint = open_component(location, Component.VAE, mmap)
+    vae = build_autoencoder(checkpoint, dtype_for(Component.VAE, device, dtype))
+    _check_channels(checkpoint, Component.VAE, vae.latent_channels, model.denoiser.sizes.latent_channels)
+    if isinstance(memory, GpuMemory):
+        memory.add([vae])
+    else:
+        vae.to(device)
+    return model._replace(vae=vae)
+
+
 def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> None:
     if device.type != "cuda":
         for network in networks:

@@ -56,13 +56,13 @@ export class DownloadPanel {
 
   offer(offered, missingNames, isEnabled, trouble = "") {
     if (this.#isBusy) return;
-    const size = offered.bytes === null ? "the hub will give the size" : formatBytes(offered.bytes);
+    const size = offered.bytes === null ? "size not known yet" : formatBytes(offered.bytes);
     const label = `${offered.bundled ? "Install" : "Download"} ${offered.name} (${size})`;
     const command = `python -m sana_core download ${offered.arguments}`;
     const again = (text) => this.offer(offered, missingNames, isEnabled, text);
     this.#show(
       paragraph(`This workflow needs ${missingNames.join(", ")}.`),
-      paragraph(offered.bundled ? "They come with the pack. Licences:" : "They come from huggingface.co. Licences:"),
+      paragraph(offered.bundled ? "They come with the pack. Licences:" : `They come from ${offered.site}. Licences:`),
       element("ul", { style: "margin: 4px 0; padding-left: 20px; list-style: disc" },
         ...offered.licences.map((licence) => element("li", {}, ...withLinks(licence))),
       ),

@@ -54,6 +54,7 @@ def _described(package: Package) -> dict[str, Any]:
         "files": [f"{comfyui.MODEL_FOLDERS[file.component]}/{file.placed_name}" for file in package.files],
         "bytes": None if None in sizes else sum(filter(None, sizes)),
         "bundled": package.files[0].repository is None,
+        "site": "github.com" if package.files[0].address else "huggingface.co",
     }
 
 

@@ -9,15 +9,18 @@ import folder_paths
 
 from ...sana_core.errors import SanaError, log
 from ...sana_core.hub.catalogue import File
-from ...sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
+from ...sana_core.hub.comfyui import MODEL_FOLDERS, TINY_VAE_FOLDER
 from ...sana_core.text.tokenizer import tokenizer_places
 from ...sana_core.weights.components import Component
 from ...sana_core.weights.folders import MODEL_SUFFIXES
 from ...sana_core.weights.shards import one_per_model, shards
+from ...sana_core.weights.taesana import other_half_places
 from ...sana_core.weights.versions import FileVersion
 from .. import hub_names, offers
 
-_CHECKPOINTS = "checkpoints"  # files that hold a whole model
+# Where else a loader looks. A file in checkpoints holds a whole model.
+_OTHER_FOLDERS = {folder: ["checkpoints"] for folder in MODEL_FOLDERS.values()}
+_OTHER_FOLDERS[MODEL_FOLDERS[Component.VAE]].append(TINY_VAE_FOLDER)
 
 
 def _key(folder: str) -> str:
@@ -44,16 +47,23 @@ def _stand_ins(folder: str, listed: list[str]) -> dict[str, str]:
 
 def names(folder: str) -> list[str]:
     listed = _listed(folder)
-    whole_models = [] if folder == LORA_FOLDER else [name for name in _listed(_CHECKPOINTS) if "sana" in name.lower()]
-    return list(dict.fromkeys([*listed, *_stand_ins(folder, listed), *whole_models]))
+    found = [*listed, *_stand_ins(folder, listed)]
+    for other in _OTHER_FOLDERS.get(folder, ()):
+        found += [name for name in _listed(other) if "sana" in name.lower()]
+    # TAESANA's two files are one entry.
+    return [name for name in dict.fromkeys(found) if not _is_a_second_half(name, found)]
+
+
+def _is_a_second_half(name: str, listed: list[str]) -> bool:
+    return "taesana_encoder" in name and name.replace("taesana_encoder", "taesana_decoder") in listed
 
 
 def find(folder: str, name: str) -> Path | None:
-    found = _in_folder(folder, name)
-    if found is None and folder != LORA_FOLDER:
-        stand_in = _stand_ins(folder, _listed(folder)).get(name.replace("\\", "/"))
-        found = _in_folder(folder, stand_in) if stand_in else _in_folder(_CHECKPOINTS, name)
-    return found
+    if found := _in_folder(folder, name):
+        return found
+    if stand_in := _stand_ins(folder, _listed(folder)).get(name.replace("\\", "/")):
+        return _in_folder(folder, stand_in)
+    return next(filter(None, (_in_folder(other, name) for other in _OTHER_FOLDERS.get(folder, ()))), None)
 
 
 def path(folder: str, name: str) -> Path:
@@ -85,6 +95,8 @@ def fingerprint(folder: str, name: str | None) -> str:
                 files += shards(model)
             if folder == MODEL_FOLDERS[Component.GEMMA]:
                 files += tokenizer_places(model)
+            if folder == MODEL_FOLDERS[Component.VAE]:
+                files += other_half_places(model)
     return hashlib.sha256(ascii([FileVersion.of(file) for file in files]).encode()).hexdigest()[:16]
 
 

@@ -1,6 +1,7 @@
 """The denoiser as ComfyUI's MODEL."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +34,21 @@ class SanaLatent(comfy.latent_formats.LatentFormat):
     scale_factor = LATENT_SCALE
     latent_channels = LATENT_CHANNELS
     spacial_downscale_ratio = limits.CELL
+    taesd_decoder_name = previews.NO_STOCK_DECODER
+    native_side = limits.DEFAULT_SIDE
 
-    # ComfyUI reads these two only while previews are on.
+    # ComfyUI reads these three only while previews are on.
     @property
     def latent_rgb_factors(self) -> list[list[float]] | None:
-        return colours.factors if (colours := previews.colours()) else None
+        return preview.colours.factors if (preview := previews.current(self.native_side)) else None
 
     @property
     def latent_rgb_factors_bias(self) -> list[float] | None:
-        return colours.bias if (colours := previews.colours()) else None
+        return preview.colours.bias if (preview := previews.current(self.native_side)) else None
+
+    @property
+    def latent_rgb_factors_reshape(self) -> Callable[[Tensor], Tensor] | None:
+        return preview.decode if (preview := previews.current(self.native_side)) else None
 
 
 class SanaConfig(comfy.supported_models_base.BASE):
@@ -56,6 +63,7 @@ class SanaModel(comfy.model_base.BaseModel):
         config.sampling_settings = {"shift": shift, "multiplier": 1}
         super().__init__(config, comfy.model_base.ModelType.FLOW)
         self.diffusion_model = denoiser
+        self.latent_format.native_side = sizes.native_side
 
     def extra_conds(self, **kwargs: Any) -> dict[str, Any]:
         text, guidance = kwargs["cross_attn"], kwargs.get("guidance")

@@ -102,7 +102,7 @@ def _run_each(
                 if not is_out_of_memory(error) or budget <= _LEAST_VALUES:
                     raise
             limit = budget // 2
-            log.info("The DC-AE ran out of memory, and goes on in smaller tiles")
+            log.info("The %s ran out of memory, and goes on in smaller tiles", vae.label)
 
     for item in batch.split(1):
         yield vae.run(partial(run, upload(item, device)))

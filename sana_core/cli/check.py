@@ -24,6 +24,13 @@ _WORST_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths; a faulty back
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_model_flags(parser)
+    parser.add_argument(
+        "--with-vae",
+        action="append",
+        default=[],
+        metavar="PATH|NAME",
+        help="another autoencoder to time and compare, besides those that `download` has fetched; can be repeated",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -31,6 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
     from ..ops.dispatch import last_line
     from ..runtime.fast_paths import fast_paths
+    from .choices import report_choices
 
     print(f"sana-sprint {__version__}, Python {platform.python_version()}, {platform.platform()}")
     others = (f"{name} {_version(name)}" for name in ("triton", "triton-windows", "gguf", "tokenizers"))
@@ -41,12 +49,14 @@ def run(args: argparse.Namespace) -> int:
     print(f"device: {device}", torch.cuda.get_device_name(device) if device.type == "cuda" else "")
     failures = _Comparison(own, exact).run_all()
 
-    replayed = [network.component.label for network in (own.gemma, own.denoiser, own.vae) if network.graphs.replays]
+    replayed = [network.label for network in (own.gemma, own.denoiser, own.vae) if network.graphs.replays]
     print("CUDA graphs:", ", ".join(replayed) or "none")
     print("Triton kernels:", ", ".join(sorted(fast_paths.kernels_used)) or "none")
     for name, error in fast_paths.kernels_failed.items():
         print(f"kernel {name} could not be built: {last_line(error)}")
     if not failures:
+        del exact
+        report_choices(own, args)
         print("All stages agree.")
         return 0
     is_float32 = all(network.dtype == torch.float32 for network in (own.gemma, own.denoiser, own.vae))

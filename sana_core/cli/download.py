@@ -11,8 +11,8 @@ from ..hub.download import Download
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("name", nargs="?", default=catalogue.DEFAULT_PACKAGE, choices=catalogue.NAMES, help="default: %(default)s")
+    add, names = parser.add_argument, catalogue.NAMES + catalogue.AUTOENCODERS
+    add("name", nargs="?", default=catalogue.DEFAULT_PACKAGE, choices=names, help="default: %(default)s")
     add("--comfyui", type=Path, metavar="DIR", help="ComfyUI's folder (default: the one that this pack lies in)")
     add("--quant", choices=catalogue.QUANTS, type=str.lower, help="of the GGUF denoiser (default: q8_0)")
     add("--decoder-only", action="store_true", help="the smaller GGUF DC-AE, which cannot do image-to-image")

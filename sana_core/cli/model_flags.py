@@ -4,6 +4,7 @@ import argparse
 import os
 import time
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..errors import SanaError, log
@@ -29,7 +30,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         " downloaded on first use (default: the first; mini is the install check, and needs no download)",
     )
     for component, flag in FLAGS.items():
-        group.add_argument(flag, metavar="PATH", help=f"the {component.label}: a file or its folder")
+        names = f", or {' or '.join(catalogue.AUTOENCODERS)}" if component is Component.VAE else ""
+        group.add_argument(flag, metavar="PATH", help=f"the {component.label}: a file or its folder{names}")
     group.add_argument("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
     add_lora_flag(group)
     group.add_argument(
@@ -69,10 +71,31 @@ def lora_and_strength(text: str) -> tuple[str, float]:
         return text, 1.0
 
 
+def _is_an_autoencoders_name(text: str | None) -> bool:
+    return text in catalogue.AUTOENCODERS and not os.path.exists(str(text))
+
+
+def locate_vae(vae: str | None, args: argparse.Namespace) -> str | Path | None:
+    """A path as it is, and a package's name as its file. The miniature has a TAESANA of its own."""
+    from .progress import DownloadBar
+
+    if not _is_an_autoencoders_name(vae):
+        return vae
+    if _package_name(args) == "mini":
+        if vae != "taesana":
+            raise SanaError(f"{vae} is for Sana's latents, not the miniature's; use --vae taesana, or another --model")
+        return catalogue.BUNDLED_TAESANA
+    package = catalogue.package(str(vae))
+    with closing(DownloadBar()) as bar:
+        paths = Download(package, bar, lambda _: "in one folder for --vae").fetch(package.files, thorough=False)
+    return paths[package.files[0]]
+
+
 def _package_name(args: argparse.Namespace) -> str | None:
     """The package that the flags ask for by name. A folder or a file of that name comes first."""
     if args.model is None:
-        return None if args.diffusion_model or args.llm or args.vae else catalogue.DEFAULT_PACKAGE
+        names_files = args.diffusion_model or args.llm or (args.vae and not _is_an_autoencoders_name(args.vae))
+        return None if names_files else catalogue.DEFAULT_PACKAGE
     if os.path.isdir(args.model) or (os.path.isfile(args.model) and args.model not in catalogue.NAMES):
         return None
     if args.model not in catalogue.NAMES:
@@ -84,8 +107,8 @@ def _locate(args: argparse.Namespace) -> dict[str, Any]:
     """`load_model`'s arguments for the files. Of a package, only what no flag gives is fetched."""
     from .progress import DownloadBar
 
-    given = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": args.vae, "tokenizer": args.tokenizer}
-    name = _package_name(args)
+    name, vae = _package_name(args), locate_vae(args.vae, args)
+    given = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": vae, "tokenizer": args.tokenizer}
     if name is None:
         return {"model": args.model, **given}
     package = catalogue.package(name)
@@ -115,6 +138,6 @@ def load_from_flags(args: argparse.Namespace) -> "Model":
         offload=args.offload_to_cpu,
     )
     for network in (model.denoiser, model.gemma, model.vae):
-        log.debug("%s: %s, %s on %s", network.component.label, network.sources[0].path, network.dtype, network.device)
+        log.debug("%s: %s, %s on %s", network.label, network.sources[0].path, network.dtype, network.device)
     log.debug("Loaded in %.1f s", time.perf_counter() - start)
     return model

@@ -33,7 +33,7 @@ _IGNORED_WITH_A_VALUE = """
     --prediction --preview --preview-interval --preview-path --pulid-id-embedding --pulid-id-weight --pulid-weights
     --qwen-image-layers --qwen2vl --qwen2vl_vision -r --ref-audio --ref-image --ref-image-args --ref-video
     --ref-video-audio --rpc-servers --scheduler --scm-mask --scm-policy --skip-layer-end --skip-layer-start
-    --skip-layers --slg-scale --split-mode --t5xxl --tae --taesd --tensor-type-rules --timestep-shift --type
+    --skip-layers --slg-scale --split-mode --t5xxl --tensor-type-rules --timestep-shift --type
     --uncond-diffusion-model --upscale-model --upscale-repeats --upscale-tile-size --vace-strength --vae-format
     --vae-relative-tile-size --vae-tile-overlap --video-frames
 """
@@ -48,7 +48,7 @@ _WHY_IGNORED = {
 _HONOURED_SWITCHES = ("-v", "--verbose", "--vae-tiling", "--mmap", "--disable-image-metadata")
 _HONOURED_WITH_A_VALUE = (
     "-t", "--threads", "-M", "--mode", "--rng", "--sampler-rng", "--vae-tile-size", "--lora-model-dir",
-    "--extra-sample-args", "--prompt-file", "--negative-prompt-file",
+    "--extra-sample-args", "--prompt-file", "--negative-prompt-file", "--taesd", "--tae",
 )  # fmt: skip
 _HONOURED = _HONOURED_SWITCHES + _HONOURED_WITH_A_VALUE
 HELP = f"stable-diffusion.cpp's {', '.join(_HONOURED)} work too. Its other flags get a notice."
@@ -98,6 +98,8 @@ def apply(given: Given, args: argparse.Namespace) -> None:
         log.warning("--vae-tile-size is ignored: it needs --vae-tiling")
     if args.output and re.search(r"%\d*d", args.output.name):
         log.warning("%s is taken as it is written; further pictures get _2, _3 and so on", args.output.name)
+    if "--taesd-preview-only" not in given:
+        args.vae = given.get("--taesd", given.get("--tae", args.vae))
     args.lora_model_dir = given.get("--lora-model-dir")
     args.writes_record = "--disable-image-metadata" not in given
     if any(given.get(flag, "cpu") != "cpu" for flag in ("--rng", "--sampler-rng")):

@@ -20,6 +20,7 @@ from ..weights.components import Component
 from ..weights.folders import open_component
 from ..weights.formats import PackedWeight
 from ..weights.lora import read_lora
+from ..weights.taesana import is_taesana
 from .gguf_writer import write_gguf
 from .recipes import plan
 
@@ -45,6 +46,8 @@ def convert(
     lora_files: Sequence[tuple[str, float]],
     progress: Progress,
 ) -> Summary:
+    if is_taesana(source.tensors):
+        raise source.error("this is TAESANA, which GGUF would make no smaller; use the file as it is")
     network = _build(source, component)
     entries = plan(network, source, recipe, decoder_only)
     loras = [read_lora(file, parameter_shapes(network), strength) for file, strength in lora_files]

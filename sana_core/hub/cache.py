@@ -49,11 +49,11 @@ class RepositoryCache:
 
     def known_hash(self, file: File, path: Path) -> str | None:
         """What the file at `path` should have, as far as that is known without asking the hub."""
-        if file.sha256 and file.revision in path.parts:
-            return file.sha256
+        if file.hash and file.revision in path.parts:
+            return file.hash
         blob = path.readlink().name if path.is_symlink() else None  # the hub's client names a blob by its hash
         recorded = self._record().get(self._key(path), {}).get("hash")
-        return next(filter(is_hash, (recorded, blob, file.sha256)), None)
+        return next(filter(is_hash, (recorded, blob, file.hash)), None)
 
     def is_sound(self, path: Path, expected: str, read_again: bool, on_chunk: Callable[[], None]) -> bool:
         """Hashing takes seconds, so a file that has not changed since it passed is trusted, unless `read_again`."""

@@ -11,13 +11,17 @@ from ..weights.components import Component
 
 DEFAULT_PACKAGE = "sprint-0.6b-gguf"
 NAMES = (DEFAULT_PACKAGE, "sprint-0.6b", "sprint-1.6b", "mini")
+AUTOENCODERS = ("taesana", "dc-ae-lite")  # packages that take the place of a model's own DC-AE
 QUANTS = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "bf16")
 BUNDLED = Path(__file__).parent.with_name("mini")
+BUNDLED_TAESANA = BUNDLED / "taesana" / "taesana_decoder.safetensors"
 HUB = "https://huggingface.co"
 
 _GGUF = "Ninnix96/Sana-Sprint-0.6B-1024px-GGUF"
 _GEMMA_GGUF = "BafS/gemma-2-2b-it-Q4_K_M-GGUF"
 _DIFFUSERS = "Efficient-Large-Model/Sana_Sprint_{}_1024px_diffusers"
+_LITE = "dc-ai/dc-ae-lite-f32c32-diffusers"
+_TAESD = "github.com/madebyollin/taesd"
 _WEIGHTS = "diffusion_pytorch_model.safetensors"
 _TOKENIZER = "tokenizer/tokenizer.json"
 _SHARED_LICENCES = (
@@ -35,9 +39,10 @@ class File:
     placed_name: str  # under the component's folder in ComfyUI
     revision: str = "main"
     size: int | None = None
-    sha256: str | None = None
+    hash: str | None = None  # SHA-256, or Git's
     is_optional: bool = False
     also_in: str | None = None  # a repository whose cached copy will do as well
+    address: str | None = None  # of its repository, if that is not on the hub
 
     @property
     def is_tokenizer(self) -> bool:
@@ -45,7 +50,12 @@ class File:
 
     @property
     def url(self) -> str:
-        return f"{HUB}/{self.repository}/resolve/{self.revision}/{self.path}"
+        base = self.address or f"{HUB}/{self.repository}/resolve"
+        return f"{base}/{self.revision}/{self.path}"
+
+    @property
+    def site(self) -> str:
+        return "the hub" if self.address is None else "GitHub"
 
 
 @dataclass(frozen=True)
@@ -56,12 +66,14 @@ class Package:
 
 
 def package(name: str, quant: str | None = None, decoder_only: bool = False) -> Package:
-    if name not in NAMES:
-        raise SanaError(f"'{name}' is not a model's name; use {', '.join(NAMES)}")
+    if name not in NAMES + AUTOENCODERS:
+        raise SanaError(f"'{name}' is not a model's name; use {', '.join(NAMES + AUTOENCODERS)}")
     if name == DEFAULT_PACKAGE:
         return _gguf(quant or QUANTS[0], decoder_only)
     if quant or decoder_only:
         raise SanaError(f"--quant and --decoder-only choose among the files of {DEFAULT_PACKAGE}, not of {name}")
+    if name in AUTOENCODERS:
+        return _taesana() if name == "taesana" else _lite()
     return _mini() if name == "mini" else _diffusers(name)
 
 
@@ -70,19 +82,21 @@ def _pins() -> dict[str, Any]:
     return json.loads(Path(__file__).with_name("pins.json").read_bytes())
 
 
-def _on_hub(component: Component, repository: str, path: str, placed_name: str | None = None) -> File:
+def _pinned(component: Component, repository: str, path: str, placed_name: str | None = None) -> File:
     pins = _pins()[repository]
     pin = pins["files"].get(path, {})
-    return File(component, repository, path, placed_name or path, pins["revision"], pin.get("bytes"), pin.get("sha256"))
+    size, digest = pin.get("bytes"), pin.get("sha256") or pin.get("git_blob")
+    address = pins.get("address")
+    return File(component, repository, path, placed_name or path, pins["revision"], size, digest, address=address)
 
 
 def _gguf(quant: str, decoder_only: bool) -> Package:
-    tokenizer = _on_hub(Component.GEMMA, _DIFFUSERS.format("0.6B"), _TOKENIZER, "tokenizer.json")
+    tokenizer = _pinned(Component.GEMMA, _DIFFUSERS.format("0.6B"), _TOKENIZER, "tokenizer.json")
     files = (
-        _on_hub(Component.DENOISER, _GGUF, f"sana-sprint-{quant}.gguf"),
-        _on_hub(Component.GEMMA, _GEMMA_GGUF, "gemma-2-2b-it-q4_k_m.gguf"),
+        _pinned(Component.DENOISER, _GGUF, f"sana-sprint-{quant}.gguf"),
+        _pinned(Component.GEMMA, _GEMMA_GGUF, "gemma-2-2b-it-q4_k_m.gguf"),
         replace(tokenizer, is_optional=True),  # Gemma's GGUF has a vocabulary of its own
-        _on_hub(Component.VAE, _GGUF, "dc-ae-decoder-f16.gguf" if decoder_only else "dc-ae-f16.gguf"),
+        _pinned(Component.VAE, _GGUF, "dc-ae-decoder-f16.gguf" if decoder_only else "dc-ae-f16.gguf"),
     )
     return Package(DEFAULT_PACKAGE, ("Sana Sprint 0.6B: Apache-2.0", *_SHARED_LICENCES), files)
 
@@ -93,14 +107,24 @@ def _diffusers(name: str) -> Package:
     own, common = _DIFFUSERS.format(size), _DIFFUSERS.format("0.6B")
     shards = [f"model-{number:05d}-of-00002.safetensors" for number in (1, 2)]
     files: tuple[File, ...] = (
-        _on_hub(Component.DENOISER, own, f"transformer/{_WEIGHTS}", f"sana-{name}-bf16.safetensors"),
-        *(_on_hub(Component.GEMMA, common, f"text_encoder/{shard}", f"gemma-2-2b-it/{shard}") for shard in shards),
-        _on_hub(Component.GEMMA, common, _TOKENIZER, "gemma-2-2b-it/tokenizer.json"),
-        _on_hub(Component.VAE, common, f"vae/{_WEIGHTS}", "dc-ae-1.1.safetensors"),
+        _pinned(Component.DENOISER, own, f"transformer/{_WEIGHTS}", f"sana-{name}-bf16.safetensors"),
+        *(_pinned(Component.GEMMA, common, f"text_encoder/{shard}", f"gemma-2-2b-it/{shard}") for shard in shards),
+        _pinned(Component.GEMMA, common, _TOKENIZER, "gemma-2-2b-it/tokenizer.json"),
+        _pinned(Component.VAE, common, f"vae/{_WEIGHTS}", "dc-ae-1.1.safetensors"),
     )
     files = tuple(file if file.repository == own else replace(file, also_in=own) for file in files)
     licence = "Apache-2.0" if size == "0.6B" else "NVIDIA Open Model License"
     return Package(name, (f"Sana Sprint {size}: {licence}", *_SHARED_LICENCES), files)
+
+
+def _taesana() -> Package:
+    files = (_pinned(Component.VAE, _TAESD, f"taesana_{half}.pth") for half in ("decoder", "encoder"))
+    return Package("taesana", ("TAESANA, by Ollin Boer Bohan: MIT",), tuple(files))
+
+
+def _lite() -> Package:
+    file = _pinned(Component.VAE, _LITE, _WEIGHTS, "dc-ae-lite.safetensors")
+    return Package("dc-ae-lite", (f"DC-AE-Lite: see its model card ({HUB}/{_LITE})",), (file,))
 
 
 def _mini() -> Package:
@@ -109,6 +133,8 @@ def _mini() -> Package:
         (Component.GEMMA, "text_encoder/model.safetensors", "install-check/model.safetensors"),
         (Component.GEMMA, _TOKENIZER, "install-check/tokenizer.json"),
         (Component.VAE, f"vae/{_WEIGHTS}", "install-check-dc-ae.safetensors"),
+        (Component.VAE, "taesana/taesana_decoder.safetensors", "install-check-taesana_decoder.safetensors"),
+        (Component.VAE, "taesana/taesana_encoder.safetensors", "install-check-taesana_encoder.safetensors"),
     )
     bundled = (
         File(component, None, path, name, size=(BUNDLED / path).stat().st_size) for component, path, name in files

@@ -15,6 +15,7 @@ from .download import Download, Observer
 from .hashes import has_hash
 
 MODEL_FOLDERS = {Component.DENOISER: "diffusion_models", Component.GEMMA: "text_encoders", Component.VAE: "vae"}
+TINY_VAE_FOLDER = "vae_approx"
 LORA_FOLDER = "loras"
 
 
@@ -47,9 +48,9 @@ def install(package: Package, place_of: Callable[[File], Path], observer: Observ
 
 
 def _is_published(file: File, target: Path, observer: Observer) -> bool:
-    if not (file.sha256 and target.is_file() and target.stat().st_size == file.size):
+    if not (file.hash and target.is_file() and file.size in (None, target.stat().st_size)):
         return False
-    return has_hash(target, file.sha256, observer.checking(target))
+    return has_hash(target, file.hash, observer.checking(target))
 
 
 def _is_as_in_the_cache(file: File, target: Path) -> bool:

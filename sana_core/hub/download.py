@@ -73,7 +73,7 @@ class Download:
         return sound
 
     def _whole_in_other_cache(self, files: Sequence[File], thorough: bool) -> dict[File, Path]:
-        twins = [replace(file, repository=file.also_in, revision="main", size=None, sha256=None) for file in files]
+        twins = [replace(file, repository=file.also_in, revision="main", size=None, hash=None) for file in files]
         sound = self._sound_in_cache(twins, thorough)
         return dict(zip(files, map(sound.__getitem__, twins), strict=True)) if len(sound) == len(files) else {}
 
@@ -108,7 +108,8 @@ class Download:
 
     def _announce(self, sources: Sequence[RemoteFile]) -> None:
         self._total, root = sum(source.size for source in sources), cache.root()
-        log.info("Downloading %s: %.2f GB into %s. Its licences:", self._package.name, self._total / 1e9, root)
+        size = f"{self._total / 1e9:.2f} GB" if self._total >= 1e8 else f"{self._total / 1e6:.1f} MB"
+        log.info("Downloading %s: %s into %s. Its licences:", self._package.name, size, root)
         for licence in self._package.licences:
             log.info("  %s", licence)
         root.mkdir(parents=True, exist_ok=True)
@@ -164,7 +165,7 @@ class Download:
         try:
             yield
         except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it has
-            cause = remote.cause_of(error)
+            cause = remote.cause_of(error, files[0].site)
             if all(file.is_optional for file in files):
                 log.warning("There is no %s, as %s. Gemma's own vocabulary takes its place", files[0].path, cause)
                 return

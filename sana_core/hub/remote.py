@@ -1,4 +1,4 @@
-"""Talking to the Hugging Face hub. Nothing else in the project touches the network."""
+"""Talking to the Hugging Face hub, and to GitHub. Nothing else in the project touches the network."""
 
 import errno
 import re
@@ -31,12 +31,8 @@ class RemoteFile:
     path: str
     size: int
     hash: str
-
-    @property
-    def url(self) -> str:
-        from huggingface_hub import hf_hub_url
-
-        return hf_hub_url(self.repository, self.path, revision=self.commit)
+    url: str
+    is_on_hub: bool = True
 
 
 def look_up(files: Sequence[File]) -> dict[File, RemoteFile]:
@@ -45,11 +41,13 @@ def look_up(files: Sequence[File]) -> dict[File, RemoteFile]:
 
     if constants.HF_HUB_OFFLINE:
         raise UnavailableError("offline mode is on (HF_HUB_OFFLINE)")
+    if files[0].address:
+        return {file: _off_the_hub(file) for file in files}
     repository, pinned = str(files[0].repository), files[0].revision
     try:
         return _at_revision(files, pinned)
     except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it has
-        if not isinstance(error, UnavailableError) and _status(error) != 404:
+        if pinned == "main" or (not isinstance(error, UnavailableError) and _status(error) != 404):
             raise
     found = _at_revision(files, "main")
     log.warning(
@@ -58,6 +56,17 @@ def look_up(files: Sequence[File]) -> dict[File, RemoteFile]:
         pinned[:7],
     )
     return found
+
+
+def _off_the_hub(file: File) -> RemoteFile:
+    """Such a file has only its pin to be checked against, so no other revision will do."""
+    size = file.size
+    if size is None:
+        with _get(file.url, 0, is_on_hub=False) as (response, _):
+            size = int(response.headers.get("Content-Length", 0))
+    if not size or file.hash is None:
+        raise UnavailableError(f"{file.site} gives no size for {file.path}")
+    return RemoteFile(str(file.repository), file.revision, file.path, size, file.hash, file.url, is_on_hub=False)
 
 
 def _at_revision(files: Sequence[File], revision: str) -> dict[File, RemoteFile]:
@@ -75,15 +84,16 @@ def _at_revision(files: Sequence[File], revision: str) -> dict[File, RemoteFile]
         path = cache.shortest_match(file.path, (each for each in listed if not re.search(r"^/|\.\.|[\\:]", each)))
         if path is None:
             raise UnavailableError(f"{repository} does not list {file.path}")
+        url = hf_hub_url(repository, path, revision=commit)
         size, digest = listed[path].size, getattr(listed[path].lfs, "sha256", None)
-        if file.sha256 and revision == file.revision:
-            size, digest = file.size, file.sha256
+        if file.hash and revision == file.revision:
+            size, digest = file.size, file.hash
         if not (size and digest):
-            metadata = get_hf_file_metadata(hf_hub_url(repository, path, revision=commit), timeout=_TIMEOUT_SECONDS)
+            metadata = get_hf_file_metadata(url, timeout=_TIMEOUT_SECONDS)
             size, digest = metadata.size, metadata.etag
         if size is None or digest is None or not is_hash(digest):
             raise UnavailableError(f"the hub gives no hash to check {file.path} against")
-        found[file] = RemoteFile(repository, commit, path, size, digest)
+        found[file] = RemoteFile(repository, commit, path, size, digest, url)
     return found
 
 
@@ -116,8 +126,8 @@ def transfer(remote: RemoteFile, partial: Path, on_bytes: Callable[[int], None])
 def _append(remote: RemoteFile, partial: Path, on_bytes: Callable[[int], None]) -> None:
     held = partial.stat().st_size
     on_bytes(held)
-    with _get(remote.url, held) as (status, chunks), partial.open("r+b") as file:
-        file.seek(held if status == 206 else 0)  # any other answer starts again from the first byte
+    with _get(remote.url, held, remote.is_on_hub) as (response, chunks), partial.open("r+b") as file:
+        file.seek(held if response.status_code == 206 else 0)  # any other answer starts from the first byte
         file.truncate()
         for chunk in chunks:
             file.write(chunk)
@@ -127,12 +137,12 @@ def _append(remote: RemoteFile, partial: Path, on_bytes: Callable[[int], None]) 
 
 
 @contextmanager
-def _get(url: str, start: int) -> Iterator[tuple[int, Iterator[bytes]]]:
-    """Through the client's own session, so that the user's token, proxy and certificates apply."""
+def _get(url: str, start: int, is_on_hub: bool) -> Iterator[tuple[Any, Iterator[bytes]]]:
+    """Through the client's own session, for the user's proxy and certificates. Only the hub gets their token."""
     from huggingface_hub import get_session
     from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-    headers = build_hf_headers() | {"Accept-Encoding": "identity"}
+    headers = (build_hf_headers() if is_on_hub else {}) | {"Accept-Encoding": "identity"}
     if start:
         headers["Range"] = f"bytes={start}-"
     session: Any = get_session()
@@ -144,7 +154,7 @@ def _get(url: str, start: int) -> Iterator[tuple[int, Iterator[bytes]]]:
     with opened as response:
         hf_raise_for_status(response)
         read = response.iter_bytes if is_httpx else response.iter_content
-        yield response.status_code, read(_CHUNK_BYTES)
+        yield response, read(_CHUNK_BYTES)
 
 
 def _status(error: BaseException) -> int | None:
@@ -158,7 +168,7 @@ def _may_pass(error: Exception) -> bool:
     return not (type(error) in (OSError, PermissionError) and getattr(error, "errno", None))
 
 
-def cause_of(error: BaseException) -> str:
+def cause_of(error: BaseException, site: str) -> str:
     from huggingface_hub.errors import GatedRepoError
 
     chain = [error]
@@ -170,9 +180,9 @@ def cause_of(error: BaseException) -> str:
         if isinstance(link, GatedRepoError):
             return "the repository is gated; accept its terms on its page, then set HF_TOKEN"
         if status := _status(link):
-            return f"the hub refused it (HTTP {status})"
+            return f"{site} refused it (HTTP {status})"
         if isinstance(link, OSError) and link.errno == errno.ENOSPC:
             return f"the disk that holds {cache.root()} is full (see HF_HOME)"
         if isinstance(link, OSError) and link.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR, errno.EEXIST):
             return f"{cache.root()} cannot be written (see HF_HOME)"
-    return f"the hub could not be reached, or the connection broke ({first_line(chain[-1])})"
+    return f"{site} could not be reached, or the connection broke ({first_line(chain[-1])})"

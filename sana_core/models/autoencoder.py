@@ -44,6 +44,7 @@ class Autoencoder(Network, ABC):
     """Pictures run from -1 to 1, and latents are unscaled."""
 
     component = Component.VAE
+    whole_file_advice = "use a whole one: dc-ae-f16.gguf"
 
     def __init__(self, dtype: torch.dtype, latent_channels: int, native_side: int) -> None:
         super().__init__(dtype, graph_patience=3, most_graphs=MAX_GRAPHS)
@@ -74,7 +75,7 @@ class Autoencoder(Network, ABC):
 
     def check_can_encode(self) -> None:
         if not self.can_encode:
-            raise SanaError("this file holds only the decoder; to encode pictures, use a whole one: dc-ae-f16.gguf")
+            raise SanaError(f"this file holds only the decoder; to encode pictures, {self.whole_file_advice}")
 
 
 def check_latent(latent: Tensor, channels: int) -> None:

@@ -11,6 +11,7 @@ from ..weights import packed
 from ..weights.checkpoint import Checkpoint, list_some, without_ones
 from ..weights.components import Component
 from ..weights.formats import DenseWeight, PackedWeight, Weight
+from ..weights.taesana import is_taesana
 from ..weights.variants import with_native_side
 from .autoencoder import Autoencoder
 from .dcae import DCAE, DCAESizes
@@ -18,6 +19,7 @@ from .denoiser import Denoiser, DenoiserSizes
 from .gemma import EMBEDDING, Gemma, GemmaSizes
 from .layers import Linear, Norm, frozen
 from .network import Network
+from .taesana import Taesana, TaesanaSizes
 
 
 def dtype_for(component: Component, device: torch.device, wanted: str | torch.dtype | None = None) -> torch.dtype:
@@ -32,6 +34,8 @@ def outline(checkpoint: Checkpoint, component: Component, dtype: torch.dtype = t
         network = Denoiser(DenoiserSizes.of(checkpoint), dtype)
     elif component is Component.GEMMA:
         network = Gemma(GemmaSizes.of(checkpoint), checkpoint.tensors[EMBEDDING], dtype)
+    elif is_taesana(checkpoint.tensors):
+        network = Taesana(TaesanaSizes.of(checkpoint), dtype)
     else:
         network = DCAE(DCAESizes.of(checkpoint), dtype)
     _check(network, checkpoint)

@@ -11,14 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..limits import DEFAULT_SIDE
-from ..runtime.precision import at_least_float32
 from ..weights.checkpoint import Checkpoint
 from ..weights.variants import MINIATURE_SIDE
 from .autoencoder import Autoencoder, GlobalStage, Stage
 from .layers import HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
+from .stages import COLOURS, Halving, Upsample, to_colours
 
 LEVELS = 6  # resolutions, from the picture's to the latent's
-_COLOURS = 3
 _MULTISCALE_KERNEL = 5
 _MINIATURE_DECODER = [(16, 1), (16, 1), (32, 2), (32, 1), (64, 2), (128, 2)]  # channels and blocks
 
@@ -141,36 +140,6 @@ class AttentionBlock(GlobalStage):
         return self.conv_out(self.attn(x, sums))
 
 
-class Upsample(Stage):
-    """A nearest-neighbour doubling and a 3x3 convolution, run as four 2x2 convolutions on the small picture."""
-
-    zoom = Fraction(2)
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.footprint = inputs + 10 * outputs
-        self.conv = Conv(inputs, outputs)
-
-    def halo(self, after: int) -> int:
-        return after // 2 + 1
-
-    def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.derive("phases", lambda: self._phases(x)) if x.is_cuda else self._phases(x)
-        return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x, True)
-
-    def _phases(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """A 2x2 kernel for each of the four output cells. Two of the three taps along a side read the same cell."""
-
-        def fold(weight: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-            before, middle, after = weight.unbind(axis)
-            return torch.stack([before, middle + after], axis), torch.stack([before + middle, after], axis)
-
-        upper, lower = fold(self.conv.weight_on(x.device).to(at_least_float32(x.dtype)), 2)
-        phases = [phase.to(x.dtype) for phase in (*fold(upper, 3), *fold(lower, 3))]
-        assert self.conv.bias is not None
-        return torch.cat(phases).contiguous(memory_format=torch.channels_last), self.conv.bias.repeat(4)
-
-
 class ShuffleUpsample(Stage):
     """A 3x3 convolution to four times the channels, which become the four cells of the doubled picture."""
 
@@ -195,17 +164,7 @@ class ShuffleUpsample(Stage):
         return weight.flatten(0, 1).contiguous(memory_format=torch.channels_last), bias.flatten()
 
 
-class Downsample(Stage):
-    zoom = Fraction(1, 2)
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__()
-        self.footprint = 3 * inputs
-        self.conv = Conv(inputs, outputs, stride=2)
-
-    def halo(self, after: int) -> int:
-        return 2 * after + 2  # even, so that a tile's stride lines up with the picture's
-
+class Downsample(Halving):
     def forward(self, x: Tensor) -> Tensor:
         result = self.conv(x)
         # The shortcut: each channel's four cells become one, two or four channels, averaging neighbours to fit.
@@ -246,12 +205,8 @@ class PictureExit(Stage):
         self.norm, self.conv, self.silu, self.footprint = norm, conv, silu, 3 * conv.weight.shape[1]
 
     def forward(self, x: Tensor) -> Tensor:
-        # Tensor cores take channels in eights.
-        outputs = int(_COLOURS * self.zoom**2)
-        weight = F.pad(self.conv.weight_on(x.device), (0, 0) * 3 + (0, -outputs % 8))
-        assert self.conv.bias is not None
         x = F.silu(self.norm(x), inplace=True) if self.silu else self.norm(x, relu=True)
-        return self.ops.conv(x, weight)[..., :outputs] + self.conv.bias.to(x.dtype)
+        return to_colours(self.conv, x)
 
 
 class ShuffleExit(PictureExit):
@@ -279,7 +234,7 @@ class Decoder(nn.Module):
         self.conv_in = Conv(sizes.latent_channels, levels[-1].channels)
         self.up_blocks = nn.ModuleList(map(nn.ModuleList, groups))
         self.norm_out = Norm(levels[0].channels, bias=True)
-        last = Conv(levels[0].channels, _COLOURS if levels[0].blocks else 4 * _COLOURS)
+        last = Conv(levels[0].channels, COLOURS if levels[0].blocks else 4 * COLOURS)
         self.conv_out = last if levels[0].blocks else nn.ModuleDict({"conv": last})
         self.stages = [Entry(self.conv_in, shortcut=True), *chain.from_iterable(reversed(groups)), self._exit()]
 
@@ -295,7 +250,7 @@ class Encoder(nn.Module):
         groups = [_blocks(level) for level in levels]
         for group, level, deeper in zip(groups, levels, levels[1:], strict=False):
             group.append(Downsample(level.channels, deeper.channels))
-        self.conv_in = Conv(_COLOURS, levels[0].channels)
+        self.conv_in = Conv(COLOURS, levels[0].channels)
         self.down_blocks = nn.ModuleList(map(nn.ModuleList, groups))
         self.conv_out = Conv(levels[-1].channels, latent_channels)
         self.stages = [Entry(self.conv_in, shortcut=False), *chain.from_iterable(groups), LatentExit(self.conv_out)]

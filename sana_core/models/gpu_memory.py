@@ -196,7 +196,7 @@ class GpuMemory:
             for network, placement in placed:
                 placement.load([unit for unit in placement.units if unit in plan.resident])
                 network.graphs.are_paused |= placement.needs_pinning
-                log.debug("%s: %d MB on the GPU", network.component.label, placement.resident_bytes // 10**6)
+                log.debug("%s: %d MB on the GPU", network.label, placement.resident_bytes // 10**6)
 
 
 def _bytes_to_move(placed: Sequence[tuple[Network, Placement]], plan: _Plan) -> int:

@@ -34,12 +34,16 @@ class Network(Layer):
     def __init__(self, dtype: torch.dtype, graph_patience: int, most_graphs: int = MAX_GRAPHS) -> None:
         super().__init__()
         self.dtype = dtype  # of the activations; weights that are stored narrower are widened as they are used
-        self.graphs = Graphs(self.component.label, graph_patience, most_graphs)
+        self.graphs = Graphs(self.label, graph_patience, most_graphs)
         self.host_cache: dict[Hashable, Any] = {}  # derived state that outlasts a move
         self.placement: Placement | None = None
         self.memory: SharedMemory | None = None
         self.sources: list[FileVersion] = []
         self.raise_if_cancelled: Callable[[], None] | None = None  # called between layers
+
+    @property
+    def label(self) -> str:
+        return self.component.label
 
     @property
     def device(self) -> torch.device:
@@ -126,7 +130,7 @@ class Network(Layer):
             self._compute_in(torch.float32)
             result = self._within_memory(compute)
             if is_finite(result):
-                log.warning("The %s overflowed float16, and now computes in float32", self.component.label)
+                log.warning("The %s overflowed float16, and now computes in float32", self.label)
             else:
                 self._compute_in(torch.float16)
             return result
@@ -149,7 +153,7 @@ class Network(Layer):
         if not flag:
             precision = "float16, and in float32 too" if self.dtype == torch.float16 else dtype_name(self.dtype)
             raise SanaError(
-                f"the {self.component.label} gave non-finite values in {precision}, so there is no picture;"
+                f"the {self.label} gave non-finite values in {precision}, so there is no picture;"
                 f" {self._cause_of_non_finite_values()}"
             )
 

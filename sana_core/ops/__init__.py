@@ -13,6 +13,7 @@ class Operations:
     add_normed = staticmethod(norms.add_normed)
     attention_apply = staticmethod(attention.attention_apply)
     attention_sums = staticmethod(attention.attention_sums)
+    bias_relu = staticmethod(convolution.bias_relu)
     bias_silu = staticmethod(convolution.bias_silu)
     causal_attention = staticmethod(attention.causal_attention)
     conv = staticmethod(convolution.conv)

@@ -26,6 +26,13 @@ def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
 
 
 @has_kernel
+def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
+    """Overwrites `x`."""
+    x = x.add_(bias.to(x.dtype))
+    return (x if residual is None else x.add_(residual)).relu_()
+
+
+@has_kernel
 def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     """SiLU, a 3x3 depthwise convolution, then the first half of the channels gated by the second. Overwrites `x`.
 

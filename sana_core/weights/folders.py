@@ -12,6 +12,7 @@ from .kinds import components_in, is_sprint, looks_like_base_gemma, why_not
 from .layouts import as_component
 from .reading import read_checkpoint
 from .shards import INDEX, one_per_model, shards
+from .taesana import is_taesana
 
 MODEL_SUFFIXES = frozenset({".gguf", ".safetensors", ".sft", ".pth", ".pt", ".ckpt", ".bin"})
 # Where repositories and model folders keep each component.
@@ -84,9 +85,12 @@ def _pick(folder: Path, component: Component) -> Path:
 
 
 def _merit(checkpoint: Checkpoint, component: Component) -> tuple[bool, int, bool, bool, int]:
-    """Sprint and the tuned Gemma first; then the whole model, the default Q8_0, no variant suffix, the most bits."""
+    """Sprint, the tuned Gemma and DC-AE first; then the whole model, Q8_0, no variant suffix, the most bits."""
     tensors = components_in(checkpoint)[component]
-    is_meant = not looks_like_base_gemma(checkpoint) if component is Component.GEMMA else is_sprint(tensors)
+    if component is Component.GEMMA:
+        is_meant = not looks_like_base_gemma(checkpoint)
+    else:
+        is_meant = is_sprint(tensors) if component is Component.DENOISER else not is_taesana(tensors)
     quants = {weight.quant for weight in tensors.values() if isinstance(weight, PackedWeight)}
     is_default = component is Component.DENOISER and quants == {"Q8_0"}
     is_variant = any(f".{variant}" in checkpoint.path.name.lower() for variant in ("fp16", "bf16", "fp32"))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..errors import log
+from . import taesana
 from .checkpoint import INNER_WRAPPERS, Checkpoint
 from .components import Component
 from .formats import Weight
@@ -48,6 +49,7 @@ _OTHER_MODELS = [
     _Kind(r"joint_blocks\.", "a Stable Diffusion 3 model"),
     _Kind(r"input_blocks\.|down_blocks\.\d+\.attentions\.", "a Stable Diffusion model"),
     _Kind(r"decoder\.(mid|mid_block)\.", "a Stable Diffusion or Flux VAE"),
+    _Kind(r"(13|18)\.conv\.4\.", "a tiny autoencoder (TAESD) for another model"),
     _Kind(r"adaln_single\.|blocks\.\d+\.cross_attn\.kv_linear\.", "a PixArt model"),
     _Kind(r"(encoder\.block|enc\.blk)\.", "a T5 text encoder"),
     _Kind(r"text_model\.", "a CLIP text encoder"),
@@ -70,6 +72,8 @@ def components_in(checkpoint: Checkpoint) -> dict[Component, dict[str, Weight]]:
             selected = _under(tensors, _one_prefix(checkpoint, component, own), every_prefix)
             if not _first_match(selected, _LOOKALIKES):
                 found[component] = selected
+    if Component.VAE not in found and (halves := taesana.halves_in(tensors)):
+        found[Component.VAE] = halves
     return found
 
 

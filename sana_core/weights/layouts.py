@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ..errors import SanaError, log
-from . import original
+from . import original, taesana
 from .checkpoint import Checkpoint, list_some
 from .components import Component, WrongComponentError
 from .formats import DenseWeight
@@ -93,6 +93,9 @@ def _lay_out_gemma(checkpoint: Checkpoint, whole_file: Checkpoint) -> None:
 
 
 def _lay_out_vae(checkpoint: Checkpoint) -> None:
+    if taesana.is_taesana(checkpoint.tensors):
+        taesana.lay_out(checkpoint)
+        return
     if checkpoint.has("decoder.stages."):
         original.rename_vae(checkpoint)
     # GGUF files hold the grouped 1x1 convolution as one matrix for each group.

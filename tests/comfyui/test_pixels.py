@@ -127,3 +127,22 @@ def test_previews_show_the_pictures_colours(comfyui_dir, server, tmp_path):
 def test_previews_are_off_unless_asked_for(client):
     _, events = client.run(mini(seed=77))
     assert "bytes" not in dict(events)
+
+
+def test_taesana_draws_and_previews(comfyui_dir, server, tmp_path):
+    shutil.copytree(server.base / "models", tmp_path / "models")
+    (tmp_path / "models/vae_approx").mkdir(exist_ok=True)
+    for half in list((tmp_path / "models/vae").glob("*taesana*")):
+        half.rename(tmp_path / "models/vae_approx" / half.name)
+    tiny = mini(vae_name="install-check-taesana_decoder.safetensors", seed=1)
+    graphs = [mini(), tiny, mini("ksampler", text=asking(*GREEN), width=256, height=256)]
+    with serve(comfyui_dir, tmp_path, ["--cpu", "--preview-method", "taesd"]) as running, listening(running) as client:
+        for graph in graphs:
+            (picture,), events = client.run(graph)
+            preview = [Image.open(io.BytesIO(data[8:])) for kind, data in events if kind == "bytes"][-1]
+            assert None not in shown(picture)
+            if "too old for TAESANA's previews" not in running.log:
+                assert distance(preview.resize(picture.size), picture) < 6
+                assert shown(preview) == shown(picture)
+        is_old = "latent_rgb_factors_reshape" not in (comfyui_dir / "latent_preview.py").read_text("utf-8")
+        assert ("too old for TAESANA's previews" in running.log, "vae_approx" in running.log) == (is_old, False)

@@ -1,3 +1,5 @@
+import re
+
 import torch
 
 from sana_core.ops import Operations
@@ -25,3 +27,9 @@ def test_a_faulty_operation_is_traced_to_its_stage(monkeypatch, capsys):
     monkeypatch.setattr(Operations, "upsample_shuffle", staticmethod(faulty))
     assert run("check", "--model", "mini", "--dtype", "bfloat16") == 1
     assert capsys.readouterr().out.splitlines()[-1].startswith("FAILED: decode.")
+
+
+def test_other_autoencoders_are_timed_and_compared(capsys):
+    assert run("check", "--model", "mini") == 0
+    (row,) = re.findall(r"TAESANA +([\d.]+) s +([\d.]+) dB", capsys.readouterr().out)
+    assert 27 < float(row[1]) < 60

@@ -19,13 +19,16 @@ from support.cli import run
 from support.hub import (
     GEMMA,
     GEMMA_FILE,
+    LITE,
     MAIN,
     NVIDIA,
     NVIDIA_LARGE,
     PINS,
     SANA,
+    TAESD,
     copy_pack,
     default_package,
+    git_hash,
     sha256,
     stand_in_hub,
 )
@@ -98,14 +101,14 @@ def placed(comfyui):
 def test_the_pins_are_the_published_ones(published):
     files = {(file.repository, file.path): file for name in catalogue.NAMES for file in catalogue.package(name).files}
     default = json.loads((published / "default_package.json").read_bytes())["files"]
-    ours = [(f.repository, f.revision, f.path, f.size, f.sha256) for f in catalogue.package("sprint-0.6b-gguf").files]
+    ours = [(f.repository, f.revision, f.path, f.size, f.hash) for f in catalogue.package("sprint-0.6b-gguf").files]
     assert sorted(ours) == sorted(tuple(entry.values()) for entry in default)
     listed = json.loads((published / "hub_files.json").read_bytes())
     for (repository, path), file in files.items():
         if repository in listed:
             entry = listed[repository]["files"][path]
             assert (file.revision, file.size) == (listed[repository]["revision"], entry["bytes"])
-            assert file.sha256 == entry["sha256"]
+            assert file.hash == entry["sha256"]
 
 
 def test_a_bare_generate_fetches_the_pinned_files_once(hub, generate, tmp_path):
@@ -324,3 +327,25 @@ def test_what_the_user_copied_over_a_linked_file_is_not_lost(download, comfyui, 
     target.write_bytes(own)
     download()
     assert {own, published} <= {path.read_bytes() for path in target.parent.iterdir() if path.is_file()}
+
+
+def test_the_other_autoencoders(hub, pack, download, command, comfyui, tmp_path):
+    """TAESANA comes from GitHub, which has no listing and must not see the user's token."""
+    halves = {f"taesana_{half}.pth": bytes([len(half), ord(half[0])]) * 40_000 for half in ("decoder", "encoder")}
+    hub.repositories |= {TAESD: halves, LITE: {"diffusion_pytorch_model.safetensors": b"lite" * 999}}
+    copy_pack(pack, hub.repositories, github=f"http://127.0.0.1:{hub.server_port}")
+    hub.spoilt["taesana_decoder.pth"] = with_zeros(halves["taesana_decoder.pth"])
+    assert "does not have its hash" in download("taesana", code=1)
+    hub.spoilt.clear()
+    assert "Ollin Boer Bohan: MIT" in download("taesana", HF_TOKEN="hf_secret")
+    assert {name: (comfyui / "models/vae" / name).read_bytes() for name in halves} == halves
+    download("taesana")
+    assert not hub.requests
+    download("dc-ae-lite", HF_TOKEN="hf_secret")
+    assert (comfyui / "models/vae/dc-ae-lite.safetensors").read_bytes() == b"lite" * 999
+    assert hub.tokens == {TAESD: None, LITE: "Bearer hf_secret"}
+
+
+def test_taesanas_pin_is_the_published_encoders(published):
+    encoder, path = catalogue.package("taesana").files[1], published / "taesana/taesana_encoder.pth"
+    assert (encoder.size, encoder.hash) == (path.stat().st_size, git_hash(path.read_bytes()))

@@ -1,7 +1,7 @@
 """What the pictures show, with the trained miniature."""
 
 import json
-from itertools import pairwise, permutations
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -14,19 +14,10 @@ from sana_core.autoencoder import inference
 from sana_core.hub.catalogue import BUNDLED
 from support.cli import run
 from support.compare import level_gap, psnr
-from tools.training.judge import COLOURS, SHAPES, judge
+from support.graphs import SCENES, asking, shown
+from tools.training.judge import judge
 
-SCENES = [(colour, shape, background) for colour, background in permutations(COLOURS, 2) for shape in SHAPES]
 PROMPT = "a red circle on a blue background"
-
-
-def describe(scene):
-    return "a {} {} on a {} background".format(*scene)
-
-
-def seen(picture):
-    reading = judge(picture)
-    return reading.colour, reading.shape, reading.background
 
 
 @pytest.fixture(scope="module")
@@ -41,18 +32,18 @@ def test_it_is_small():
 def test_the_install_check_command(tmp_path):
     assert run("generate", "--model", "mini", "-p", PROMPT, "-o", tmp_path / "a.png") == 0
     picture = Image.open(tmp_path / "a.png")
-    assert (picture.size, seen(picture)) == ((256, 256), ("red", "circle", "blue"))
+    assert (picture.size, shown(picture)) == ((256, 256), ("red", "circle", "blue"))
     assert json.loads(picture.info["sana_sprint"]).items() >= {"prompt": PROMPT, "seed": 42, "model": "mini"}.items()
 
 
 def test_prompts_steer_at_every_number_of_steps(mini, record_property):
-    right = [seen(mini(describe(scene), seed=at, steps=1 + at % 4)[0]) == scene for at, scene in enumerate(SCENES)]
+    right = [shown(mini(asking(*scene), seed=at, steps=1 + at % 4)[0]) == scene for at, scene in enumerate(SCENES)]
     record_property("right", f"{sum(right)} of {len(right)}")
     assert np.mean(right) >= 0.95
 
 
 def test_chinese(mini):
-    assert seen(mini("蓝色背景上的红色圆形")[0]) == ("red", "circle", "blue")
+    assert shown(mini("蓝色背景上的红色圆形")[0]) == ("red", "circle", "blue")
 
 
 def test_the_seed_varies_size_and_position(mini):
@@ -84,7 +75,7 @@ def test_lower_precision(mini, tmp_path, form, record_property):
         )
     else:
         lower = Pipeline.load(BUNDLED, dtype=form)
-    prompts = [describe(scene) for scene in SCENES[::31]]
+    prompts = [asking(*scene) for scene in SCENES[::31]]
     worst = min(map(psnr, lower(prompts, width=256, height=256), mini(prompts)))
     record_property("dB", worst)
     assert worst >= 35

@@ -21,7 +21,7 @@ def models(tmp_path):
     """An extra models folder, added as extra_model_paths.yaml adds one."""
     import folder_paths
 
-    names = ("diffusion_models", "text_encoders", "vae", "loras", "checkpoints")
+    names = ("diffusion_models", "text_encoders", "vae", "vae_approx", "loras", "checkpoints", "controlnet")
     for name in names:
         (tmp_path / name).mkdir()
         folder_paths.add_model_folder_path(name, str(tmp_path / name))

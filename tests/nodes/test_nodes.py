@@ -114,3 +114,14 @@ def test_a_missing_file_is_named_with_where_to_get_it(nodes, models, loader, nam
     message = nodes[f"SanaSprint{loader}Loader"].validate_inputs(name)
     assert message.startswith(f"{name}: is not in models/")
     assert mend in message
+
+
+def test_taesana_is_one_entry_from_either_folder(nodes, models):
+    for name in ("taesana_decoder.pth", "taesana_encoder.pth", "taesd_decoder.pth"):
+        (models / "vae_approx" / name).touch()
+    loader = nodes["SanaSprintVAELoader"]
+    assert loader.define_schema().inputs[0].options == ["taesana_decoder.pth"]
+    assert loader.validate_inputs("taesana_decoder.pth") is True
+    before = loader.fingerprint_inputs("taesana_decoder.pth")
+    (models / "vae_approx/taesana_encoder.pth").write_bytes(b"another")
+    assert loader.fingerprint_inputs("taesana_decoder.pth") != before

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 folder_names_and_paths = {
-    name: ([], {".safetensors"}) for name in ("diffusion_models", "text_encoders", "vae", "loras", "checkpoints")
+    name: ([], {".safetensors"})
+    for name in ("diffusion_models", "text_encoders", "vae", "vae_approx", "loras", "checkpoints", "controlnet")
 }
 filename_list_cache = {}
 

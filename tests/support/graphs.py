@@ -1,8 +1,11 @@
 """Editing the shipped API workflows in tests."""
 
-from benchmarks.server import ROOT, node_id, set_inputs, workflow
-from tools.training.judge import judge
+from itertools import permutations
 
+from benchmarks.server import ROOT, node_id, set_inputs, workflow
+from tools.training.judge import COLOURS, SHAPES, judge
+
+SCENES = [(colour, shape, background) for colour, background in permutations(COLOURS, 2) for shape in SHAPES]
 RELEASED = ROOT / "tests/released"
 SAFETENSORS = {
     "unet_name": "tiny/diffusion_pytorch_model.safetensors",

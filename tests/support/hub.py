@@ -11,7 +11,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from benchmarks.server import ROOT
 
 PINS = json.loads((ROOT / "sana_core/hub/pins.json").read_bytes())
-SANA, GEMMA, NVIDIA, NVIDIA_LARGE = PINS
+SANA, GEMMA, NVIDIA, NVIDIA_LARGE, LITE, TAESD = PINS
 GEMMA_FILE = "gemma-2-2b-it-q4_k_m.gguf"
 MAIN = "c" * 40
 
@@ -26,7 +26,7 @@ def default_package(tiny):
     }
 
 
-def copy_pack(target, repositories=None):
+def copy_pack(target, repositories=None, github=None):
     """With the sizes and hashes of these files in the place of the published ones."""
     for folder in ("sana_core", "nodes", "web", "workflows", "locales"):
         shutil.copytree(ROOT / folder, target / folder, dirs_exist_ok=True)
@@ -34,7 +34,10 @@ def copy_pack(target, repositories=None):
     pins = json.loads(json.dumps(PINS))
     for repository, files in (repositories or {}).items():
         for path in files.keys() & pins[repository]["files"].keys():
-            pins[repository]["files"][path] = {"bytes": len(files[path]), "sha256": sha256(files[path])}
+            data, pin = files[path], pins[repository]["files"][path]
+            known = {"bytes": len(data), "sha256": sha256(data), "git_blob": git_hash(data)}
+            pin |= {key: known[key] for key in pin}
+    pins[TAESD]["address"] = f"{github}/madebyollin/taesd/resolve" if github else "nowhere:"
     (target / "sana_core/hub/pins.json").write_text(json.dumps(pins))
     return target
 
@@ -47,8 +50,12 @@ def is_in_lfs(data):
     return len(data) > 1000
 
 
+def git_hash(data):
+    return hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+
+
 def hash_on_the_hub(data):
-    return sha256(data) if is_in_lfs(data) else hashlib.sha1(b"blob %d\0" % len(data) + data).hexdigest()
+    return sha256(data) if is_in_lfs(data) else git_hash(data)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -75,6 +82,8 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append((self.command, path, self.headers.get("Range")))
         match = re.fullmatch(r"/api/models/(.+?/.+?)/revision/(\w+)()|/(.+?/.+?)/resolve/(\w+)/(.+)", path)
         repository, revision, file = [group for group in match.groups() if group is not None] if match else [None] * 3
+        repository = TAESD if repository == "madebyollin/taesd" else repository
+        self.server.tokens[repository] = self.headers.get("Authorization")
         commit = self.commit_of(repository, revision)
         if commit is None:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
@@ -118,12 +127,9 @@ class Handler(BaseHTTPRequestHandler):
 class Hub(ThreadingHTTPServer):
     def __init__(self, repositories):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.repositories, self.requests = repositories, []
-        self.cuts, self.spoilt, self.gates = (
-            {},
-            {},
-            {},
-        )  # by path: times to break off, wrong bytes, an event to wait for
+        self.repositories, self.requests, self.tokens = repositories, [], {}
+        # By path: times to break off, wrong bytes, an event to wait for.
+        self.cuts, self.spoilt, self.gates = {}, {}, {}
         self.refusal = self.claimed_size = None
         self.has_pinned_revisions = self.serves_ranges = True
 

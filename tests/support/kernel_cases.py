@@ -57,12 +57,15 @@ case(
 case("rotate", lambda new: (new(2, 5, 4, 256)[:, :, :3], new.wide(5, 128), new.wide(5, 128)))
 case("causal_attention", lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 37, 2, 256), 0.25, 5.0))
 case("causal_attention-first", lambda new: (*new(1, 35, 4, 256).split([2, 1, 1], 2), new(2, 0, 1, 256), 1 / 16, 50.0))
+case("bias_relu", lambda new: (new(2, 3, 7, 131), new(131)))
+case("bias_relu-residual", lambda new: (new(1, 5, 9, 64), new(64), new(1, 5, 9, 64)))
 case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))
 case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70)))
 case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32)))
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
 case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), new(2, 3, 5, 260), True))
 case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), new(2, 3, 5, 9), False))
+case("upsample_shuffle-bare", lambda new: (new(2, 4, 6, 4 * 64), new(4 * 64), None, True))
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
     case(f"unpack-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
     case(

@@ -4,16 +4,14 @@ import diffusers
 import torch
 from safetensors.torch import save_file
 
-from benchmarks.random_models import random_weights
+from benchmarks.random_models import LITE_DECODER, random_weights
 from support.models import TINY
 
-LITE = TINY.vae | {
-    "decoder_block_types": "ResBlock",
-    "decoder_block_out_channels": (8, 8, 16, 32, 32, 64),
-    "decoder_layers_per_block": (0, 1, 1, 1, 1, 1),
-    "decoder_conv_act_fn": "silu",
-    "upsample_block_type": "pixel_shuffle",
-}
+LITE = (
+    TINY.vae
+    | LITE_DECODER
+    | {"decoder_block_out_channels": (8, 8, 16, 32, 32, 64), "decoder_layers_per_block": (0, 1, 1, 1, 1, 1)}
+)
 
 
 def write_part(folder, config, dtype=torch.bfloat16):

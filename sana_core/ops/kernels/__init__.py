@@ -1,6 +1,6 @@
 """Triton twins of the plain operations, under the same names and arguments. Importing this needs Triton."""
 
-from .convolution import bias_silu, upsample_shuffle
+from .convolution import bias_relu, bias_silu, upsample_shuffle
 from .depthwise import gated_depthwise, multiscale
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
@@ -12,6 +12,7 @@ __all__ = [
     "add_normed",
     "attention_apply",
     "attention_sums",
+    "bias_relu",
     "bias_silu",
     "causal_attention",
     "cross_attention",

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import blocks, launch, silu
+from .launch import blocks, launch, relu, silu
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -26,6 +26,38 @@ def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
     return x
 
 
+@triton.jit(do_not_specialize=["rows"])
+def _bias_relu(
+    x: tl.tensor, bias: tl.tensor, residual: tl.tensor, rows: tl.tensor, channels: tl.tensor,
+    ADDS_RESIDUAL: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
+    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
+    offset, inside = row * channels + channel, (row < rows) & (channel < channels)
+    total = tl.load(x + offset, inside).to(tl.float32) + tl.load(bias + channel, channel < channels).to(tl.float32)
+    if ADDS_RESIDUAL:
+        total += tl.load(residual + offset, inside).to(tl.float32)
+    tl.store(x + offset, relu(total), inside)
+
+
+def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
+    x, channels = x.contiguous(), x.shape[-1]
+    rows, added = x.numel() // channels, x if residual is None else residual.contiguous()
+    launch(
+        _bias_relu,
+        (blocks(rows, 32), blocks(channels, 64)),
+        x,
+        bias,
+        added,
+        rows,
+        channels,
+        residual is not None,
+        32,
+        64,
+    )
+    return x
+
+
 @triton.jit(do_not_specialize=["pixels", "height", "width", "stagger"])
 def _upsample_shuffle(
     phases: tl.tensor, bias: tl.tensor, source: tl.tensor, out: tl.tensor,
@@ -42,7 +74,7 @@ def _upsample_shuffle(
     if REPEATS == 4:  # all four phases take the same channel
         even = tl.load(source + pixel.to(tl.int64) * channels + channel, inside)
         odd = even
-    else:  # even rows take the even channels
+    elif REPEATS == 2:  # even rows take the even channels
         pair = 2 * first + tl.arange(0, 2 * CHANNELS)[None, :]
         both = tl.load(source + pixel.to(tl.int64) * 2 * channels + pair, (pixel < pixels) & (pair < 2 * channels))
         even, odd = tl.split(tl.reshape(both, (PIXELS, CHANNELS, 2)))
@@ -50,21 +82,23 @@ def _upsample_shuffle(
         cell = (spaced_line + phase // 2 * stagger) * (width + stagger) + column + phase % 2 * stagger
         total = tl.load(phases + (cell * 4 + phase) * channels + channel, inside).to(tl.float32)
         total += tl.load(bias + phase * channels + channel, channel < channels).to(tl.float32)
-        total += (even if phase < 2 else odd).to(tl.float32)
+        if REPEATS != 0:
+            total += (even if phase < 2 else odd).to(tl.float32)
         target = (2 * line + phase // 2) * 2 * width + 2 * column + phase % 2
         tl.store(out + target * channels + channel, total, inside)
 
 
 def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, staggered: bool) -> Tensor:
     channels = phases.shape[-1] // 4
-    if source is None or source.shape[-1] not in (channels, 2 * channels):
+    if source is not None and source.shape[-1] not in (channels, 2 * channels):
         return NotImplemented
-    batch, height, width, source_channels = source.shape
+    batch, height, width = len(phases), phases.shape[1] - staggered, phases.shape[2] - staggered
+    repeats = 0 if source is None else 4 * channels // source.shape[-1]
     pixels = batch * height * width
     out = phases.new_empty(batch, 2 * height, 2 * width, channels)
     launch(
         _upsample_shuffle, (blocks(pixels, 8) * blocks(channels, 128),),
-        phases.contiguous(), bias, source.contiguous(), out,
-        pixels, height, width, channels, int(staggered), 4 * channels // source_channels, 8, 128,
+        phases.contiguous(), bias, out if source is None else source.contiguous(), out,
+        pixels, height, width, channels, int(staggered), repeats, 8, 128,
     )  # fmt: skip
     return out

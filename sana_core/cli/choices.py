@@ -1,0 +1,75 @@
+"""What each faster choice gains and costs on the user's own files, for `check`."""
+
+import argparse
+import logging
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torch import Tensor
+
+from ..errors import log
+from ..hub import catalogue
+from ..hub.cache import RepositoryCache
+from ..loading import Model, replace_vae
+from ..pipeline import Pipeline
+from ..text.prompt import clear_prompt_cache
+from ..weights.variants import MINIATURE_SIDE
+from .model_flags import locate_vae
+
+_PROMPT = "a red circle on a blue background"
+_CPU_SIDE = 256  # a whole picture would take a minute
+_GPU_RUNS = 7  # enough to record the graphs and replay them
+
+
+def report_choices(model: Model, args: argparse.Namespace) -> None:
+    """The same picture with each other autoencoder."""
+    paths = [*_at_hand(model), *(locate_vae(each, args) for each in args.with_vae)]
+    others = [path for path in dict.fromkeys(Path(str(each)) for each in paths) if path != model.vae.sources[0].path]
+    if not others:
+        return
+    side = _CPU_SIDE if model.vae.device.type == "cpu" else model.denoiser.sizes.native_side
+    print(f"A picture of {side} px, and how close each choice comes to the first:")
+    usual, seconds = _timed_picture(model, side)
+    print(f"  {model.vae.kind:<11} {seconds:7.3f} s")
+    for path in others:
+        other = replace_vae(model, path, args.dtype, args.mmap)
+        picture, seconds = _timed_picture(other, side)
+        print(f"  {other.vae.kind:<11} {seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {path.name}", flush=True)
+
+
+def _at_hand(model: Model) -> list[Path]:
+    """Without touching the network."""
+    if model.vae.native_side == MINIATURE_SIDE:
+        return [catalogue.BUNDLED_TAESANA]
+    files = (catalogue.package(name).files[0] for name in catalogue.AUTOENCODERS)
+    cached = (RepositoryCache(str(file.repository)).copies(file) for file in files)
+    return [copies[0] for copies in cached if copies]
+
+
+@contextmanager
+def _without_notices() -> Iterator[None]:
+    """The small size is this check's own choice, and no fault of the user's."""
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+def _timed_picture(model: Model, side: int) -> tuple[Tensor, float]:
+    pipeline = Pipeline(*model)
+    with _without_notices():
+        for _ in range(1 if model.vae.device.type == "cpu" else _GPU_RUNS):
+            clear_prompt_cache(model.gemma)
+            start = time.perf_counter()
+            picture = pipeline(_PROMPT, width=side, height=side, output="tensor")
+    return picture, time.perf_counter() - start
+
+
+def _decibels(picture: Tensor, reference: Tensor) -> float:
+    error = float((picture - reference).square().mean())
+    return -10 * math.log10(error) if error else math.inf
