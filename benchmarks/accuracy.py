@@ -10,9 +10,10 @@ from torch import Tensor
 from sana_core.autoencoder import inference
 from sana_core.loading import Model, load_model
 from sana_core.models.autoencoder import LATENT_SCALE
-from sana_core.models.denoiser import Conditioning
+from sana_core.models.conditioning import Conditioning
 from sana_core.runtime.fast_paths import fast_paths
 from sana_core.sampling import engine, samplers, schedule
+from sana_core.sampling.noise import Seed
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.prompt import encode_prompts
 
@@ -35,7 +36,7 @@ def theirs(reference: Any, prompt: str, seed: int) -> Stages:
 def ours(model: Model, prompt: str, seed: int) -> Stages:
     text, _ = encode_prompts(model.gemma, model.tokenizer, [(prompt, INSTRUCTION)])
     levels = schedule.flow_levels(schedule.angles())
-    (batch,) = engine.batches(torch.zeros(1, 32, 32, 32), None, levels, [seed], 1, text.device)
+    (batch,) = engine.batches(torch.zeros(1, 32, 32, 32), None, levels, [Seed(seed)], 1, text.device)
     latent = batch.sample(samplers.scm, engine.guided(model.denoiser, Conditioning.of(text, 4.5), levels))
     return {"text": text, "latent": latent, "picture": next(inference.decode(model.vae, latent / LATENT_SCALE))}
 

@@ -13,7 +13,7 @@ from PIL import Image
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
 from sana_core.loading import Model, load_model, replace_vae
-from sana_core.models.denoiser import Conditioning
+from sana_core.models.conditioning import Conditioning
 from sana_core.runtime.fast_paths import fast_paths
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.prompt import encode_prompts
@@ -69,6 +69,8 @@ def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
     photo: Image.Image = pipeline(new_prompt())[0]
     # Both make one model call: Diffusers drops one of two steps, and so does our schedule.
     bench.ours("image-to-image", lambda: pipeline(new_prompt(), image=photo, strength=0.5))
+    bench.ours("known negative prompt", lambda: pipeline(new_prompt(), negative_prompt="blurry, out of focus"))
+    bench.ours("one weight", lambda: pipeline(f"({new_prompt()}:1.3)"))
     bench.ours("8 prompts", lambda: pipeline([new_prompt() for _ in range(8)]))
     bench.ours("2048 px", lambda: pipeline(new_prompt(), width=2048, height=2048))
     if reference:

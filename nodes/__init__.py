@@ -4,7 +4,13 @@ from comfy_api.latest import ComfyExtension, io
 
 from .host import downloads, notices, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
-from .loaders import SanaSprintDenoiserLoader, SanaSprintGemmaLoader, SanaSprintLoraLoader, SanaSprintVAELoader
+from .loaders import (
+    SanaSprintControlNetLoader,
+    SanaSprintDenoiserLoader,
+    SanaSprintGemmaLoader,
+    SanaSprintLoraLoader,
+    SanaSprintVAELoader,
+)
 from .sampling import SanaSprintSampler, SanaSprintSchedule
 from .saving import SanaSprintSave
 from .text import SanaSprintTextEncode
@@ -14,6 +20,7 @@ NODES: list[type[io.ComfyNode]] = [
     SanaSprintGemmaLoader,
     SanaSprintVAELoader,
     SanaSprintLoraLoader,
+    SanaSprintControlNetLoader,
     SanaSprintTextEncode,
     SanaSprintEmptyLatent,
     SanaSprintSampler,

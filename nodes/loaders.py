@@ -14,6 +14,7 @@ from .inputs import CATEGORY, check_choice
 _DENOISERS = MODEL_FOLDERS[Component.DENOISER]
 _TEXT_ENCODERS = MODEL_FOLDERS[Component.GEMMA]
 _VAES = MODEL_FOLDERS[Component.VAE]
+_CONTROL_NETS = MODEL_FOLDERS[Component.CONTROL_NET]
 _NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
 _DEVICES = ("default", "cpu")
 
@@ -127,6 +128,33 @@ class SanaSprintVAELoader(io.ComfyNode):
         from .host.vae import load_vae
 
         return io.NodeOutput(load_vae(folders.path(_VAES, vae_name), dtype))
+
+
+class SanaSprintControlNetLoader(io.ComfyNode):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintControlNetLoader",
+            display_name="Sana Sprint ControlNet Loader",
+            category=CATEGORY,
+            description="Loads a ControlNet for Sana, for the stock Apply ControlNet.",
+            inputs=[_file_input("control_net_name", _CONTROL_NETS), _dtype_input()],
+            outputs=[io.ControlNet.Output()],
+        )
+
+    @classmethod
+    def validate_inputs(cls, control_net_name: str | None = None) -> bool | str:
+        return folders.validate(_CONTROL_NETS, control_net_name)
+
+    @classmethod
+    def fingerprint_inputs(cls, control_net_name: str | None = None, **_: Any) -> str:
+        return folders.fingerprint(_CONTROL_NETS, control_net_name)
+
+    @classmethod
+    def execute(cls, control_net_name: str, dtype: str = "auto") -> io.NodeOutput:
+        from .host.control import load_control_net
+
+        return io.NodeOutput(load_control_net(folders.path(_CONTROL_NETS, control_net_name), dtype))
 
 
 class SanaSprintLoraLoader(io.ComfyNode):

@@ -8,6 +8,7 @@ from comfy_api.latest import io
 from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
+from ..sana_core.sampling.noise import seeds_for
 from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
 
 _RATIO_KEY = "downscale_ratio_spacial"
@@ -35,7 +36,7 @@ class SanaSprintSampler(io.ComfyNode):
             description="Draws in one to four steps. A seed gives the picture that Diffusers gives.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader."),
-                io.Conditioning.Input("positive", tooltip="The prompt. Sprint takes no negative one."),
+                io.Conditioning.Input("positive", tooltip="What to draw."),
                 io.Latent.Input("latent_image", tooltip="An empty latent, or an encoded picture."),
                 io.Int.Input(
                     "seed",
@@ -55,6 +56,34 @@ class SanaSprintSampler(io.ComfyNode):
                     tooltip="How closely to follow the prompt; trained on 4 to 5. It wins over FluxGuidance.",
                 ),
                 strength_input(),
+                io.Conditioning.Input("negative", optional=True, tooltip="What to avoid."),
+                io.Float.Input(
+                    "negative_scale",
+                    default=schedule.DEFAULT_NEGATIVE_SCALE,
+                    min=0.0,
+                    max=limits.MAX_NEGATIVE_SCALE,
+                    step=0.1,
+                    optional=True,
+                    tooltip="How strongly to avoid the negative prompt. 1 is not at all.",
+                ),
+                io.Int.Input(
+                    "variation_seed",
+                    default=1,
+                    min=0,
+                    max=limits.MAX_SEED,
+                    control_after_generate=False,
+                    optional=True,
+                    tooltip="The seed that a variation strays towards. Picture i of a batch gets variation_seed + i.",
+                ),
+                io.Float.Input(
+                    "variation_strength",
+                    default=0.0,
+                    min=0.0,
+                    max=1.0,
+                    step=0.01,
+                    optional=True,
+                    tooltip="0 is the seed's picture, and 1 the variation seed's. Above 0, a batch shares one seed.",
+                ),
             ],
             outputs=[io.Latent.Output()],
         )
@@ -63,19 +92,25 @@ class SanaSprintSampler(io.ComfyNode):
     def execute(
         cls, model: Any, positive: list[Any], latent_image: dict[str, Any],
         seed: int, steps: int, guidance: float, strength: float,
+        negative: list[Any] | None = None, negative_scale: float = schedule.DEFAULT_NEGATIVE_SCALE,
+        variation_seed: int = 1, variation_strength: float = 0.0,
     ) -> io.NodeOutput:  # fmt: skip
         limits.check_seed(seed)
+        limits.check_seed(variation_seed, "variation seed")
         limits.check_guidance(guidance)
+        limits.check_negative_scale(negative_scale)
+        limits.check_variation_strength(variation_strength)
         levels = schedule.flow_levels(schedule.angles(steps, strength))
         latent = _as_sana_latent(latent_image)
         if strength == 0:
             return io.NodeOutput(latent)
 
-        from .host.sampling import sample
+        from .host.sampling import negative_extras, sample
 
         count, places = len(latent["samples"]), latent.get("batch_index", ())
-        seeds = [seed + place for place in (places if len(places) == count else range(count))]
-        guided = [[text, {**extras, "guidance": guidance}] for text, extras in positive]
+        seeds = seeds_for(seed, places if len(places) == count else range(count), variation_seed, variation_strength)
+        steering = {"guidance": guidance} | negative_extras(negative or [], negative_scale)
+        guided = [[text, extras | steering] for text, extras in positive]
         return io.NodeOutput(latent | {"samples": sample(model, guided, latent, levels, seeds)})
 
 

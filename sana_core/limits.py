@@ -14,6 +14,8 @@ MAX_BATCH_PIXELS = 2**30
 MAX_STEPS = 200
 MAX_GUIDANCE = 100.0
 MAX_LORA_STRENGTH = 100.0
+MAX_NEGATIVE_SCALE = 100.0
+MAX_CONTROL_STRENGTH = 10.0
 MAX_SEED = 2**64 - 1
 
 
@@ -56,8 +58,16 @@ def check_lora_strength(strength: Any) -> float:
     return check_number("a LoRA's strength", strength, -MAX_LORA_STRENGTH, MAX_LORA_STRENGTH)
 
 
-def check_seed(seed: Any) -> int:
-    return check_whole("seed", seed, 0, MAX_SEED)
+def check_negative_scale(scale: Any) -> float:
+    return check_number("negative scale", scale, 0, MAX_NEGATIVE_SCALE)
+
+
+def check_variation_strength(strength: Any) -> float:
+    return check_number("variation strength", strength, 0, 1)
+
+
+def check_seed(seed: Any, name: str = "seed") -> int:
+    return check_whole(name, seed, 0, MAX_SEED)
 
 
 def _is_array(value: Any) -> bool:

@@ -11,7 +11,8 @@ import torch
 
 from .errors import SanaError
 from .models.autoencoder import Autoencoder
-from .models.building import build_autoencoder, build_denoiser, build_gemma, dtype_for
+from .models.building import build_autoencoder, build_control_net, build_denoiser, build_gemma, dtype_for
+from .models.control_net import ControlNet
 from .models.denoiser import Denoiser
 from .models.gemma import Gemma
 from .models.gpu_memory import GpuMemory, Residency
@@ -33,6 +34,7 @@ class Model(NamedTuple):
     gemma: Gemma
     tokenizer: Tokenizer
     vae: Autoencoder
+    control_net: ControlNet | None = None
 
 
 def load_model(
@@ -48,6 +50,7 @@ def load_model(
     native_side: int | None = None,
     mmap: bool = True,
     offload: bool = False,
+    control_net: Location = None,
 ) -> Model:
     """The arguments are `Pipeline.load`'s."""
     target = choose_device(device)
@@ -58,6 +61,8 @@ def load_model(
         Component.GEMMA: _path("text_encoder", text_encoder),
         Component.VAE: _path("vae", vae),
     }
+    if control_net is not None:
+        own_paths[Component.CONTROL_NET] = _path("control_net", control_net)
     files = _open_all(_path("model", model), own_paths, mmap)
     built = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], native_side)
     built.use_loras(read_loras(built, loras))
@@ -65,10 +70,16 @@ def load_model(
     autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
     _check_channels(files[Component.GEMMA], Component.GEMMA, gemma.sizes.width, built.sizes.text_width)
     _check_channels(files[Component.VAE], Component.VAE, autoencoder.latent_channels, built.sizes.latent_channels)
+    networks: list[Network] = [gemma, built, autoencoder]
+    control = None
+    if control_net is not None:
+        control = build_control_net(files[Component.CONTROL_NET], dtypes[Component.CONTROL_NET])
+        control.check_fits(built)
+        networks.append(control)
     with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
         found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer_path)
-        _place([gemma, built, autoencoder], target, offload)
-        return Model(built, gemma, found.result(), autoencoder)
+        _place(networks, target, offload)
+        return Model(built, gemma, found.result(), autoencoder, control)
 
 
 def replace_vae(model: Model, location: Path, dtype: str | torch.dtype | None = None, mmap: bool = True) -> Model:

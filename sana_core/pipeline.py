@@ -12,16 +12,19 @@ from .autoencoder import inference
 from .errors import SanaError, log
 from .loading import Location, Loras, load_model, read_loras
 from .models.autoencoder import LATENT_SCALE, Autoencoder
-from .models.denoiser import Conditioning, Denoiser
+from .models.conditioning import Conditioning
+from .models.control_net import ControlNet
+from .models.denoiser import Denoiser
 from .models.gemma import Gemma
 from .models.network import FiniteChecks
 from .pictures import fitting
 from .pictures.reading import Picture
 from .pictures.sizes import untrained_area_notice
 from .pictures.transfer import from_signed, to_images
-from .request import Request
+from .request import Request, Source
 from .runtime.devices import upload
 from .sampling import engine, masks
+from .sampling.control import Control
 from .sampling.samplers import sampler_for
 from .sampling.schedule import DEFAULT_GUIDANCE
 from .text.instruction import INSTRUCTION
@@ -35,9 +38,17 @@ Progress = Callable[[str, float], None]
 class Pipeline:
     """Sana from prompt to pictures. Make one with `Pipeline.load`, and call it from one thread at a time."""
 
-    def __init__(self, denoiser: Denoiser, gemma: Gemma, tokenizer: Tokenizer, vae: Autoencoder) -> None:
+    def __init__(
+        self,
+        denoiser: Denoiser,
+        gemma: Gemma,
+        tokenizer: Tokenizer,
+        vae: Autoencoder,
+        control_net: ControlNet | None = None,
+    ) -> None:
         self._denoiser, self._gemma, self._tokenizer, self._vae = denoiser, gemma, tokenizer, vae
-        self._size_notices: set[str] = set()
+        self._control_net = control_net
+        self._notices_given: set[str] = set()
 
     @classmethod
     def load(
@@ -54,13 +65,16 @@ class Pipeline:
         native_side: int | None = None,
         mmap: bool = True,
         offload: bool = False,
+        control_net: Location = None,
     ) -> "Pipeline":
         """Load from a folder or file that holds the whole model, from a path for each component, or from a mix.
 
         `native_side` is the side in pixels that a plain Sana was trained on, for files that do not say.
         Without `mmap`, files are copied into memory. With `offload`, no large weight stays on the GPU.
+        A `control_net` acts in the calls that give a `control_image`.
         """
         paths: dict[str, Any] = {"denoiser": denoiser, "text_encoder": text_encoder, "vae": vae, "tokenizer": tokenizer}
+        paths["control_net"] = control_net
         memory: dict[str, Any] = {"mmap": mmap, "offload": offload}
         return cls(
             *load_model(model, **paths, **memory, device=device, dtype=dtype, loras=loras, native_side=native_side)
@@ -94,12 +108,20 @@ class Pipeline:
         trained_size: bool = False,
         tile_size: int | None = None,
         output: Literal["pil", "tensor"] = "pil",
+        negative_scale: float | None = None,
+        variation_seed: int | Sequence[int] | None = None,
+        variation_strength: float | None = None,
+        control_image: Picture | Sequence[Picture] | None = None,
+        control_strength: float | None = None,
     ) -> Any:
         """`batch_size` pictures for each prompt. Picture i has the seed `seed + i`, unless each is given its own.
 
         The size defaults to the model's, or to that of `image`; `strength` (default 0.75) is how far to move from that.
         Only what is white in `mask` is repainted. `trained_size` draws at the nearest trained size, and then resizes.
-        Sprint takes 2 steps by default. Plain Sana takes 20, and `guidance` steers it away from `negative_prompt`.
+        Sprint takes 2 steps by default, and plain Sana 20. `(word:1.3)` in a prompt gives those words more weight.
+        `negative_scale` (default 5) steers Sprint away from `negative_prompt`, and `guidance` steers plain Sana.
+        With a `variation_strength`, a prompt's pictures share one seed, and each turns towards `variation_seed + i`.
+        `control_strength` (default 1) is how closely the ControlNet follows `control_image`.
         `angles` replaces the schedule of `steps`. `progress` gets a stage's name and the share of it that is done.
         `tile_size` holds the autoencoder to the memory of a picture with such sides.
         The result is a list of PIL images, or with `output="tensor"` floats (pictures, height, width, 3) on the CPU.
@@ -107,7 +129,9 @@ class Pipeline:
         request = Request.checked(
             prompt, width=width, height=height, steps=steps, guidance=guidance, seed=seed, batch_size=batch_size,
             image=image, mask=mask, strength=strength, angles=angles, negative_prompt=negative_prompt,
-            trained_size=trained_size, model=self._denoiser.sizes,
+            trained_size=trained_size, negative_scale=negative_scale, variation_seed=variation_seed,
+            variation_strength=variation_strength, control_image=control_image, control_strength=control_strength,
+            model=self._denoiser.sizes,
         )  # fmt: skip
         if not isinstance(output, str) or output not in ("pil", "tensor"):
             raise SanaError(f"output cannot be {output!r}; use 'pil' or 'tensor'")
@@ -115,6 +139,12 @@ class Pipeline:
             raise SanaError(f"progress must be a function of a stage and a share, not {type(progress).__name__}")
         if tile_size is not None:
             tile_size = limits.check_whole("tile size", tile_size, limits.CELL, limits.MAX_SIDE)
+        if control_image is not None and self._control_net is None:
+            raise SanaError("a control image needs a ControlNet; load one with control_net (--control-net)")
+        if variation_seed is not None and variation_strength is None:
+            self._say_once("The variation seed is ignored, as there is no variation strength.")
+        if negative_scale is not None and not self.is_sprint:
+            self._say_once("The negative scale is Sprint's, so it is ignored. Plain Sana's is its guidance.")
         if request.needs_a_model:
             self._prepare()
             self._give_notices(request)
@@ -124,23 +154,27 @@ class Pipeline:
         return torch.cat([each.cpu() for each in pictures]) if output == "tensor" else to_images(pictures)
 
     def _prepare(self) -> None:
-        for network in (self._denoiser, self._gemma, self._vae):
+        for network in filter(None, (self._denoiser, self._gemma, self._vae, self._control_net)):
             require_unchanged(network.sources)
             network.prepare()
         for lora in self._denoiser.loras:
             require_unchanged(lora.sources)
 
-    def _uses_negative(self, request: Request) -> bool:
+    def _has_classifier_free_guidance(self, request: Request) -> bool:
         return not self.is_sprint and request.guidance > 1
 
+    def _say_once(self, notice: str) -> None:
+        if notice not in self._notices_given:
+            self._notices_given.add(notice)
+            log.warning("%s", notice)
+
     def _give_notices(self, request: Request) -> None:
-        if request.negative_prompt and not self._uses_negative(request):
-            cause = "Sprint takes no negative prompt" if self.is_sprint else "The guidance is not above 1"
-            log.warning("%s, so the negative prompt is ignored", cause)
-        notice = untrained_area_notice(*request.drawn_size, self._denoiser.sizes.native_side)
-        if notice and notice not in self._size_notices:
-            self._size_notices.add(notice)
-            log.warning("%s With trained_size (--trained-size) it draws at a trained size, then resizes.", notice)
+        if request.negative_prompt and not self.is_sprint and request.guidance <= 1:
+            log.warning("The guidance is not above 1, so the negative prompt is ignored")
+        if notice := untrained_area_notice(*request.drawn_size, self._denoiser.sizes.native_side):
+            self._say_once(f"{notice} With trained_size (--trained-size) it draws at a trained size, then resizes.")
+        if request.control_pictures and self._control_net and (notice := self._control_net.check_fits(self._denoiser)):
+            self._say_once(notice)
         if any(source.mask is not None and not source.mask.any() for source in set(request.sources or ())):
             log.warning("The mask has no white, so nothing is repainted")
 
@@ -150,14 +184,18 @@ class Pipeline:
         checks, device = FiniteChecks(), self._denoiser.device
         start, mask = self._start(request, tile_size, checks, progress)
         batch_size = self._denoiser.pictures_at_once(start, len(request.seeds))
-        if self._uses_negative(request):
+        hints = self._hints(request, tile_size, checks, progress)
+        if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
             checks.add(self._gemma, conditioning.text)
             progress("prompt", 1)
-            latents = self._sample(batch, conditioning, progress)
+            controls = []
+            if hints is not None and self._control_net is not None:
+                controls.append(Control(self._control_net, batch.rows_of(hints), request.control_strength))
+            latents = self._sample(batch, conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             decoded = inference.decode(self._vae, latents / LATENT_SCALE, tile_size, partial(progress, "decode"))
             for place, picture in zip(batch.pictures, decoded, strict=True):
@@ -172,27 +210,47 @@ class Pipeline:
         grid = [side // limits.CELL for side in reversed(request.drawn_size)]
         if request.sources is None:
             return torch.zeros(1, self._denoiser.sizes.latent_channels, *grid), None
-        latents, cells = {}, {}
-        for source in dict.fromkeys(request.sources):
+        latents = self._encoded(request.sources, request, tile_size, checks, progress)
+        cells = {
+            each: masks.to_cells(each.mask[..., 0], grid) for each in set(request.sources) if each.mask is not None
+        }
+        return latents, torch.cat([cells[source] for source in request.sources]) if cells else None
+
+    def _hints(
+        self, request: Request, tile_size: int | None, checks: FiniteChecks, progress: Progress
+    ) -> Tensor | None:
+        if request.control_pictures is None or request.control_strength == 0:
+            return None
+        return self._encoded(request.control_pictures, request, tile_size, checks, progress)
+
+    def _encoded(
+        self, sources: list[Source], request: Request, tile_size: int | None, checks: FiniteChecks, progress: Progress
+    ) -> Tensor:
+        """In the sampler's scale. A picture that several share is encoded once."""
+        latents = {}
+        for source in dict.fromkeys(sources):
             signed = upload(fitting.stretch(source.pixels, *request.drawn_size), self._vae.device) * 2 - 1
             latent = inference.encode(self._vae, signed, tile_size, partial(progress, "encode"))
             latents[source] = latent.float() * LATENT_SCALE
             checks.add(self._vae, latent)
-            if source.mask is not None:
-                cells[source] = masks.to_cells(source.mask[..., 0], grid)
-        mask = torch.cat([cells[source] for source in request.sources]) if cells else None
-        return torch.cat([latents[source] for source in request.sources]), mask
+        return torch.cat([latents[source] for source in sources])
 
     def _conditioning(self, request: Request, places: Iterable[int], instruction: str) -> Conditioning:
         prompts = [(request.prompts[place], instruction) for place in places]
-        if self._uses_negative(request):
+        if self._has_classifier_free_guidance(request):
             prompts += [(request.negative_prompt, "")] * len(prompts)
         text, lengths = encode_prompts(self._gemma, self._tokenizer, prompts)
-        return Conditioning.of(text, request.guidance, lengths)
+        conditioning = Conditioning.of(text, request.guidance, lengths)
+        if self.is_sprint and request.negative_prompt.strip() and request.negative_scale != 1:
+            negative, _ = encode_prompts(self._gemma, self._tokenizer, [(request.negative_prompt, instruction)])
+            return conditioning.away_from(negative, request.negative_scale)
+        return conditioning
 
-    def _sample(self, batch: engine.Batch, conditioning: Conditioning, progress: Progress) -> Tensor:
+    def _sample(
+        self, batch: engine.Batch, conditioning: Conditioning, controls: Sequence[Control], progress: Progress
+    ) -> Tensor:
         steps = len(batch.levels) - 1
-        denoise = engine.guided(self._denoiser, conditioning, batch.levels)
+        denoise = engine.guided(self._denoiser, conditioning, batch.levels, controls)
         progress("sample", 0)
         sampler = sampler_for(self._denoiser.sizes)
         return batch.sample(sampler, denoise, lambda step, *_: progress("sample", (step + 1) / steps))

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from . import limits
 from .errors import SanaError
-from .models.denoiser import DenoiserSizes
+from .models.transformer import DenoiserSizes
 from .pictures import fitting, reading, sizes
 from .pictures.sizes import Size
 from .sampling import schedule
+from .sampling.noise import Seed, seeds_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +29,16 @@ class Request:
     """Each list has one entry for each picture."""
 
     prompts: list[str]
-    seeds: list[int]
+    seeds: list[Seed]
     sources: list[Source] | None
     size: Size  # of the result
     drawn_size: Size  # in whole cells
     levels: list[float]
     guidance: float
     negative_prompt: str
+    negative_scale: float
+    control_pictures: list[Source] | None
+    control_strength: float
 
     @classmethod
     def checked(
@@ -53,6 +57,11 @@ class Request:
         angles: Any = None,
         negative_prompt: Any = "",
         trained_size: Any = False,
+        negative_scale: Any = None,
+        variation_seed: Any = None,
+        variation_strength: Any = None,
+        control_image: Any = None,
+        control_strength: Any = None,
         model: DenoiserSizes | None = None,
     ) -> "Request":
         """The arguments are `Pipeline`'s. Until the `model` is known, they are checked as Sprint's."""
@@ -73,8 +82,10 @@ class Request:
         height = None if height is None else limits.check_side("height", height, whole_cells)
         pictures = [reading.to_pixels(each) for each in _one_or_one_each("images", image, len(prompts))]
         masks = [reading.to_mask(each) for each in _one_or_one_each("masks", _unstacked(mask, prompts), len(prompts))]
+        given = _one_or_one_each("control images", control_image, len(prompts))
+        controls = [reading.to_pixels(each, "control_image", ground="black") for each in given]
         native_side = limits.DEFAULT_SIDE if model is None else model.native_side
-        size, drawn_size = _sizes(width, height, pictures, bool(masks), native_side)
+        size, drawn_size = _sizes(width, height, pictures or controls, bool(masks), native_side)
         if trained_size:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
@@ -84,14 +95,30 @@ class Request:
         # At strength 1 nothing of the picture is left, unless there is a mask or custom angles start lower.
         if pictures and (masks or strength < 1 or levels[0] < 1):
             sources = _repeated(_sources(pictures, masks, size, len(prompts)), batch_size)
-        prompts = _repeated(prompts, batch_size)
-        seeds = _seeds(seed, len(prompts))
-        return cls(prompts, seeds, sources, size, drawn_size, levels, guidance, negative_prompt or "")
+        return cls(
+            prompts=_repeated(prompts, batch_size),
+            seeds=_seeds(seed, variation_seed, variation_strength, len(prompts), batch_size),
+            sources=sources,
+            size=size,
+            drawn_size=drawn_size,
+            levels=levels,
+            guidance=guidance,
+            negative_prompt=negative_prompt or "",
+            negative_scale=limits.check_negative_scale(_or_else(negative_scale, schedule.DEFAULT_NEGATIVE_SCALE)),
+            control_pictures=_repeated(_sources(controls, [], size, len(prompts)), batch_size) if controls else None,
+            control_strength=limits.check_number(
+                "control strength", _or_else(control_strength, 1), 0, limits.MAX_CONTROL_STRENGTH
+            ),
+        )
 
     @property
     def needs_a_model(self) -> bool:
         """At strength 0 the result is the input."""
         return len(self.levels) > 1
+
+
+def _or_else(value: Any, default: Any) -> Any:
+    return default if value is None else value
 
 
 def _strength(strength: Any, image: Any, mask: Any) -> float:
@@ -133,15 +160,34 @@ def _prompts(prompt: Any) -> list[str]:
     return [str(each) for each in prompts]
 
 
-def _seeds(seed: Any, count: int) -> list[int]:
-    seeds = list(seed) if _is_a_list(seed) else [seed]
-    is_one_number = not _is_a_list(seed) or (isinstance(seed, np.ndarray | Tensor) and len(seeds) == 1)
-    if is_one_number:
-        first = limits.check_seed(seed)
+def _seeds(seed: Any, variation_seed: Any, variation_strength: Any, prompts: int, batch_size: int) -> list[Seed]:
+    strength = limits.check_variation_strength(_or_else(variation_strength, 0))
+    own = _one_for_each("seed", seed, prompts * batch_size)
+    if variation_seed is None:
+        variations = [(each + 1) & limits.MAX_SEED for each in own]
+    else:
+        variations = _one_for_each("variation seed", variation_seed, len(own))
+    if not _is_one_number(seed):
+        return [Seed(value, variation, strength) for value, variation in zip(own, variations, strict=True)]
+    seeds = []
+    for place, variation in enumerate(variations):
+        offset = place % batch_size
+        seeds += seeds_for(own[place - offset], [offset], variation - offset, strength)
+    return seeds
+
+
+def _is_one_number(seed: Any) -> bool:
+    return not _is_a_list(seed) or (isinstance(seed, np.ndarray | Tensor) and len(seed) == 1)
+
+
+def _one_for_each(name: str, seed: Any, count: int) -> list[int]:
+    if _is_one_number(seed):
+        first = limits.check_seed(seed, name)
         return [(first + number) & limits.MAX_SEED for number in range(count)]
+    seeds = list(seed)
     if len(seeds) != count:
-        raise SanaError(f"there are {len(seeds)} seeds for {count} pictures; give one seed, or one for each")
-    return [limits.check_seed(each) for each in seeds]
+        raise SanaError(f"there are {len(seeds)} {name}s for {count} pictures; give one {name}, or one for each")
+    return [limits.check_seed(each, name) for each in seeds]
 
 
 def _unstacked(mask: Any, prompts: list[str]) -> Any:

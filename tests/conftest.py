@@ -48,6 +48,13 @@ def published():
 
 
 @pytest.fixture(scope="session")
+def real_tokenizer_file():
+    if "SANA_TOKENIZER" not in os.environ:
+        pytest.skip("needs Gemma 2's tokenizer.json: set SANA_TOKENIZER")
+    return Path(os.environ["SANA_TOKENIZER"])
+
+
+@pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """A small random Sana Sprint, in `diffusers/` and `gguf/`."""
     from support.models import write_tiny

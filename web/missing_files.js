@@ -3,7 +3,13 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { DownloadPanel } from "./download_panel.js";
 
-export const FOLDERS = { unet_name: "diffusion_models", clip_name: "text_encoders", vae_name: "vae", lora_name: "loras" };
+export const FOLDERS = {
+  unet_name: "diffusion_models",
+  clip_name: "text_encoders",
+  vae_name: "vae",
+  lora_name: "loras",
+  control_net_name: "controlnet",
+};
 const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
 
 export const panel = new DownloadPanel(async () => {

@@ -12,11 +12,13 @@ from ...sana_core.limits import CELL
 from ...sana_core.models.denoiser import Denoiser
 from ...sana_core.pictures.sizes import untrained_area_notice
 from . import current_prompt
+from .control import check_controls
 from .notices import say
 
 HAS_WORDS = "sana_has_words"  # in the extras of a conditioning whose prompt was not blank
 
-_WEIGHT = re.compile(r"[^\d\s:(]\s?:\s?-?\d*\.?\d+\s?\)")  # as in (fox:1.2), but not (16:9)
+_LORA_TAG = re.compile(r"<lora:[^<>]+>", re.IGNORECASE)
+_PLACING_KEYS = {"area", "mask", "start_percent", "end_percent"}
 _RENOISING_SAMPLERS = ("sample_scm", "sample_lcm")
 _STOCK_EMPTY_LATENTS = ("EmptyLatentImage", "EmptySD3LatentImage")
 _STOCK_CELL = 8
@@ -24,8 +26,14 @@ _HOST_RESIZES_EMPTY_LATENTS = hasattr(comfy.latent_formats.LatentFormat, "spacia
 
 
 def check_prompt(text: str) -> None:
-    if _WEIGHT.search(text):
-        say("Sana has no prompt weights: it reads (word:1.2) as plain text. Say in words what matters most.")
+    if _LORA_TAG.search(text):
+        say("<lora:name:0.8> in a prompt is read as text. Load the file with the Sana Sprint LoRA Loader.")
+
+
+def check_negative(cond: dict[str, Any]) -> None:
+    check_conditioning({key: value for key, value in cond.items() if key != "area"})
+    if cond.keys() & _PLACING_KEYS or cond.get("strength", 1) != 1:
+        say("The negative prompt acts on the whole picture in every step. Its area, range and strength are ignored.")
 
 
 def check_mask(cells: Tensor) -> None:
@@ -54,6 +62,7 @@ def around_sampling(
     for conds in guider.conds.values():
         for cond in conds:
             check_conditioning(cond)
+            check_controls(cond)
     if node.get("class_type") != "SanaSprintSampler":
         if (
             not _HOST_RESIZES_EMPTY_LATENTS
@@ -90,7 +99,7 @@ def _check_guidance(guider: Any) -> None:
             " Set cfg to 1, and set guidance with FluxGuidance or the Sana Sprint Sampler."
         )
     elif any(_is_a_real_negative(cond, positive) for cond in guider.conds.get("negative", ())):
-        say("Sana Sprint takes no negative prompt, so it has no effect. Describe what you do want in the prompt.")
+        say("At cfg 1 the negative prompt has no effect. Connect it to the Sana Sprint Sampler, where it does.")
 
 
 def _is_a_real_negative(cond: dict[str, Any], positive: list[Tensor]) -> bool:

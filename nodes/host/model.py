@@ -17,16 +17,20 @@ from torch import Tensor
 from ...sana_core import limits
 from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.building import build_denoiser
-from ...sana_core.models.denoiser import Conditioning, Denoiser
+from ...sana_core.models.conditioning import Conditioning
+from ...sana_core.models.denoiser import Denoiser
 from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.sampling import schedule
+from ...sana_core.sampling.control import controlled
 from ...sana_core.weights.components import Component
 from ..inputs import LATENT_CHANNELS
 from . import advice, memory, previews
+from .control import CONTROLS
 from .patcher import SanaPatcher, manage, refuse_saving
 from .settings import dtype_for, open_file
 
 LORAS = "sana_loras"  # the key in transformer_options
+NEGATIVE, NEGATIVE_SCALE = "sana_negative", "sana_negative_scale"  # in the extras of a positive conditioning
 WRAPPER_KEY = "sana_sprint"
 
 
@@ -72,7 +76,11 @@ class SanaModel(comfy.model_base.BaseModel):
         limits.check_guidance(guidance)
         # CONDCrossAttn would repeat the shorter of two prompts to batch them.
         regular = comfy.conds.CONDRegular
-        return {"c_crossattn": regular(text), "guidance": regular(torch.tensor([float(guidance)]))}
+        conds = {"c_crossattn": regular(text), "guidance": regular(torch.tensor([float(guidance)]))}
+        if NEGATIVE in kwargs:
+            scale = torch.tensor([float(kwargs[NEGATIVE_SCALE])])
+            conds |= {NEGATIVE: regular(kwargs[NEGATIVE]), NEGATIVE_SCALE: regular(scale)}
+        return conds
 
     def _apply_model(
         self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, control: Any, options: dict[str, Any],
@@ -81,7 +89,10 @@ class SanaModel(comfy.model_base.BaseModel):
         self.diffusion_model.use_loras(options.get(LORAS, ()))
         # The stock method would round the latent and the guidance to the network's precision.
         lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
-        return self.diffusion_model.denoise(x, t, Conditioning(c_crossattn, lengths, guidance))
+        conditioning = Conditioning(c_crossattn, lengths, guidance)
+        if NEGATIVE in kwargs:
+            conditioning = conditioning.away_from(kwargs[NEGATIVE], kwargs[NEGATIVE_SCALE])
+        return controlled(self.diffusion_model, x, t, conditioning, (control or {}).get(CONTROLS, ()))
 
     def process_latent_out(self, latent: Tensor) -> Tensor:
         self.diffusion_model.require_finite(finite_flag(latent))  # every sampler ends here

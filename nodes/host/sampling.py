@@ -13,20 +13,21 @@ from torch import Tensor
 
 from ...sana_core.errors import SanaError
 from ...sana_core.models.autoencoder import LATENT_SCALE
-from ...sana_core.models.denoiser import Conditioning
+from ...sana_core.models.conditioning import Conditioning
 from ...sana_core.runtime.devices import CPU, upload
 from ...sana_core.sampling import engine, masks, samplers
-from ...sana_core.sampling.noise import Noise
+from ...sana_core.sampling.noise import Noise, Seed
 from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE
 from . import advice
-from .model import LORAS, WRAPPER_KEY, SanaModel
+from .control import SanaControl
+from .model import LORAS, NEGATIVE, NEGATIVE_SCALE, WRAPPER_KEY, SanaModel
 
-_PLAIN_EXTRAS = {"pooled_output", "guidance", advice.HAS_WORDS}
+_PLAIN_EXTRAS = {"pooled_output", "guidance", advice.HAS_WORDS, NEGATIVE, NEGATIVE_SCALE}
 _MODEL_CHANGES = ("object_patches", "callbacks", "injections", "additional_models", "hook_patches")
 
 
 def sample(
-    model: Any, positive: list[Any], latent: dict[str, Any], levels: Sequence[float], seeds: Sequence[int]
+    model: Any, positive: list[Any], latent: dict[str, Any], levels: Sequence[float], seeds: Sequence[Seed]
 ) -> Tensor:
     _check_is_sprint(model.model)
     start, mask = latent["samples"].float(), latent.get("noise_mask")
@@ -47,8 +48,21 @@ def sample(
         report(len(results) * steps + step, clean, noisy, all_steps)
 
     for batch in engine.batches(start, mask, levels, seeds, size, CPU):
-        results.append(run(model, positive, batch, seeds[batch.pictures.start], on_step))
+        results.append(run(model, positive, batch, seeds[batch.pictures.start].value, on_step))
     return torch.cat(results)
+
+
+def negative_extras(negative: list[Any], scale: float) -> dict[str, Any]:
+    """What carries a negative prompt along with the positive one. Combined prompts are all avoided at once."""
+    texts = [text for text, extras in negative if extras.get(advice.HAS_WORDS, True) and text.any()]
+    if not texts or scale == 1:
+        return {}
+    for text, extras in negative:
+        advice.check_negative({"cross_attn": text, **extras})
+    if len({text.shape[-1] for text in texts}) > 1:
+        raise SanaError("part of the negative prompt is from another model; encode all of it with Sana's Gemma")
+    pictures = range(max(map(len, texts)))
+    return {NEGATIVE: torch.cat([engine.rows(text, pictures) for text in texts], 1), NEGATIVE_SCALE: scale}
 
 
 def _check_is_sprint(model: Any) -> None:
@@ -80,6 +94,8 @@ def _run_directly(
     denoiser.use_loras(model.model_options["transformer_options"].get(LORAS, ()))
     device = model.load_device
     conditioning = Conditioning.of(upload(batch.rows_of(text), device), extras.get("guidance", DEFAULT_GUIDANCE))
+    if NEGATIVE in extras:
+        conditioning = conditioning.away_from(upload(batch.rows_of(extras[NEGATIVE]), device), extras[NEGATIVE_SCALE])
     scaled = replace(batch, start=upload(batch.start, device) * LATENT_SCALE)
     latents = scaled.sample(samplers.scm, engine.guided(denoiser, conditioning, batch.levels), on_step)
     return model.model.process_latent_out(latents.to(comfy.model_management.intermediate_device()))
@@ -97,9 +113,14 @@ def _run_in_comfyuis_loop(
 
 
 def _extras_for(batch: engine.Batch, extras: dict[str, Any]) -> dict[str, Any]:
-    """ConditioningSetMask can hold a mask for each picture."""
-    mask = extras.get("mask")
-    return extras | {"mask": batch.rows_of(mask)} if isinstance(mask, Tensor) and mask.ndim > 2 else extras
+    """Masks, negative prompts and control pictures can come one for each picture."""
+    own = dict(extras)
+    for key in ("mask", NEGATIVE):
+        if isinstance(own.get(key), Tensor) and own[key].ndim > 2:
+            own[key] = batch.rows_of(own[key])
+    if isinstance(own.get("control"), SanaControl):
+        own["control"] = own["control"].for_batch(batch)
+    return own
 
 
 def scm_sampler(noise: Noise | None = None) -> Any:

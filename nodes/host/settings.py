@@ -6,13 +6,18 @@ import torch
 from comfy.cli_args import args
 
 from ...sana_core.errors import SanaError
+from ...sana_core.hub.comfyui import LOADERS
 from ...sana_core.models import building
 from ...sana_core.weights.checkpoint import Checkpoint
 from ...sana_core.weights.components import Component, WrongComponentError
 from ...sana_core.weights.folders import open_component
 
-_LOADERS = {Component.DENOISER: "Denoiser", Component.GEMMA: "Gemma", Component.VAE: "VAE", None: "LoRA"}
-_FLAG_ENDINGS = {Component.DENOISER: "unet", Component.GEMMA: "text_enc", Component.VAE: "vae"}
+_FLAG_ENDINGS = {
+    Component.DENOISER: "unet",
+    Component.CONTROL_NET: "unet",
+    Component.GEMMA: "text_enc",
+    Component.VAE: "vae",
+}
 _FLAG_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -20,7 +25,7 @@ def open_file(path: Path, component: Component) -> Checkpoint:
     try:
         return open_component(path, component, mmap=not args.disable_mmap)
     except WrongComponentError as error:
-        raise SanaError(f"{error}, with the Sana Sprint {_LOADERS[error.found]} Loader") from None
+        raise SanaError(f"{error}, with the {LOADERS[error.found]}") from None
 
 
 def dtype_for(component: Component, device: torch.device, wanted: str) -> torch.dtype:

@@ -16,13 +16,15 @@ from tqdm import tqdm
 
 from ..errors import SanaError, log
 from ..files import check_writable, remove_scraps
-from ..limits import MAX_SEED, check_number, check_seed
-from .lazy_pipeline import LazyPipeline, Settings, check_settings
-from .pictures import numbered, record_of, recorded_in, save_picture
+from ..limits import CELL, MAX_SEED, check_number
+from ..sampling.noise import Seed
+from .lazy_pipeline import LazyPipeline, Settings, check_settings, with_seed
+from .pictures import PICTURE_KEYS, numbered, record_of, recorded_in, save_picture
 from .prompt_file import Line, read_prompts
 from .sd_cpp_flags import split_lora_tags
 
 _GPU_BATCH = 8
+_VARYING = ("prompt", "seed", "variation_seed")
 _PLAIN_NAME = re.compile(r'[^\\/:*?"<>|\x00-\x1f.][^\\/:*?"<>|\x00-\x1f]{0,79}')
 
 
@@ -62,21 +64,22 @@ class _Batch:
         count = self.args.batch_count
         settings = self.defaults | {"seed": (self.defaults["seed"] + place * count) & MAX_SEED} | line.settings
         settings["prompt"], settings["loras"] = split_lora_tags(settings["prompt"], self.args.lora_model_dir)
-        for key in line.settings.keys() & {"image", "mask"}:
+        for key in line.settings.keys() & PICTURE_KEYS:
             settings[key] = self.args.prompts.parent / line.settings[key]
         name = re.sub(r"(?i)\.png$", "", settings.pop("name", f"{place + 1:05d}"))
         if not _PLAIN_NAME.fullmatch(name):
             raise SanaError(f"the name {name[:80]!r} must be a plain file name of up to 80 characters")
-        check_seed(settings["seed"])
-        for offset, path in enumerate(numbered(self.folder / f"{name}.png", count)):
-            own = settings | {"seed": (settings["seed"] + offset) & MAX_SEED}
+        for seed, path in zip(_seeds(settings, count), numbered(self.folder / f"{name}.png", count), strict=True):
+            own = with_seed(settings, seed)
             check_writable(path)
             record = record_of(own, self.args)
             if path.name.casefold() in self._names:
                 raise SanaError(f"an earlier line has the name {path.name} too; give each its own")
             self._names.add(path.name.casefold())
             if not os.path.lexists(path):
-                if own["image"] is None:  # a picture is checked when its turn comes, so that it is read once
+                if (
+                    own["image"] is None and own["control_image"] is None
+                ):  # a picture is checked when its turn comes, so that it is read once
                     check_settings(own)
                 yield _Job(line.number, path, own, record)
             elif recorded_in(path) == record:
@@ -85,7 +88,7 @@ class _Batch:
                 raise SanaError(f"{path} is there with other settings; move it, or choose another folder")
 
     def draw(self, pipeline: LazyPipeline, jobs: Sequence[_Job]) -> list[tuple[_Job, Image.Image]]:
-        varying = {"prompt": [job.settings["prompt"] for job in jobs], "seed": [job.settings["seed"] for job in jobs]}
+        varying = {key: [job.settings[key] for job in jobs] for key in _VARYING if jobs[0].settings[key] is not None}
         try:
             return list(zip(jobs, pipeline(jobs[0].settings | varying), strict=True))
         except SanaError as error:
@@ -95,11 +98,16 @@ class _Batch:
             return []
 
 
+def _seeds(settings: Settings, count: int) -> list[Seed]:
+    given = {key: settings[key] for key in ("seed", "variation_seed", "variation_strength")}
+    return check_settings(given | {"prompt": "", "width": CELL, "height": CELL}, count).seeds
+
+
 def _groups(jobs: Sequence[_Job], size: int) -> Iterator[Sequence[_Job]]:
-    """Pictures can share a call if they differ only in prompt and seed."""
+    """Pictures can share a call if they differ only in prompt and seeds."""
     alike = defaultdict(list)
     for job in jobs:
-        alike[repr(job.settings | {"prompt": None, "seed": None})].append(job)
+        alike[repr(job.settings | {key: job.settings[key] is None for key in _VARYING})].append(job)
     for group in alike.values():
         yield from (group[start : start + size] for start in range(0, len(group), size))
 

@@ -80,7 +80,7 @@ class _Comparison:
 
         from ..autoencoder.inference import decode, encode
         from ..models.autoencoder import LATENT_SCALE
-        from ..models.denoiser import Conditioning
+        from ..models.conditioning import Conditioning
         from ..sampling.schedule import DEFAULT_GUIDANCE
         from ..text.instruction import INSTRUCTION
         from ..text.prompt import clear_prompt_cache, encode_prompts

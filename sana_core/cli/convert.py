@@ -70,6 +70,8 @@ def _open(args: argparse.Namespace) -> tuple[Component, "Checkpoint"]:
     if held and not set(held) & set(suitable):
         if held[0] is Component.GEMMA:
             raise SanaError(f"{args.source}: this is a {held[0].label}; convert it with llama.cpp")
+        if held[0] is Component.CONTROL_NET:
+            raise SanaError(f"{args.source}: this is a {held[0].label}, which cannot be converted; use it as it is")
         advice = "leave out --decoder-only" if args.decoder_only else f"its types are {', '.join(_TYPES[held[0]])}"
         raise SanaError(f"{args.source}: this is a {held[0].label}; {advice}")
     first, *others = [component for component in suitable if component in held] or suitable

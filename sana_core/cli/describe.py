@@ -6,9 +6,10 @@ from collections import Counter
 from pathlib import Path
 
 from ..errors import SanaError
-from ..hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
+from ..hub.comfyui import LOADERS, LORA_FOLDER, MODEL_FOLDERS
 from ..models.autoencoder import Autoencoder
 from ..models.building import outline
+from ..models.control_net import ControlNet
 from ..models.denoiser import Denoiser
 from ..models.gemma import Gemma
 from ..weights.checkpoint import Checkpoint
@@ -20,8 +21,6 @@ from ..weights.reading import read_checkpoint
 from ..weights.variants import PUBLISHED_SIZES
 from .model_flags import FLAGS
 
-_LOADERS = {Component.DENOISER: "Denoiser", Component.GEMMA: "Gemma", Component.VAE: "VAE"}
-
 
 def describe(path: Path) -> dict[str, str]:
     """Lines by their labels. A file that would not load is an error that says why."""
@@ -31,11 +30,11 @@ def describe(path: Path) -> dict[str, str]:
     if components := list(components_in(checkpoint)):
         kind = "; ".join(_kind(checkpoint, component) for component in components)
         folder = MODEL_FOLDERS[components[0]] if len(components) == 1 else "checkpoints"
-        loader = "; ".join(f"Sana Sprint {_LOADERS[each]} Loader, or {FLAGS[each]}" for each in components)
+        loader = "; ".join(f"{LOADERS[each]}, or {FLAGS[each]}" for each in components)
     elif is_lora(checkpoint):
         found = ranks(checkpoint)
         kind = f"LoRA of rank {', '.join(map(str, found))}" if found else "LoRA of whole differences"
-        folder, loader = LORA_FOLDER, "Sana Sprint LoRA Loader, or --lora"
+        folder, loader = LORA_FOLDER, f"{LOADERS[None]}, or --lora"
     else:
         raise checkpoint.error(why_not(checkpoint) or "this is no part of Sana; check that you have the right file")
     files = [version.path for version in checkpoint.sources]
@@ -58,6 +57,9 @@ def _kind(checkpoint: Checkpoint, component: Component) -> str:
     network = outline(as_component(checkpoint, component), component)
     if isinstance(network, Denoiser):
         return _denoiser_kind(network)
+    if isinstance(network, ControlNet):
+        form = "NVIDIA's" if network.follows_first_block else "Diffusers'"
+        return f"{component.label} in {form} form, {network.sizes.blocks} blocks, {network.sizes.width} wide"
     if isinstance(network, Gemma):
         kind = f"{component.label}, {network.sizes.layers} layers, {network.sizes.width} wide"
         if looks_like_base_gemma(checkpoint):

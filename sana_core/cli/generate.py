@@ -16,7 +16,7 @@ from .model_flags import add_model_flags
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     source = parser.add_mutually_exclusive_group(required=True).add_argument
-    source("-p", "--prompt", help="what to draw, in English or Chinese")
+    source("-p", "--prompt", help="what to draw, in English or Chinese; (word:1.3) stresses a word")
     source("--prompts", type=Path, metavar="FILE", help="one prompt a line, or JSON Lines with settings for each")
     add(
         "-o",
@@ -37,7 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sigmas", type=_angles, metavar="ANGLES", help="falling angles in place of --steps, such as 1.5708,1.3,0")
     add("--sampling-method", choices=["scm", "euler"], help="Sprint's is scm, and plain Sana's is euler")
     add("--cfg-scale", type=float, help="plain Sana's guidance (default: --guidance); Sprint ignores it")
-    add("-n", "--negative-prompt", default="", help="what plain Sana should avoid; Sprint ignores it")
+    add("-n", "--negative-prompt", default="", help="what to avoid")
+    add("--negative-scale", type=float, help="how strongly Sprint avoids it; 1 is not at all (default: 5)")
+    add("--variation-strength", type=float, help="from 0 to 1: how far each picture strays from --seed's")
+    add("--variation-seed", type=int, help="the seed that it strays towards (default: the next one)")
+    add("--control-image", type=Path, metavar="PICTURE", help="what --control-net is to follow, such as a scribble")
+    add("--control-strength", type=float, help="how closely (default: 1)")
     add_model_flags(parser)
     parser.epilog = sd_cpp_flags.HELP
 
@@ -61,6 +66,11 @@ def run(args: argparse.Namespace) -> int:
     if args.seed < 0:
         args.seed = secrets.randbits(32)
         log.info("Drawing with --seed %d; give that to repeat or resume this run", args.seed)
+    if args.variation_seed is not None and args.variation_seed < 0:
+        args.variation_seed = secrets.randbits(32)
+        log.info("Drawing with --variation-seed %d", args.variation_seed)
+    if args.control_net is None and (args.control_image or args.control_strength is not None):
+        raise SanaError("--control-image and --control-strength need a ControlNet; add --control-net PATH")
     prompt, loras = sd_cpp_flags.split_lora_tags(args.prompt or "", args.lora_model_dir)
     settings = {
         "prompt": prompt,
@@ -75,6 +85,11 @@ def run(args: argparse.Namespace) -> int:
         "angles": args.sigmas,
         "mask": args.mask,
         "trained_size": args.trained_size or None,  # what is not set stays out of a picture's record
+        "negative_scale": args.negative_scale,
+        "variation_seed": args.variation_seed,
+        "variation_strength": args.variation_strength,
+        "control_image": args.control_image,
+        "control_strength": args.control_strength,
         "loras": loras,
     }
     if args.prompts is None:
@@ -86,7 +101,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
-    from .lazy_pipeline import LazyPipeline, check_settings
+    from .lazy_pipeline import LazyPipeline, check_settings, with_seed
     from .pictures import output_paths, record_of, save_picture
     from .progress import StageBars
 
@@ -94,12 +109,14 @@ def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
         raise SanaError("--strength needs a picture to start from; add -i PICTURE")
     if args.init_img is None and args.mask is not None:
         raise SanaError("--mask needs a picture to repaint; add -i PICTURE")
+    if args.control_net is not None and args.control_image is None:
+        raise SanaError("--control-net needs a picture to follow; add --control-image PICTURE")
     request = check_settings(settings, args.batch_count)
     paths = output_paths(args.output or Path("output.png"), args.batch_count)
     pipeline = LazyPipeline(args)
     with closing(StageBars()) as bars:
         pictures = pipeline(settings, args.batch_count, bars)
     for picture, path, seed in zip(pictures, paths, request.seeds, strict=True):
-        record = record_of(settings | {"seed": seed}, args) if args.writes_record else None
+        record = record_of(with_seed(settings, seed), args) if args.writes_record else None
         save_picture(picture, path, record, pipeline.default_steps)
         log.info("Saved %s", path)

@@ -14,6 +14,7 @@ from ..pictures.transfer import to_images
 from ..pipeline import Pipeline, Progress
 from ..request import Request
 from ..runtime.devices import choose_device
+from ..sampling.noise import Seed
 from ..sampling.schedule import DEFAULT_PLAIN_STEPS, DEFAULT_STEPS
 from .model_flags import load_from_flags
 
@@ -23,6 +24,12 @@ Settings = dict[str, Any]  # `Pipeline`'s arguments, and the `loras` that the pr
 def check_settings(settings: Settings, batch_size: int = 1) -> Request:
     """Refuse what can be refused before a model is loaded."""
     return Request.checked(**_without_loras(settings), batch_size=batch_size)
+
+
+def with_seed(settings: Settings, seed: Seed) -> Settings:
+    """The settings that draw one picture of a batch alone."""
+    variation = {"variation_seed": seed.variation} if seed.variation_strength else {}
+    return settings | {"seed": seed.value} | variation
 
 
 def _without_loras(settings: Settings) -> Settings:
@@ -36,7 +43,6 @@ class LazyPipeline:
         self._args = args
         self._pipeline: Pipeline | None = None
         self._prompt_loras: list[tuple[str, float]] = []
-        self._said_no_negative = False
 
     def load(self) -> Pipeline:
         if self._pipeline is None:
@@ -69,12 +75,8 @@ class LazyPipeline:
         if settings["loras"] != self._prompt_loras:
             pipeline.use_loras(args.lora + settings["loras"])
             self._prompt_loras = settings["loras"]
-        if not pipeline.is_sprint:
-            if args.cfg_scale is not None and settings["guidance"] == args.guidance:
-                arguments["guidance"] = args.cfg_scale
-        elif arguments.pop("negative_prompt") and not self._said_no_negative:
-            self._said_no_negative = True
-            log.warning("Sprint takes no negative prompt, so -n is ignored")
+        if not pipeline.is_sprint and args.cfg_scale is not None and settings["guidance"] == args.guidance:
+            arguments["guidance"] = args.cfg_scale
         if args.vae_tile_cells:
             arguments["tile_size"] = min(MAX_SIDE, args.vae_tile_cells * CELL)
         start = time.perf_counter()

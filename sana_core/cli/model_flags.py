@@ -16,7 +16,12 @@ from ..weights.components import Component
 if TYPE_CHECKING:
     from ..loading import Model
 
-FLAGS = {Component.DENOISER: "--diffusion-model", Component.GEMMA: "--llm", Component.VAE: "--vae"}
+FLAGS = {
+    Component.DENOISER: "--diffusion-model",
+    Component.GEMMA: "--llm",
+    Component.VAE: "--vae",
+    Component.CONTROL_NET: "--control-net",
+}
 _ARGUMENTS = {Component.DENOISER: "denoiser", Component.GEMMA: "text_encoder", Component.VAE: "vae"}
 
 
@@ -136,6 +141,7 @@ def load_from_flags(args: argparse.Namespace) -> "Model":
         native_side=args.native_size,
         mmap=args.mmap,
         offload=args.offload_to_cpu,
+        control_net=args.control_net,
     )
     for network in (model.denoiser, model.gemma, model.vae):
         log.debug("%s: %s, %s on %s", network.label, network.sources[0].path, network.dtype, network.device)

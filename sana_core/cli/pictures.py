@@ -18,6 +18,7 @@ from ..pictures import writing
 from ..sampling.schedule import DEFAULT_STRENGTH
 
 RECORD_KEY = "sana_sprint"
+PICTURE_KEYS = ("image", "mask", "control_image")
 _RECORDED_CHARACTERS = 2**15  # more than the model reads, and less than PNG readers refuse
 _FORMATS = {".png": "png", ".jpg": "jpg", ".jpeg": "jpg", ".webp": "webp"}
 
@@ -45,17 +46,18 @@ def record_of(settings: dict[str, Any], args: argparse.Namespace) -> dict[str, A
     files = {flag: name_of(getattr(args, flag)) for flag in ("model", "diffusion_model", "llm", "vae")}
     if not any(files.values()):
         files["model"] = DEFAULT_PACKAGE
-    record: dict[str, Any] = settings | files | {key: name_of(settings[key]) for key in ("image", "mask")}
+    record: dict[str, Any] = settings | files | {key: name_of(settings[key]) for key in PICTURE_KEYS}
     record |= {key: record[key][:_RECORDED_CHARACTERS] for key in ("prompt", "negative_prompt") if key in record}
     record["loras"] = [[name_of(file), strength] for file, strength in args.lora + settings["loras"]]
     record["cfg_scale"] = args.cfg_scale
     record |= {"tokenizer": name_of(args.tokenizer), "native_size": args.native_size, "dtype": args.dtype}
-    for key in ("image", "mask"):
+    record["control_net"] = name_of(args.control_net)
+    for key in PICTURE_KEYS:
         record[f"{key}_sha256"] = settings[key] and _digest(settings[key])
     return {key: value for key, value in record.items() if key == "prompt" or value not in (None, "", [])}
 
 
-@functools.lru_cache(maxsize=2)  # many lines may start from one picture and its mask
+@functools.lru_cache(maxsize=len(PICTURE_KEYS))  # many lines may share their pictures
 def _digest_of_version(path: Path, *version: float) -> str:
     digest = hashlib.sha256()
     with path.open("rb") as file:

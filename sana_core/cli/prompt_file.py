@@ -25,8 +25,13 @@ _KEYS = {
     "image": _TEXT,
     "mask": _TEXT,
     "name": _TEXT,
+    "negative_scale": _NUMBER,
+    "variation_seed": _NUMBER,
+    "variation_strength": _NUMBER,
+    "control_image": _TEXT,
+    "control_strength": _NUMBER,
 }
-_WHOLE = ("seed", "width", "height", "steps")
+_WHOLE = ("seed", "width", "height", "steps", "variation_seed")
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),

@@ -21,7 +21,7 @@ _IGNORED_SWITCHES = """
 """
 _IGNORED_WITH_A_VALUE = """
     --ad-model --ad-negative-prompt --ad-prompt --audio-vae --backend --cache-mode --cache-option --clip-skip --clip_g
-    --clip_l --clip_vision --control-image --control-net --control-strength --control-video --embd-dir
+    --clip_l --clip_vision --control-video --embd-dir
     --embeddings-connectors --end-img --eta --extra-ad-args --extra-tiling-args --flow-shift --fps
     --high-noise-cfg-scale --high-noise-diffusion-model --high-noise-eta --high-noise-guidance
     --high-noise-img-cfg-scale --high-noise-sampling-method --high-noise-skip-layer-end --high-noise-skip-layer-start

@@ -12,7 +12,8 @@ from ..autoencoder import inference
 from ..errors import SanaError, log
 from ..models.autoencoder import LATENT_SCALE, Autoencoder
 from ..models.building import build_autoencoder, build_denoiser
-from ..models.denoiser import Conditioning, Denoiser
+from ..models.conditioning import Conditioning
+from ..models.denoiser import Denoiser
 from ..models.network import parameter_shapes
 from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..weights.checkpoint import Checkpoint

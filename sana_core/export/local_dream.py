@@ -29,7 +29,7 @@ _EMBEDDING_ROWS_AT_ONCE = 4096
 
 def export(model: Model, target: Path, progress: Callable[[float], None]) -> None:
     """Fill `target`, which must be new or empty. The marker comes last, so a broken-off export is never opened."""
-    denoiser, gemma, tokenizer, vae = model
+    denoiser, gemma, tokenizer, vae, _ = model
     if not denoiser.sizes.is_sprint:
         raise SanaError("this denoiser is a plain Sana, and Local Dream runs only Sana Sprint; give a Sprint model")
     if tokenizer.json_file is None:

@@ -3,7 +3,8 @@
 from torch import Tensor, nn
 
 from ..models.autoencoder import Autoencoder
-from ..models.denoiser import Conditioning, Denoiser
+from ..models.conditioning import Conditioning
+from ..models.denoiser import Denoiser
 from ..models.embeddings import GUIDANCE_SCALE
 from ..models.gemma import Gemma
 from ..models.network import Network

@@ -76,7 +76,15 @@ def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) 
 
 
 def causal_attention(
-    query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, *, mask: Tensor
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    kv_cache: Tensor,
+    scale: float,
+    cap: float,
+    visible: None = None,
+    *,
+    mask: Tensor,
 ) -> Tensor:
     """`mask` is added to the scores, and hides both the later tokens and the padding. The KV cache is empty."""
     repeats = query.shape[2] // key.shape[2]

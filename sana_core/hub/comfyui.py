@@ -14,7 +14,19 @@ from .catalogue import File, Package
 from .download import Download, Observer
 from .hashes import has_hash
 
-MODEL_FOLDERS = {Component.DENOISER: "diffusion_models", Component.GEMMA: "text_encoders", Component.VAE: "vae"}
+MODEL_FOLDERS = {
+    Component.DENOISER: "diffusion_models",
+    Component.GEMMA: "text_encoders",
+    Component.VAE: "vae",
+    Component.CONTROL_NET: "controlnet",
+}
+LOADERS = {
+    Component.DENOISER: "Sana Sprint Denoiser Loader",
+    Component.GEMMA: "Sana Sprint Gemma Loader",
+    Component.VAE: "Sana Sprint VAE Loader",
+    Component.CONTROL_NET: "Sana Sprint ControlNet Loader",
+    None: "Sana Sprint LoRA Loader",
+}
 TINY_VAE_FOLDER = "vae_approx"
 LORA_FOLDER = "loras"
 

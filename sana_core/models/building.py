@@ -14,12 +14,14 @@ from ..weights.formats import DenseWeight, PackedWeight, Weight
 from ..weights.taesana import is_taesana
 from ..weights.variants import with_native_side
 from .autoencoder import Autoencoder
+from .control_net import ControlNet
 from .dcae import DCAE, DCAESizes
-from .denoiser import Denoiser, DenoiserSizes
+from .denoiser import Denoiser
 from .gemma import EMBEDDING, Gemma, GemmaSizes
 from .layers import Linear, Norm, frozen
 from .network import Network
 from .taesana import Taesana, TaesanaSizes
+from .transformer import DenoiserSizes
 
 
 def dtype_for(component: Component, device: torch.device, wanted: str | torch.dtype | None = None) -> torch.dtype:
@@ -32,6 +34,8 @@ def outline(checkpoint: Checkpoint, component: Component, dtype: torch.dtype = t
     network: Network
     if component is Component.DENOISER:
         network = Denoiser(DenoiserSizes.of(checkpoint), dtype)
+    elif component is Component.CONTROL_NET:
+        network = ControlNet(DenoiserSizes.of(checkpoint), checkpoint.config["follows_first_block"], dtype)
     elif component is Component.GEMMA:
         network = Gemma(GemmaSizes.of(checkpoint), checkpoint.tensors[EMBEDDING], dtype)
     elif is_taesana(checkpoint.tensors):
@@ -45,6 +49,10 @@ def outline(checkpoint: Checkpoint, component: Component, dtype: torch.dtype = t
 def build_denoiser(checkpoint: Checkpoint, dtype: torch.dtype, native_side: int | None = None) -> Denoiser:
     """`native_side` says which plain Sana this is, where the file cannot."""
     return cast(Denoiser, build(with_native_side(checkpoint, native_side), Component.DENOISER, dtype))
+
+
+def build_control_net(checkpoint: Checkpoint, dtype: torch.dtype) -> ControlNet:
+    return cast(ControlNet, build(checkpoint, Component.CONTROL_NET, dtype))
 
 
 def build_gemma(checkpoint: Checkpoint, dtype: torch.dtype) -> Gemma:

@@ -27,6 +27,12 @@ class TextKV(NamedTuple):
     lengths: Tensor  # of each prompt, without its padding
 
 
+class Prompts(NamedTuple):
+    positive: TextKV
+    negative: TextKV | None = None
+    negative_scale: Tensor | None = None  # for each picture
+
+
 class ResidualStream:
     """The float32 sum of all branches. An addition waits for the next read, so that one kernel does both."""
 
@@ -36,6 +42,14 @@ class ResidualStream:
 
     def add(self, branch: Tensor, gate: Tensor | None = None) -> None:
         self._branch, self._gate = branch, gate
+
+    def add_at_once(self, residual: Tensor) -> None:
+        """Besides the branch that is waiting."""
+        self._total = self._total + residual
+
+    def peek(self) -> Tensor:
+        """The stream, with the branch that is waiting."""
+        return self._total + (self._branch if self._gate is None else self._branch * self._gate[:, None])
 
     def read(self, modulation: Modulation | None = None) -> Tensor:
         """The stream, or its modulated layer norm. Read it once after each `add`."""
@@ -72,12 +86,16 @@ class LinearSelfAttention(Attention):
 class CrossAttention(Attention):
     """The denoiser projects the keys and values of all its blocks at once."""
 
-    def forward(self, x: Tensor, text: TextKV) -> Tensor:
+    def forward(self, x: Tensor, prompts: Prompts) -> Tensor:
         query = self.to_q(x)
         if self.norm_q is not None:
             query = self.norm_q(query)
-        query = query.unflatten(2, text.keys.shape[2:])
-        return self.to_out(self.ops.cross_attention(query, text.keys, text.values, text.lengths))
+        query = query.unflatten(2, prompts.positive.keys.shape[2:])
+        attended = self.ops.cross_attention(query, *prompts.positive)
+        if prompts.negative is not None and prompts.negative_scale is not None:
+            away = self.ops.cross_attention(query, *prompts.negative)
+            attended = self.ops.guide_attention(attended, away, prompts.negative_scale)
+        return self.to_out(attended)
 
 
 class Block(Layer):
@@ -88,10 +106,10 @@ class Block(Layer):
         self.attn2 = CrossAttention(width, norms_queries, bias=True)
         self.ff = GatedFeedForward(width, hidden)
 
-    def forward(self, stream: ResidualStream, table: Tensor, text: TextKV, grid: tuple[int, int]) -> None:
+    def forward(self, stream: ResidualStream, table: Tensor, prompts: Prompts, grid: tuple[int, int]) -> None:
         """`table` is this block's `scale_shift_table` plus the time's embedding, for each picture."""
         attention, feed_forward = (Modulation(*half.unbind(1)) for half in table.chunk(2, 1))
         stream.add(self.attn1(stream.read(attention)), attention.gate)
-        stream.add(self.attn2(stream.read(), text))
+        stream.add(self.attn2(stream.read(), prompts))
         cells = stream.read(feed_forward).unflatten(1, grid)
         stream.add(self.ff(cells).flatten(1, 2), feed_forward.gate)

@@ -73,11 +73,10 @@ class KVCache:
         return KVCache(torch.stack(self._recorded))
 
 
-class Rotation(NamedTuple):
-    """Rotary positions, each (tokens, half the head size)."""
-
-    cos: Tensor
+class Positions(NamedTuple):
+    cos: Tensor  # rotary, (tokens, half the head size)
     sin: Tensor
+    visible: Tensor | None  # (batch, tokens), and 0 where attention passes over a token
 
 
 class Attention(Layer):
@@ -92,14 +91,17 @@ class Attention(Layer):
     def fusable_groups(self) -> dict[str, Sequence[Linear]]:
         return {"qkv": (self.q_proj, self.k_proj, self.v_proj)}
 
-    def forward(self, x: Tensor, cache: KVCache, rotation: Rotation) -> Tensor:
+    def forward(self, x: Tensor, cache: KVCache, positions: Positions) -> Tensor:
         sizes = self.sizes
         heads = self.project("qkv", x).unflatten(2, (-1, sizes.head_size))
         query_and_key, value = heads[:, :, : -sizes.key_heads], heads[:, :, -sizes.key_heads :]
-        query, key = self.ops.rotate(query_and_key, *rotation).split([sizes.heads, sizes.key_heads], 2)
+        query, key = self.ops.rotate(query_and_key, positions.cos, positions.sin).split(
+            [sizes.heads, sizes.key_heads], 2
+        )
         cache.record(key, value)
         cached = cache.layers[self.number]
-        return self.o_proj(self.ops.causal_attention(query, key, value, cached, sizes.query_scale, sizes.soft_cap))
+        scale, cap = sizes.query_scale, sizes.soft_cap
+        return self.o_proj(self.ops.causal_attention(query, key, value, cached, scale, cap, positions.visible))
 
 
 class FeedForward(Layer):
@@ -128,10 +130,10 @@ class Block(Layer):
         self.post_feedforward_layernorm = Norm(sizes.width, eps=_EPS)
 
     def forward(
-        self, stream: Tensor, x: Tensor, cache: KVCache, rotation: Rotation, next_norm: Norm
+        self, stream: Tensor, x: Tensor, cache: KVCache, positions: Positions, next_norm: Norm
     ) -> tuple[Tensor, Tensor]:
         """`x` is the stream under this block's input norm. One kernel adds a branch and applies the next norm."""
-        attended = self.self_attn(x, cache, rotation)
+        attended = self.self_attn(x, cache, positions)
         stream, x = self._add(stream, attended, self.post_attention_layernorm, self.pre_feedforward_layernorm)
         return self._add(stream, self.mlp(x), self.post_feedforward_layernorm, next_norm)
 
@@ -164,25 +166,27 @@ class Gemma(Network):
         hidden = self(self.embed([ids]), cache)
         return hidden[0], cache.recorded()
 
-    def forward(self, stream: Tensor, cache: KVCache) -> Tensor:
+    def forward(self, stream: Tensor, cache: KVCache, visible: Tensor | None = None) -> Tensor:
         """The last hidden states of tokens that follow those in the cache."""
-        return self.run_layers(stream, cache, slice(None))[1]
+        return self.run_layers(stream, cache, slice(None), visible)[1]
 
-    def run_layers(self, stream: Tensor, cache: KVCache, layers: slice) -> tuple[Tensor, Tensor]:
+    def run_layers(
+        self, stream: Tensor, cache: KVCache, layers: slice, visible: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """The stream after these layers, and its norm: the next layer's input, or the last hidden states."""
-        rotation = self._rotation(cache.tokens, stream)
+        positions = Positions(*self._rotation(cache.tokens, stream), visible)
         norms = [block.input_layernorm for block in self.blocks] + [self.norm]
         x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0].gain).to(self.dtype)
         for block, next_norm in zip(self.blocks[layers], norms[1:][layers], strict=True):
             self.check_cancelled(x)
-            stream, x = block(stream, x, cache, rotation, next_norm)
+            stream, x = block(stream, x, cache, positions, next_norm)
         return stream, x
 
-    def _rotation(self, start: int, stream: Tensor) -> Rotation:
+    def _rotation(self, start: int, stream: Tensor) -> tuple[Tensor, Tensor]:
         size = self.sizes.head_size
         frequencies = 1 / _ROPE_BASE ** (torch.arange(0, size, 2, device=stream.device, dtype=stream.dtype) / size)
         phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None] * frequencies
-        return Rotation(phases.cos(), phases.sin())
+        return phases.cos(), phases.sin()
 
     def occasional_parts(self) -> Sequence[nn.Module]:
         return [self]

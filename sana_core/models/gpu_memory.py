@@ -21,7 +21,7 @@ WORKING_BYTES = 1536 * 2**20  # the same, whole
 _DEFAULT_RESERVE = 400 * 2**20
 _WORTH_A_CHANGE = 256 * 2**20  # moving weights drops the graphs
 # A tiled decode would stream the decoder once for each tile.
-_PRIORITY = (Component.VAE, Component.DENOISER, Component.GEMMA)
+_PRIORITY = (Component.VAE, Component.DENOISER, Component.CONTROL_NET, Component.GEMMA)
 
 
 class Residency(enum.Enum):

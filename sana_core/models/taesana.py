@@ -49,7 +49,7 @@ class Block(Stage):
         super().__init__()
         self.footprint = 3 * channels
         self.convs = [Conv(channels, channels) for _ in range(3)]
-        self.conv = nn.ModuleDict(zip("024", self.convs, strict=True))
+        self.conv = nn.ModuleDict({str(2 * number): conv for number, conv in enumerate(self.convs)})
 
     def forward(self, x: Tensor) -> Tensor:
         first, second, third = self.convs
@@ -103,7 +103,11 @@ def _decoder(widths: Sequence[int], latent_channels: int) -> dict[int, Stage]:
 
 
 def _encoder(widths: Sequence[int], latent_channels: int) -> dict[int, Stage]:
-    stages: dict[int, Stage] = {0: PictureEntry(widths[0]), 2: RectifiedHalving(*widths[:2]), 4: Block(widths[1])}
+    stages: dict[int, Stage] = {
+        0: PictureEntry(widths[0]),
+        2: RectifiedHalving(widths[0], widths[1]),
+        4: Block(widths[1]),
+    }
     for position, (last_width, width) in zip(_ENCODER_POSITIONS[2:], pairwise(widths[1:]), strict=True):
         stages[position] = Halving(last_width, width, bias=False)
         stages |= {position + 1 + number: Block(width) for number in range(3)}

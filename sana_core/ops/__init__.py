@@ -20,6 +20,7 @@ class Operations:
     cross_attention = staticmethod(attention.cross_attention)
     fetch = staticmethod(streaming.fetch)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
+    guide_attention = staticmethod(attention.guide_attention)
     linear = staticmethod(products.linear)
     multiscale = staticmethod(convolution.multiscale)
     rms_norm = staticmethod(norms.rms_norm)

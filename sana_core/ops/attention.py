@@ -12,6 +12,8 @@ from .norms import rms_norm
 
 LINEAR_EPS = 1e-15
 QUERY_NORM_EPS = 1e-5
+NAG_TAU = 2.5  # how many times longer than the prompt's own a guided token may grow
+NAG_ALPHA = 0.5  # its share in the result
 
 
 @has_kernel
@@ -50,6 +52,16 @@ def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) 
 
 
 @has_kernel
+def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
+    """Normalized Attention Guidance, on what the same queries got from two prompts. Each picture has its `scale`."""
+    positive, negative = towards.to(scale.dtype), away.to(scale.dtype)
+    guided = torch.lerp(negative, positive, scale[:, None, None])
+    longest, length = NAG_TAU * positive.abs().sum(-1, keepdim=True), guided.abs().sum(-1, keepdim=True)
+    guided = torch.where(length > longest, guided * (longest / length), guided)
+    return torch.lerp(positive, guided, NAG_ALPHA).to(towards.dtype)
+
+
+@has_kernel
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     """Rotary positions. `cos` and `sin` are (tokens, half the head size)."""
     first, second = x.chunk(2, -1)
@@ -58,10 +70,13 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 
 
 @has_kernel
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float) -> Tensor:
+def causal_attention(
+    query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, visible: Tensor | None = None
+) -> Tensor:
     """Gemma's soft-capped attention, as (batch, tokens, channels). Query heads share the key heads evenly.
 
     `kv_cache` is (keys and values, tokens, heads, size): earlier tokens that the whole batch has in common.
+    `visible` is (batch, tokens), and 0 for a token that none may attend to.
     """
     batch, tokens, key_heads, _ = key.shape
     key, value = (
@@ -72,4 +87,6 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor
     scores = (query * scale @ key.mT).to(at_least_float32(query.dtype)).div_(cap).tanh_().mul_(cap)
     positions = torch.arange(key.shape[3], device=key.device)
     scores.masked_fill_(positions > positions[-tokens:, None], -torch.inf)
+    if visible is not None:
+        scores[..., -tokens:].masked_fill_(visible[:, None, None, None] == 0, -torch.inf)
     return (scores.softmax(-1).to(value.dtype) @ value).flatten(1, 2).transpose(1, 2).flatten(2)

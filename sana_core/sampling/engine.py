@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..models.denoiser import Conditioning, Denoiser
+from ..models.conditioning import Conditioning
+from ..models.denoiser import Denoiser
 from ..runtime.devices import upload
-from .noise import Noise
+from .control import Control, controlled
+from .noise import Noise, Seed
 from .samplers import Denoise, Sampler
 
 StepCallback = Callable[[int, Tensor, Tensor], None]  # the step's number, its clean latent and its noisy one
@@ -28,7 +30,7 @@ class Batch:
     pictures: range  # their places among all that were asked for
 
     def rows_of(self, tensor: Tensor) -> Tensor:
-        return _rows(tensor, self.pictures)
+        return rows(tensor, self.pictures)
 
     def sample(
         self,
@@ -56,7 +58,7 @@ class Batch:
 
 
 def batches(
-    start: Tensor, mask: Tensor | None, levels: Sequence[float], seeds: Sequence[int], size: int, device: torch.device
+    start: Tensor, mask: Tensor | None, levels: Sequence[float], seeds: Sequence[Seed], size: int, device: torch.device
 ) -> Iterator[Batch]:
     """A picture for each seed, `size` at a time. No picture depends on its batch.
 
@@ -67,28 +69,31 @@ def batches(
     for first in range(0, len(seeds), size):
         pictures = range(first, min(first + size, len(seeds)))
         yield Batch(
-            start=upload(_rows(start, pictures), device),
-            mask=None if mask is None else upload(_rows(mask, pictures), device),
+            start=upload(rows(start, pictures), device),
+            mask=None if mask is None else upload(rows(mask, pictures), device),
             levels=levels,
             noise=Noise(seeds[pictures.start : pictures.stop]),
             pictures=pictures,
         )
 
 
-def _rows(tensor: Tensor, pictures: range) -> Tensor:
+def rows(tensor: Tensor, pictures: range) -> Tensor:
+    """One for each picture, repeated if there are too few."""
     if pictures.stop <= len(tensor):
         return tensor[pictures.start : pictures.stop]
     return torch.stack([tensor[place % len(tensor)] for place in pictures])
 
 
-def guided(denoiser: Denoiser, conditioning: Conditioning, levels: Sequence[float]) -> Denoise:
+def guided(
+    denoiser: Denoiser, conditioning: Conditioning, levels: Sequence[float], controls: Sequence[Control] = ()
+) -> Denoise:
     """With twice as many prompts as pictures, the second half are negatives, for classifier-free guidance."""
 
     def denoise(noisy: Tensor, step: int) -> Tensor:
         level = noisy.new_full((len(conditioning.text),), levels[step])
         if len(conditioning.text) == len(noisy):
-            return denoiser.denoise(noisy, level, conditioning)
-        towards, away = denoiser.denoise(torch.cat([noisy, noisy]), level, conditioning).chunk(2)
+            return controlled(denoiser, noisy, level, conditioning, controls)
+        towards, away = controlled(denoiser, torch.cat([noisy, noisy]), level, conditioning, controls).chunk(2)
         return torch.lerp(away, towards, conditioning.guidance[: len(noisy)].view(-1, 1, 1, 1).to(away))
 
     return denoise

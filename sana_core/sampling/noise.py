@@ -1,7 +1,9 @@
 """Seeded noise."""
 
+import math
 import zlib
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,11 +12,40 @@ from ..limits import MAX_SEED
 from ..runtime.devices import upload
 
 
+class Seed(NamedTuple):
+    """A picture's noise: that of `value`, turned some of the way towards that of `variation`."""
+
+    value: int
+    variation: int = 0
+    variation_strength: float = 0.0
+
+
+def seeds_for(first: int, places: Sequence[int], variation: int = 0, variation_strength: float = 0.0) -> list[Seed]:
+    """For the pictures of one prompt. Each takes the next seed; variations share it, and take the next variation."""
+    if variation_strength == 0:
+        return [Seed((first + place) & MAX_SEED) for place in places]
+    return [Seed(first & MAX_SEED, (variation + place) & MAX_SEED, variation_strength) for place in places]
+
+
+class _Source:
+    def __init__(self, seed: Seed) -> None:
+        self._own, self._other = (torch.Generator().manual_seed(each) for each in (seed.value, seed.variation))
+        self._strength = 0.0 if seed.variation == seed.value else seed.variation_strength
+
+    def draw(self, shape: Sequence[int]) -> Tensor:
+        own = torch.randn(shape, generator=self._own, dtype=torch.float32)
+        if self._strength == 0:
+            return own
+        other = torch.randn(shape, generator=self._other, dtype=torch.float32)
+        angle = self._strength * math.pi / 2  # a turn keeps the variance, which a plain blend would halve
+        return other if self._strength == 1 else math.cos(angle) * own + math.sin(angle) * other
+
+
 class Noise:
     """One CPU generator for each picture, so that a picture depends on its seed and not on its batch or device."""
 
-    def __init__(self, seeds: Sequence[int]) -> None:
-        self._generators = [torch.Generator().manual_seed(int(seed) & MAX_SEED) for seed in seeds]
+    def __init__(self, seeds: Sequence[Seed]) -> None:
+        self._sources = [_Source(seed) for seed in seeds]
 
     @classmethod
     def following(cls, first: Tensor, seed: int) -> "Noise":
@@ -24,7 +55,7 @@ class Noise:
         so that their place in the batch does not matter.
         """
         first = first.cpu()
-        own_draw = cls([seed]).like(first[:1])[0]
+        own_draw = cls([Seed(seed & MAX_SEED)]).like(first[:1])[0]
         seeds = []
         for place, draw in enumerate(first):
             checksum = zlib.crc32(draw.numpy().tobytes())
@@ -34,12 +65,12 @@ class Noise:
                 seeds.append(checksum)
             else:  # no noise was added, so it cannot tell the pictures apart
                 seeds.append(checksum + seed + place)
-        noise = cls(seeds)
+        noise = cls([Seed(each & MAX_SEED) for each in seeds])
         noise.like(first)  # the first draw is spent
         return noise
 
     def like(self, latent: Tensor) -> Tensor:
-        draws = [torch.randn(latent.shape[1:], generator=each, dtype=torch.float32) for each in self._generators]
+        draws = [source.draw(latent.shape[1:]) for source in self._sources]
         return upload(torch.stack(draws), latent.device)
 
     def added_to(self, clean: Tensor, level: float) -> Tensor:

@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ..models.denoiser import DenoiserSizes
+from ..models.transformer import DenoiserSizes
 from .noise import Noise
 
 Denoise = Callable[[Tensor, int], Tensor]  # from the noisy latent and the step's number to the clean latent

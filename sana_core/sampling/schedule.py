@@ -12,6 +12,7 @@ MIDDLE_ANGLE = 1.3
 DEFAULT_STEPS = 2
 DEFAULT_PLAIN_STEPS = 20
 DEFAULT_GUIDANCE = 4.5
+DEFAULT_NEGATIVE_SCALE = 5.0
 DEFAULT_STRENGTH = 0.75
 _ROUNDING = 1e-6  # without it, a strength that lands on an angle could run that angle twice
 

@@ -2,10 +2,11 @@
 
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -13,6 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 from ..errors import SanaError, log
 from ..models.gemma import Gemma, KVCache
 from ..runtime.devices import upload
+from ..runtime.precision import at_least_float32
+from .emphasis import MAX_WEIGHTS, Emphasis, split_weights
 from .instruction import INSTRUCTION
 from .tokenizer import Tokenizer
 
@@ -23,6 +26,7 @@ _CACHED_PROMPTS = 32
 _CACHED_INSTRUCTIONS = 3
 _BUCKETS = (32, 64, 128, 208, 304)  # a graph serves every prompt up to its bucket
 _BATCH_TOKENS = 1024
+_PADDING = 0
 
 Value = TypeVar("Value")
 
@@ -34,6 +38,14 @@ class Tokens:
     prefix: tuple[int, ...]  # BOS and the instruction, as far as they do not depend on the prompt
     suffix: tuple[int, ...]
     skipped: int = 0
+    weights: tuple[Emphasis, ...] = ()  # over tokens of `suffix`
+    hidden: range = range(0)  # tokens of `suffix` that are taken out, to find what they contribute
+
+    def plain(self) -> "Tokens":
+        return replace(self, weights=())
+
+    def without(self, emphasis: Emphasis) -> "Tokens":
+        return replace(self, weights=(), hidden=range(emphasis.start, emphasis.stop))
 
 
 def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) -> Tokens:
@@ -42,11 +54,33 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
     alone = _instruction_ids(tokenizer, instruction)
     # The instruction's last token may merge with the prompt, so the window starts there.
     window = max(1, len(alone) - 1)
-    ids = tokenizer(_encodable(instruction + prompt.strip()[:_MAX_CHARACTERS].lower()))
+    plain, weights = split_weights(_encodable(prompt.strip()[:_MAX_CHARACTERS].lower()))
+    text = _encodable(instruction) + plain
+    ids = tokenizer(text)
     if len(ids) > window + MAX_PROMPT_TOKENS:
         log.warning("The prompt is longer than %d tokens; the rest is left out", MAX_PROMPT_TOKENS)
-    common = next((at for at in range(window) if at == len(ids) or ids[at] != alone[at]), window)
-    return Tokens(tuple(ids[:common]), tuple(ids[common : window + MAX_PROMPT_TOKENS]), window - common)
+    common = _shared_length(ids, alone[:window])
+    suffix, by_token = tuple(ids[common : window + MAX_PROMPT_TOKENS]), []
+    for start, stop, weight in weights:
+        first, last = _tokens_over(tokenizer, text, ids, len(instruction) + start, len(instruction) + stop)
+        first, last = max(0, first - common), min(len(suffix), last - common)
+        if first < last and weight != 1:
+            by_token.append(Emphasis(first, last, weight))
+    return Tokens(tuple(ids[:common]), suffix, window - common, tuple(by_token))
+
+
+def _tokens_over(tokenizer: Tokenizer, text: str, ids: list[int], start: int, stop: int) -> tuple[int, int]:
+    """The places of the tokens that spell any of `text[start:stop]`. Not every tokenizer gives offsets."""
+    first = _shared_length(ids, tokenizer(text[:start]))
+    up_to_stop = tokenizer(text[:stop])
+    if _shared_length(ids, up_to_stop) == len(up_to_stop):
+        return first, len(up_to_stop)
+    return first, len(ids) - _shared_length(ids[::-1], tokenizer.pieces(text[stop:])[::-1])  # a token runs on past it
+
+
+def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
+    shortest = min(len(one), len(other))
+    return next((at for at in range(shortest) if one[at] != other[at]), shortest)
 
 
 @lru_cache(maxsize=2)
@@ -72,7 +106,7 @@ def encode_prompts(gemma: Gemma, tokenizer: Tokenizer, prompts: Sequence[tuple[s
 
 def encode(gemma: Gemma, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
     """The text as (prompts, rows, width) padded with zeros, and the number of real rows in each."""
-    text = gemma.run(lambda: pad_sequence(_rows(gemma, prompts), batch_first=True))
+    text = gemma.run(lambda: pad_sequence(_weighted_rows(gemma, prompts), batch_first=True))
     lengths = [1 + len(tokens.suffix[tokens.skipped :]) for tokens in prompts]
     return text, upload(torch.tensor(lengths, dtype=torch.int32), text.device)
 
@@ -82,17 +116,37 @@ def clear_prompt_cache(gemma: Gemma) -> None:
     gemma.derived.pop("prompts", None)
 
 
-def _rows(gemma: Gemma, prompts: Sequence[Tokens]) -> list[Tensor]:
+def _weighted_rows(gemma: Gemma, prompts: Sequence[Tokens]) -> list[Tensor]:
+    """A word's meaning lies in every later row too. So a weight scales the change that taking the word out makes."""
+    ablations = [tokens.without(each) for tokens in prompts for each in tokens.weights]
+    room = _CACHED_PROMPTS + min(len(ablations), MAX_WEIGHTS)
+    plain_rows = _rows(gemma, [tokens.plain() for tokens in prompts], room)
+    ablated_rows = iter(_rows(gemma, ablations, room))
+    results = []
+    for tokens, plain in zip(prompts, plain_rows, strict=True):
+        total = plain
+        for each in tokens.weights:
+            wide = plain.to(at_least_float32(plain.dtype))
+            total = total + (each.weight - 1) * (wide - next(ablated_rows))
+        results.append(total.to(plain.dtype))
+    return results
+
+
+def _rows(gemma: Gemma, prompts: Sequence[Tokens], room: int) -> list[Tensor]:
     cache: OrderedDict[Tokens, Tensor] = gemma.derive("prompts", OrderedDict)
     found = {tokens: cache[tokens] for tokens in prompts if tokens in cache}
-    longest_first = sorted(set(prompts) - found.keys(), key=lambda tokens: (-len(tokens.suffix), tokens.suffix))
+    longest_first = sorted(set(prompts) - found.keys(), key=_batching_order)
     while waiting := [tokens for tokens in longest_first if tokens not in found]:
         longest = waiting[0]
         # A GPU takes several prompts in the time of one. Elsewhere each runs alone, so no padding is computed.
         batch_size = max(1, _BATCH_TOKENS // max(32, len(longest.suffix))) if gemma.device.type == "cuda" else 1
         batch = [tokens for tokens in waiting if tokens.prefix == longest.prefix][:batch_size]
         found.update(zip(batch, _encode_suffixes(gemma, batch), strict=True))
-    return [_remember(cache, tokens, partial(found.__getitem__, tokens), _CACHED_PROMPTS) for tokens in prompts]
+    return [_remember(cache, tokens, partial(found.__getitem__, tokens), room) for tokens in prompts]
+
+
+def _batching_order(tokens: Tokens) -> tuple[int, tuple[int, ...], int, int]:
+    return -len(tokens.suffix), tokens.suffix, tokens.hidden.start, tokens.hidden.stop
 
 
 def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
@@ -104,9 +158,15 @@ def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
         return [bos_row] * len(batch)
     if gemma.graphs.usable_on(gemma.device):
         length = next((bucket for bucket in _BUCKETS if bucket >= length), length)
-    stream = gemma.embed([tokens.suffix + (0,) * (length - len(tokens.suffix)) for tokens in batch])
-    hidden = gemma.graphs.run(lambda stream: gemma(stream, kv_cache), [stream], context=prefix)
-    kept = (rows[tokens.skipped : len(tokens.suffix)] for rows, tokens in zip(hidden, batch, strict=True))
+    ids, visible = np.full((len(batch), length), _PADDING), np.ones((len(batch), length), np.int32)
+    for row, tokens in enumerate(batch):
+        ids[row, : len(tokens.suffix)] = tokens.suffix
+        visible[row, tokens.hidden.start : tokens.hidden.stop] = 0
+    inputs = [gemma.embed(np.where(visible, ids, _PADDING).tolist())]
+    if not visible.all():
+        inputs.append(upload(torch.from_numpy(visible), gemma.device))
+    states = gemma.graphs.run(lambda stream, *visible: gemma(stream, kv_cache, *visible), inputs, context=prefix)
+    kept = (rows[tokens.skipped : len(tokens.suffix)] for rows, tokens in zip(states, batch, strict=True))
     return [torch.cat([bos_row, rows]) for rows in kept]
 
 

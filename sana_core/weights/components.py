@@ -1,4 +1,4 @@
-"""The three components of a model, and the errors that the command line and the nodes add their own names to."""
+"""The components of a model, and the errors that the command line and the nodes add their own names to."""
 
 from enum import Enum
 from pathlib import Path
@@ -10,6 +10,7 @@ class Component(Enum):
     DENOISER = ("Sana denoiser", "transformer")
     GEMMA = ("Gemma 2 text encoder", "text_encoder")
     VAE = ("DC-AE", "vae")
+    CONTROL_NET = ("Sana ControlNet", "controlnet")
 
     def __init__(self, label: str, diffusers_folder: str) -> None:
         self.label = label

@@ -20,6 +20,7 @@ _SUBFOLDERS = {
     Component.DENOISER: ("transformer", "diffusion_models", "checkpoints"),
     Component.GEMMA: ("text_encoder", "text_encoders"),
     Component.VAE: ("vae",),
+    Component.CONTROL_NET: ("controlnet", "checkpoints"),
 }
 
 

@@ -35,7 +35,6 @@ _LOOKALIKES = [
     _Kind(r"qzeros$", "a GPTQ or AWQ model"),
     _Kind(r"(scale_weight|weight_scale(_2|_inv)?|_scale)$", "an INT8, FP4 or microscaled model"),
     _Kind(r"hada_w|lokr_|oft_", "a LyCORIS or OFT adapter", "use a plain LoRA"),
-    _Kind(r"controlnet[._]", "a ControlNet", "use a model without one"),
     _Kind(r"(conv_temp|t_conv)\.", "a Sana Video model", "use one of Sana's picture models"),
     _Kind(r"self_attn\.q_norm\.|attn_q_norm\.", "another language model, such as Gemma 3", "use Gemma 2 2B IT"),
     _Kind(
@@ -45,6 +44,7 @@ _LOOKALIKES = [
     ),
 ]
 _OTHER_MODELS = [
+    _Kind(r"controlnet[._]|input_hint_block\.", "a ControlNet for another model"),
     _Kind(r"(double_blocks|single_transformer_blocks)\.", "a Flux model"),
     _Kind(r"joint_blocks\.", "a Stable Diffusion 3 model"),
     _Kind(r"input_blocks\.|down_blocks\.\d+\.attentions\.", "a Stable Diffusion model"),
@@ -72,9 +72,21 @@ def components_in(checkpoint: Checkpoint) -> dict[Component, dict[str, Weight]]:
             selected = _under(tensors, _one_prefix(checkpoint, component, own), every_prefix)
             if not _first_match(selected, _LOOKALIKES):
                 found[component] = selected
+    if Component.DENOISER in found:
+        found = _with_control_net(found.pop(Component.DENOISER)) | found
     if Component.VAE not in found and (halves := taesana.halves_in(tensors)):
         found[Component.VAE] = halves
     return found
+
+
+def _with_control_net(tensors: dict[str, Weight]) -> dict[Component, dict[str, Weight]]:
+    """Diffusers' ControlNet is made of a denoiser's modules. NVIDIA's lies in one file with its denoiser."""
+    if any(name.startswith("controlnet_blocks.") for name in tensors):
+        return {Component.CONTROL_NET: tensors}
+    denoiser = {name: weight for name, weight in tensors.items() if not name.startswith("controlnet.")}
+    if len(denoiser) == len(tensors):
+        return {Component.DENOISER: tensors}
+    return {Component.DENOISER: denoiser, Component.CONTROL_NET: tensors}
 
 
 def _prefixes(names: Iterable[str], sign: str) -> list[str]:

@@ -42,6 +42,8 @@ def as_component(checkpoint: Checkpoint, component: Component) -> Checkpoint:
             raise checkpoint.error(f"{cause}; use a BF16, F16, F32, FP8 or Q8_0 file")
     if component is Component.DENOISER:
         _lay_out_denoiser(own)
+    elif component is Component.CONTROL_NET:
+        _lay_out_control_net(own)
     elif component is Component.VAE:
         _lay_out_vae(own)
     else:
@@ -59,12 +61,20 @@ def _not_here(checkpoint: Checkpoint, wanted: Component) -> SanaError:
     return checkpoint.error(f"this is not a {wanted.label}, nor another part of Sana; choose another file")
 
 
-def _lay_out_denoiser(checkpoint: Checkpoint) -> None:
+def _lay_out_denoiser(checkpoint: Checkpoint, class_name: str = "SanaTransformer2DModel") -> None:
     positions = checkpoint.tensors.get("pos_embed")
     if checkpoint.has("blocks."):
         original.rename_denoiser(checkpoint)
     checkpoint.rename(lambda name: [name.replace("time_embed.emb.", "time_embed.")])
-    checkpoint.config = denoiser_config(checkpoint, positions)
+    checkpoint.config = denoiser_config(checkpoint, positions, class_name)
+
+
+def _lay_out_control_net(checkpoint: Checkpoint) -> None:
+    is_nvidias = checkpoint.has("controlnet.")
+    if is_nvidias:
+        original.keep_control_net(checkpoint)
+    _lay_out_denoiser(checkpoint, "SanaControlNetModel")
+    checkpoint.config["follows_first_block"] = is_nvidias
 
 
 def _lay_out_gemma(checkpoint: Checkpoint, whole_file: Checkpoint) -> None:

@@ -75,6 +75,19 @@ def rename_denoiser(checkpoint: Checkpoint) -> None:
     checkpoint.rename(names_for)
 
 
+def keep_control_net(checkpoint: Checkpoint) -> None:
+    """Of NVIDIA's file, the ControlNet and the embedders that it was trained with. Its copies become the blocks."""
+
+    def names_for(name: str) -> list[str]:
+        if name.startswith(("blocks.", "final_layer.")):
+            return []
+        name = re.sub(r"^controlnet\.(\d+)\.copied_block\.", r"blocks.\1.", name)
+        name = re.sub(r"^controlnet\.(\d+)\.after_proj\.", r"controlnet_blocks.\1.", name)
+        return [name.replace("controlnet.0.before_proj.", "input_block.")]
+
+    checkpoint.rename(names_for)
+
+
 def rename_vae(checkpoint: Checkpoint) -> None:
     def names_for(name: str) -> list[str]:
         module, _, leaf = name.rpartition(".")

@@ -16,7 +16,7 @@ _SUFFIXES = (".pth", ".safetensors")
 
 def halves_in(tensors: dict[str, Weight]) -> dict[str, Weight]:
     """Under `decoder.` and `encoder.`, or nothing if this is no TAESANA. One file may hold both."""
-    found = {}
+    found: dict[str, Weight] = {}
     for half, sign in _SIGNS.items():
         for prefix in (name.removesuffix(sign) for name in tensors if re.fullmatch(rf"(\w*{half}\.)?{sign}", name)):
             own = (name for name in tensors if name.startswith(prefix))

@@ -21,7 +21,7 @@ _POSITIONED = {2048: 1.0, 4096: 2.0}
 _TEACHER_TIMESTEP_SCALE = 0.001
 
 
-def denoiser_config(checkpoint: Checkpoint, positions: Weight | None) -> dict[str, Any]:
+def denoiser_config(checkpoint: Checkpoint, positions: Weight | None, class_name: str) -> dict[str, Any]:
     """What the tensors tell, then the config.json beside the file, then the file's own word, which wins."""
     width, blocks = checkpoint.size("patch_embed.proj.weight"), checkpoint.count("transformer_blocks.")
     norms_queries = any(".norm_q." in name for name in checkpoint.tensors)
@@ -32,7 +32,7 @@ def denoiser_config(checkpoint: Checkpoint, positions: Weight | None) -> dict[st
     if positions and not norms_queries:
         sides = (side for side in NATIVE_SIDES if positions.shape[1:2] == ((side // CELL) ** 2,))
         config |= _config_for_side(next(sides, 1024))
-    stated = _matching_config_beside(checkpoint, width, blocks) | checkpoint.config
+    stated = _matching_config_beside(checkpoint, class_name, width, blocks) | checkpoint.config
     has_diffusers_config = "_class_name" in stated
     if norms_queries and not (is_sprint(checkpoint.tensors) or has_diffusers_config or "timestep_scale" in stated):
         config["timestep_scale"] = _timestep_scale(checkpoint, PUBLISHED_SIZES.get((width, blocks)))
@@ -55,10 +55,10 @@ def _config_for_side(side: int) -> dict[str, float | None]:
     return {"sample_size": side // CELL, "interpolation_scale": _POSITIONED.get(side)}
 
 
-def _matching_config_beside(checkpoint: Checkpoint, width: int, blocks: int) -> dict[str, Any]:
+def _matching_config_beside(checkpoint: Checkpoint, class_name: str, width: int, blocks: int) -> dict[str, Any]:
     """In a shared models folder, config.json may well describe another file."""
     config = config_beside(checkpoint.path)
-    if config.get("_class_name") not in ("SanaTransformer2DModel", None):
+    if config.get("_class_name") not in (class_name, None):
         return {}
     own = {"cross_attention_dim": width, "num_layers": blocks, "guidance_embeds": is_sprint(checkpoint.tensors)}
     differing = [key for key, value in own.items() if config.get(key) not in (value, None)]

@@ -33,7 +33,12 @@ def test_precision_by_device_and_part(monkeypatch, device, capability, card, tra
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(gcnArchName=card, name=card))
     monkeypatch.setattr(torch.version, "hip", card if card.startswith("gfx") else None)
     chosen = {part: dtype_for(part, torch.device(device)) for part in Component}
-    assert chosen == {Component.DENOISER: transformers, Component.GEMMA: transformers, Component.VAE: vae}
+    assert chosen == {
+        Component.DENOISER: transformers,
+        Component.GEMMA: transformers,
+        Component.VAE: vae,
+        Component.CONTROL_NET: transformers,
+    }
 
 
 def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):

@@ -1,8 +1,6 @@
 """The real models' tensor lists, configs and token ids."""
 
 import json
-import os
-from pathlib import Path
 
 import diffusers
 import pytest
@@ -11,7 +9,7 @@ import transformers
 from hypothesis import given, strategies
 
 from sana_core.models.building import build_autoencoder, build_denoiser, build_gemma
-from sana_core.models.denoiser import DenoiserSizes
+from sana_core.models.transformer import DenoiserSizes
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import from_pieces, read_tokenizer
@@ -87,10 +85,8 @@ def test_gemma_config(published, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def real_tokenizers():
-    if "SANA_TOKENIZER" not in os.environ:
-        pytest.skip("needs Gemma 2's tokenizer.json: set SANA_TOKENIZER")
-    path = Path(os.environ["SANA_TOKENIZER"])
+def real_tokenizers(real_tokenizer_file):
+    path = real_tokenizer_file
     # The vocabulary as llama.cpp stores it: scores fall with the id, and special tokens have -1000.
     spec = json.loads(path.read_bytes())
     texts = sorted(spec["model"]["vocab"], key=spec["model"]["vocab"].get)

@@ -10,7 +10,7 @@ from sana_core import Pipeline
 from sana_core.cli import export_mnn
 from sana_core.export.mobile_graphs import DenoiserGraph, GemmaChunk
 from sana_core.export.unpacking import unpacked
-from sana_core.models.denoiser import Conditioning
+from sana_core.models.conditioning import Conditioning
 from sana_core.models.layers import Layer
 from sana_core.ops import Operations
 from support import cli

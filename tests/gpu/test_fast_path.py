@@ -3,9 +3,11 @@ import torch
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
+from sana_core.hub.catalogue import BUNDLED_TAESANA
 from sana_core.runtime import graphs
 from sana_core.runtime.fast_paths import fast_paths
 from support.compare import level_gap, psnr
+from support.control_nets import write_control_net
 from support.models import edited
 
 SIZE = {"width": 224, "height": 160}
@@ -87,3 +89,30 @@ def test_any_failure_in_a_capture_falls_back(caplog, failure):
     cache = graphs.Graphs("test", patience=1)
     assert [cache.run(function, [torch.ones(1, device="cuda")]).item() for _ in range(3)] == [-1] * 3
     assert caplog.text.count("without new CUDA graphs") == 1
+
+
+def test_new_scales_and_weights_replay_the_same_graphs(tiny):
+    def steered(pipeline, weight):
+        return pipeline(f"a (red:{weight}) fox", negative_prompt="dog", negative_scale=3 * weight, **SIZE)[0]
+
+    pipeline = warmed(tiny / "gguf", dtype="float16")
+    for weight in (1.1, 1.2, 1.3):
+        steered(pipeline, weight)
+    before = len(pipeline._denoiser.graphs), pipeline._denoiser.graphs.replays + 2, pipeline._gemma.graphs.replays
+    picture = steered(pipeline, 1.6)
+    assert (len(pipeline._denoiser.graphs), pipeline._denoiser.graphs.replays, pipeline._gemma.graphs.replays) == before
+    assert psnr(picture, steered(Pipeline.load(tiny / "gguf", device="cpu"), 1.6)) > 45
+    assert not fast_paths.kernels_failed
+
+
+def test_taesana_and_a_control_net_under_graphs(tiny, tmp_path):
+    files = {"vae": BUNDLED_TAESANA, "control_net": write_control_net(tmp_path)}
+    scribble = torch.rand(160, 224, 3, generator=torch.Generator().manual_seed(0))
+    pipeline = warmed(tiny / "gguf", dtype="float16", **files)
+    pictures = [pipeline("a red fox", control_image=scribble)[0] for _ in range(4)]
+    assert pipeline._control_net.graphs.replays and pipeline._vae.graphs.replays
+    assert (
+        psnr(pictures[-1], Pipeline.load(tiny / "gguf", device="cpu", **files)("a red fox", control_image=scribble)[0])
+        > 40
+    )
+    assert not fast_paths.kernels_failed

@@ -5,13 +5,14 @@ import pytest
 CONTRACT = {
     "SanaSprintDenoiserLoader": ("unet_name:COMBO", "dtype:COMBO native_size:COMBO", "MODEL"),
     "SanaSprintLoraLoader": ("model:MODEL lora_name:COMBO strength_model:FLOAT", "", "MODEL"),
+    "SanaSprintControlNetLoader": ("control_net_name:COMBO", "dtype:COMBO", "CONTROL_NET"),
     "SanaSprintGemmaLoader": ("clip_name:COMBO", "dtype:COMBO device:COMBO", "CLIP"),
     "SanaSprintVAELoader": ("vae_name:COMBO", "dtype:COMBO", "VAE"),
     "SanaSprintTextEncode": ("clip:CLIP text:STRING", "use_instruction:BOOLEAN instruction:STRING", "CONDITIONING"),
     "SanaSprintEmptyLatent": ("width:INT height:INT batch_size:INT", "aspect_ratio:COMBO", "LATENT"),
     "SanaSprintSampler": (
         "model:MODEL positive:CONDITIONING latent_image:LATENT seed:INT steps:INT guidance:FLOAT strength:FLOAT",
-        "",
+        "negative:CONDITIONING negative_scale:FLOAT variation_seed:INT variation_strength:FLOAT",
         "LATENT",
     ),
     "SanaSprintSchedule": ("steps:INT strength:FLOAT", "", "SIGMAS SAMPLER"),

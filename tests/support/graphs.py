@@ -2,6 +2,8 @@
 
 from itertools import permutations
 
+import numpy as np
+
 from benchmarks.server import ROOT, node_id, set_inputs, workflow
 from tools.training.judge import COLOURS, SHAPES, judge
 
@@ -33,6 +35,11 @@ def asking(colour, shape, background):
 def shown(picture):
     reading = judge(picture)
     return reading.colour, reading.shape, reading.background
+
+
+def shape_colour(picture):
+    x, y = map(round, judge(picture).centre)
+    return np.asarray(picture)[y - 8 : y + 8, x - 8 : x + 8].mean((0, 1))
 
 
 def text_to_image(**inputs):

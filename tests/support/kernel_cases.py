@@ -57,6 +57,11 @@ case(
 case("rotate", lambda new: (new(2, 5, 4, 256)[:, :, :3], new.wide(5, 128), new.wide(5, 128)))
 case("causal_attention", lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 37, 2, 256), 0.25, 5.0))
 case("causal_attention-first", lambda new: (*new(1, 35, 4, 256).split([2, 1, 1], 2), new(2, 0, 1, 256), 1 / 16, 50.0))
+case(
+    "causal_attention-hidden",
+    lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 3, 2, 256), 0.25, 5.0, (new(2, 19) > 0).int()),
+)
+case("guide_attention", lambda new: (new(3, 5, 70), new(3, 5, 70), new.wide(3).new_tensor([1.2, 5.0, 0.0])))
 case("bias_relu", lambda new: (new(2, 3, 7, 131), new(131)))
 case("bias_relu-residual", lambda new: (new(1, 5, 9, 64), new(64), new(1, 5, 9, 64)))
 case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))

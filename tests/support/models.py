@@ -94,10 +94,10 @@ def finish_gguf(writer):
     writer.close()
 
 
-def under_nvidias_names(tensors, rows):
+def under_nvidias_names(tensors, rows, blocks=2):
     tensors = {name.replace("time_embed.emb.", "time_embed."): each for name, each in tensors.items()}
     named = {"pos_embed": torch.ones(1, rows, 64), "y_embedder.y_embedding": torch.ones(300, 256)}
-    for theirs, ours in original.denoiser_modules(2).items():
+    for theirs, ours in original.denoiser_modules(blocks).items():
         for leaf in ("", ".weight", ".bias"):
             if ours[0] + leaf in tensors:
                 named[theirs + leaf] = torch.cat([tensors[each + leaf] for each in ours])

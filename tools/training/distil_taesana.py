@@ -41,7 +41,8 @@ def examples(teacher: AutoencoderDC, half: str) -> tuple[Tensor, Tensor]:
 def distil(teacher: AutoencoderDC, half: str) -> nn.Module:
     torch.manual_seed(0)
     inputs, targets = examples(teacher, half)
-    student = HALVES[half](MINIATURE_WIDTHS[half]).to(memory_format=torch.channels_last)
+    student = HALVES[half](MINIATURE_WIDTHS[half])
+    student.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def loss_at(progress: float) -> Tensor:
         chosen = torch.randint(EXAMPLES, (BATCH,))

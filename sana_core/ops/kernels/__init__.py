@@ -5,7 +5,7 @@ from .depthwise import gated_depthwise, multiscale
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
 from .products import packed_linear, unpack
-from .softmax_attention import causal_attention, cross_attention, rotate
+from .softmax_attention import causal_attention, cross_attention, guide_attention, rotate
 
 __all__ = [
     "add_modulated",
@@ -17,6 +17,7 @@ __all__ = [
     "causal_attention",
     "cross_attention",
     "gated_depthwise",
+    "guide_attention",
     "multiscale",
     "packed_linear",
     "rms_norm",

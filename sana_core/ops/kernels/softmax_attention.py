@@ -5,6 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..attention import NAG_ALPHA, NAG_TAU
 from .launch import blocks, dot_precision, launch, padded
 
 
@@ -58,11 +59,37 @@ def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) 
     return out
 
 
+@triton.jit(do_not_specialize=["tokens"])
+def _guide(
+    towards: tl.tensor, away: tl.tensor, scales: tl.tensor, out: tl.tensor, tokens: tl.tensor, width: tl.tensor,
+    TAU: tl.constexpr, ALPHA: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    column = tl.arange(0, WIDTH)
+    at, inside = tl.program_id(0).to(tl.int64) * width + column, column < width
+    positive = tl.load(towards + at, inside, 0.0).to(tl.float32)
+    negative = tl.load(away + at, inside, 0.0).to(tl.float32)
+    guided = negative + tl.load(scales + tl.program_id(0) // tokens) * (positive - negative)
+    longest, length = TAU * tl.sum(tl.abs(positive)), tl.sum(tl.abs(guided))
+    guided *= tl.where(length > longest, longest / length, 1.0)
+    tl.store(out + at, positive + ALPHA * (guided - positive), inside)
+
+
+def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
+    batch, tokens, width = towards.shape
+    out = towards.new_empty(towards.shape)
+    launch(
+        _guide, (batch * tokens,), towards.contiguous(), away.contiguous(), scale.contiguous(), out, tokens, width,
+        NAG_TAU, NAG_ALPHA, padded(width),
+    )  # fmt: skip
+    return out
+
+
 @triton.jit(do_not_specialize=["tokens", "cached_tokens"])
 def _causal(
-    query: tl.tensor, key: tl.tensor, value: tl.tensor, cached_key: tl.tensor, cached_value: tl.tensor, out: tl.tensor,
+    query: tl.tensor, key: tl.tensor, value: tl.tensor, cached_key: tl.tensor, cached_value: tl.tensor,
+    visible: tl.tensor, out: tl.tensor,
     tokens: tl.tensor, cached_tokens: tl.tensor, query_token: tl.tensor, key_token: tl.tensor, value_token: tl.tensor,
-    cached_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, PRECISION: tl.constexpr,
+    cached_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, HIDES_TOKENS: tl.constexpr, PRECISION: tl.constexpr,
     HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
 ) -> None:  # fmt: skip
     tile, head, first = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64) * tokens
@@ -84,6 +111,9 @@ def _causal(
         scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * (2 * scale / cap)
         capped = cap - 2 * cap / (tl.exp(scores) + 1)  # cap * tanh(half of scores)
         capped = tl.where(position[None, :] <= token, capped, -float("inf"))
+        if HIDES_TOKENS:
+            is_visible = tl.load(visible + first + position, (position >= 0) & (position < tokens), 1) != 0
+            capped = tl.where(is_visible[None, :], capped, -float("inf"))
         peak, total, mixed = _online_softmax(capped, values, peak, total, mixed, PRECISION)
     tl.store(out + ((first + token) * HEADS + head) * SIZE + lane, mixed * (1 / total)[:, None], token < tokens)
 
@@ -94,7 +124,9 @@ def _by_token(x: Tensor) -> Tensor:
     return flat if flat.stride()[1:] == (x.shape[3], 1) else flat.contiguous()
 
 
-def causal_attention(query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float) -> Tensor:
+def causal_attention(
+    query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, visible: Tensor | None = None
+) -> Tensor:
     batch, tokens, heads, size = query.shape
     if size != padded(size, 16):
         return NotImplemented
@@ -106,9 +138,10 @@ def causal_attention(query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor
     # Consumer cards have about 100 KB of shared memory for each block.
     keys_at_once = 16 if query.dtype == torch.float32 else 64
     launch(
-        _causal, (blocks(tokens, 16), heads, batch), query, key, value, cached_key, cached_value, out,
+        _causal, (blocks(tokens, 16), heads, batch), query, key, value, cached_key, cached_value,
+        out if visible is None else visible.contiguous(), out,
         tokens, kv_cache.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
-        dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, warps=8,
+        visible is not None, dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, warps=8,
     )  # fmt: skip
     return out
 

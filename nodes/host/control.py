@@ -1,0 +1,102 @@
+"""A Sana ControlNet as ComfyUI's CONTROL_NET. It hands its picture to our model, which runs the two together."""
+
+from pathlib import Path
+from typing import Any
+
+import comfy.controlnet
+import comfy.model_management
+from torch import Tensor
+
+from ...sana_core.errors import SanaError
+from ...sana_core.limits import CELL
+from ...sana_core.models.autoencoder import LATENT_SCALE
+from ...sana_core.models.building import build_control_net
+from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.pictures import fitting
+from ...sana_core.sampling.control import Control
+from ...sana_core.sampling.engine import Batch
+from ...sana_core.weights.components import Component
+from .notices import say
+from .patcher import Holder, SanaPatcher, manage
+from .settings import dtype_for, open_file
+from .vae import SanaVAE
+
+CONTROLS = "sana_controls"  # the key in what the model gets as `control`
+
+
+class SanaControl(comfy.controlnet.ControlBase):
+    def __init__(self, patcher: SanaPatcher) -> None:
+        super().__init__()
+        self._patcher, self._net = patcher, patcher.model.network
+        self._hints: dict[tuple[int, ...], Tensor] = {}  # by size, as each area of a prompt has its own
+
+    def copy(self) -> "SanaControl":
+        copy = SanaControl(self._patcher)
+        self.copy_to(copy)
+        return copy
+
+    def set_cond_hint(
+        self, cond_hint: Tensor, strength: float = 1.0, timestep_percent_range: tuple[float, float] = (0.0, 1.0),
+        vae: Any = None, *args: Any, **kwargs: Any,
+    ) -> "SanaControl":  # fmt: skip
+        if not isinstance(vae, SanaVAE):
+            raise SanaError("Sana's ControlNet reads its picture as a latent; connect Sana's VAE to Apply ControlNet")
+        super().set_cond_hint(cond_hint, strength, timestep_percent_range, vae, *args, **kwargs)
+        self.vae = vae
+        return self
+
+    def for_batch(self, batch: Batch) -> "SanaControl":
+        """With the control pictures of these pictures alone."""
+        previous = self.previous_controlnet
+        if len(self.cond_hint_original) == 1 and previous is None:
+            return self
+        own = self.copy()
+        own.cond_hint_original = batch.rows_of(self.cond_hint_original)
+        return own.set_previous_controlnet(previous.for_batch(batch) if isinstance(previous, SanaControl) else previous)
+
+    def get_models(self) -> list[Any]:
+        return [*super().get_models(), self._patcher]
+
+    def pre_run(self, model: Any, *args: Any, **kwargs: Any) -> None:
+        if not isinstance(model.diffusion_model, Denoiser):
+            raise SanaError("this ControlNet is for Sana, and the MODEL is not; use a ControlNet made for that model")
+        if notice := self._net.check_fits(model.diffusion_model):
+            say(notice)
+        super().pre_run(model, *args, **kwargs)
+
+    def get_control(self, noisy: Tensor, level: Tensor, *args: Any, **kwargs: Any) -> dict[str, list[Control]]:
+        previous = self.previous_controlnet
+        controls = previous.get_control(noisy, level, *args, **kwargs)[CONTROLS] if previous else []
+        highest, lowest = self.timestep_range
+        if lowest <= min(float(level[0]), 1.0) <= highest:  # Sprint starts a hair above 1
+            controls.append(Control(self._net, self._hint_for(noisy), self.strength))
+        return {CONTROLS: controls}
+
+    def _hint_for(self, noisy: Tensor) -> Tensor:
+        rows, columns = noisy.shape[2:]
+        if (rows, columns) not in self._hints:
+            in_use = comfy.model_management.loaded_models(only_currently_used=True)
+            pixels = fitting.crop(self.cond_hint_original.movedim(1, 3), columns * CELL, rows * CELL)
+            self._hints[rows, columns] = self.vae.encode(pixels) * LATENT_SCALE
+            for patcher in in_use:  # the encoder may have taken their place
+                if isinstance(patcher, SanaPatcher):
+                    patcher.make_ready(0)
+        return self._hints[rows, columns]
+
+    def cleanup(self) -> None:
+        self._hints.clear()
+        super().cleanup()
+
+
+def check_controls(cond: dict[str, Any]) -> None:
+    control = cond.get("control")
+    while control is not None:
+        if not isinstance(control, SanaControl):
+            raise SanaError("this ControlNet is for another model; load Sana's with the Sana Sprint ControlNet Loader")
+        control = control.previous_controlnet
+
+
+def load_control_net(path: Path, dtype: str) -> SanaControl:
+    device = comfy.model_management.get_torch_device()
+    net = build_control_net(open_file(path, Component.CONTROL_NET), dtype_for(Component.CONTROL_NET, device, dtype))
+    return SanaControl(manage(Holder(net), net, device))
