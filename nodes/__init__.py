@@ -2,7 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .host import downloads, notices, routes
+from .host import downloads, incoming, notices, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .loaders import (
     SanaSprintControlNetLoader,
@@ -36,4 +36,5 @@ class SanaSprintExtension(ComfyExtension):
         notices.forward_warnings()  # older ComfyUI never calls on_load
         routes.serve_under_odd_name()
         downloads.add_routes()
+        incoming.add_hooks()
         return NODES

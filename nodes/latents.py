@@ -10,6 +10,7 @@ from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
 from ..sana_core.pictures import fitting, sizes
+from .host.notices import say
 from .inputs import CATEGORY, LATENT_CHANNELS, check_choice
 from .ratios import CUSTOM, SIZES
 
@@ -41,7 +42,9 @@ class SanaSprintEmptyLatent(io.ComfyNode):
             inputs=[
                 _side_input("width"),
                 _side_input("height"),
-                io.Int.Input("batch_size", default=1, min=1, max=limits.MAX_BATCH, tooltip="Picture i gets seed + i."),
+                io.Int.Input(
+                    "batch_size", default=1, min=1, max=limits.MAX_BATCH, tooltip="How many pictures to draw."
+                ),
                 io.Combo.Input(
                     "aspect_ratio",
                     options=[CUSTOM, *SIZES],
@@ -56,7 +59,9 @@ class SanaSprintEmptyLatent(io.ComfyNode):
     @classmethod
     def execute(cls, width: int, height: int, batch_size: int, aspect_ratio: str = CUSTOM) -> io.NodeOutput:
         check_choice("aspect_ratio", aspect_ratio, (CUSTOM, *SIZES))
-        width, height = SIZES.get(aspect_ratio, (width, height))
+        if SIZES.get(aspect_ratio, (width, height)) != (width, height):
+            say(f"aspect_ratio {aspect_ratio} wins over the sides {width} x {height}. Set it to custom to use those.")
+            width, height = SIZES[aspect_ratio]
         limits.check_size(width, height, batch_size)
         return io.NodeOutput({"samples": torch.zeros(batch_size, LATENT_CHANNELS, height // CELL, width // CELL)})
 

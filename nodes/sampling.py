@@ -9,6 +9,7 @@ from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import seeds_for
+from .host.notices import say
 from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
 
 _RATIO_KEY = "downscale_ratio_spacial"
@@ -103,6 +104,7 @@ class SanaSprintSampler(io.ComfyNode):
         levels = schedule.flow_levels(schedule.angles(steps, strength))
         latent = _as_sana_latent(latent_image)
         if strength == 0:
+            say("At strength 0 the sampler does nothing, and hands on its latent as it is.", every_time=True)
             return io.NodeOutput(latent)
 
         from .host.sampling import negative_extras, sample

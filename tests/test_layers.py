@@ -54,7 +54,7 @@ def test_imports_run_only_downwards():
 
 def test_only_the_host_adapters_use_comfyui():
     forbidden = {path: COMFYUI | {"comfy_api", "diffusers", "transformers"} for path in sources("sana_core")}
-    forbidden |= {path: COMFYUI for path in sources("nodes") if path.parent.name != "host"}
+    forbidden |= {path: COMFYUI for path in sources("nodes") if "host" not in path.relative_to(ROOT).parts}
     for path, packages in forbidden.items():
         imported = {module.partition(".")[0] for module in imports_of(path)}
         assert not imported & {*packages, "sana_core"}, path

@@ -1,17 +1,10 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { FOLDERS, offerMissingFiles, panel } from "./missing_files.js";
+import { showErrors, showNotices, toast } from "./messages.js";
+import { translateOldWorkflow } from "./old_workflows.js";
 
-const shown = new Set();
-
-function toast(severity, detail) {
-  app.extensionManager.toast.add({ severity, summary: "Sana Sprint", detail, life: 20000 });
-}
-
-function showOnce({ detail: { text } }) {
-  if (!shown.has(text)) toast("warn", text);
-  shown.add(text);
-}
+const READABLE_SCALE = 0.62; // below about 0.6 the canvas draws no text
 
 async function explain(refusals) {
   await app.refreshComboInNodes(); // the file may have gone since the lists were read
@@ -90,16 +83,35 @@ function showUnkeptPictures() {
   });
 }
 
+// The frontend zooms out until a template fits, however small that makes it. Ours start at their left edge instead.
+function keepTemplateReadable() {
+  const view = app.graph.extra?.sana_sprint_view;
+  if (!view) return;
+  delete app.graph.extra.sana_sprint_view; // from now on the view is the user's
+  const show = () => {
+    const { ds } = app.canvas;
+    if (ds.scale >= READABLE_SCALE) return;
+    ds.scale = READABLE_SCALE;
+    ds.offset = [...view.offset];
+    app.canvas.setDirty(true, true);
+  };
+  show();
+  requestAnimationFrame(() => requestAnimationFrame(show)); // older frontends fit it a frame later
+}
+
 app.registerExtension({
   name: "SanaSprint",
   setup() {
-    api.addEventListener("sana_sprint.notice", showOnce);
+    showNotices();
+    showErrors();
     api.addEventListener("execution_start", () => panel.close());
     showRefusals();
     showUnkeptPictures();
     panel.rejoin();
   },
+  beforeConfigureGraph: translateOldWorkflow,
   afterConfigureGraph() {
+    keepTemplateReadable();
     offerMissingFiles();
   },
   nodeCreated(node) {

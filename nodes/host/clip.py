@@ -17,7 +17,9 @@ from ...sana_core.text import prompt
 from ...sana_core.text.instruction import INSTRUCTION
 from ...sana_core.text.tokenizer import Tokenizer, find_tokenizer
 from ...sana_core.weights.components import Component
-from . import advice
+from .advice import conditioning as advice
+from .foreign import TokenEntries
+from .notices import say
 from .patcher import Holder, manage, refuse_saving
 from .settings import dtype_for, open_file
 
@@ -34,8 +36,8 @@ class SanaTokenizer:
         self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
     ) -> dict[str, tuple[prompt.Tokens, bool]]:
         tokens = prompt.tokenize(self._tokenizer, text, instruction)
-        advice.check_prompt(text)
-        return {_KEY: (tokens, bool(text.strip()))}
+        advice.check_prompt(text, kwargs)
+        return TokenEntries({_KEY: (tokens, bool(text.strip()))})
 
 
 class SanaGemma(Holder):
@@ -53,7 +55,8 @@ class SanaGemma(Holder):
         return text, advice.length_mark(text), {advice.HAS_WORDS: has_words}
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
-        """Sana reads Gemma's last layer, whatever is asked."""
+        if options.get("layer", -1) != -1:
+            say("Sana reads Gemma's last layer, so CLIP Set Last Layer has no effect.")
 
     def reset_clip_options(self) -> None:
         """There are none to reset."""

@@ -1,7 +1,7 @@
 """The job that ComfyUI's server is running. Without a server there is none."""
 
 import sys
-from typing import Any
+from typing import Any, TypeGuard
 
 Node = dict[str, Any]
 
@@ -10,19 +10,51 @@ def server() -> Any:
     return getattr(getattr(sys.modules.get("server"), "PromptServer", None), "instance", None)
 
 
+def node_classes() -> dict[str, Any]:
+    """Of all packs, by their ids."""
+    return sys.modules["nodes"].NODE_CLASS_MAPPINGS if server() else {}
+
+
 def graph() -> dict[str, Node]:
     running = list(server().prompt_queue.currently_running.values()) if server() else []
     return running[0][2] if running else {}
 
 
-def running_node() -> Node:
+def running_ids() -> tuple[str | None, str | None]:
+    """The job's and the node's."""
+    if server() is None:
+        return None, None
     from comfy_execution.utils import get_executing_context
 
     context = get_executing_context()
-    return graph().get(context.node_id, {}) if context else {}
+    return (context.prompt_id, context.node_id) if context else (None, None)
+
+
+def running_node() -> Node:
+    return graph().get(running_ids()[1] or "", {})
 
 
 def source_of(node: Node, name: str) -> Node:
     """The node that feeds an input."""
     link = node.get("inputs", {}).get(name)
-    return graph().get(link[0], {}) if isinstance(link, list) else {}
+    return graph().get(link[0], {}) if is_link(link) else {}
+
+
+def sources_of_type(node: Node, kind: str) -> list[Node]:
+    """The nodes that feed it such a value, LATENT for one."""
+    sources = []
+    for name, link in node.get("inputs", {}).items():
+        source = source_of(node, name)
+        outputs = getattr(node_classes().get(source.get("class_type", "")), "RETURN_TYPES", ())
+        if source and link[1] < len(outputs) and outputs[link[1]] == kind:
+            sources.append(source)
+    return sources
+
+
+def is_link(value: Any) -> TypeGuard[list[Any]]:
+    return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], int)
+
+
+def title_of(node: Node) -> str:
+    """As the user sees it."""
+    return str(node.get("_meta", {}).get("title") or node.get("class_type") or "A node")[:80]

@@ -21,12 +21,14 @@ from .. import hub_names, offers
 # Where else a loader looks. A file in checkpoints holds a whole model.
 _OTHER_FOLDERS = {folder: ["checkpoints"] for folder in MODEL_FOLDERS.values()}
 _OTHER_FOLDERS[MODEL_FOLDERS[Component.VAE]].append(TINY_VAE_FOLDER)
+_OTHER_FOLDERS[MODEL_FOLDERS[Component.DENOISER]].append("sana")  # where ComfyUI_ExtraModels downloads to
 
 
 def _key(folder: str) -> str:
     """Our own key over the stock folders: extra_model_paths.yaml applies, and the stock loaders see no GGUF."""
     key, known = f"sana_sprint_{folder}", folder_paths.folder_names_and_paths
-    known[key] = (known[folder][0], set(MODEL_SUFFIXES))
+    roots = known[folder][0] if folder in known else [os.path.join(folder_paths.models_dir, folder)]
+    known[key] = (roots, set(MODEL_SUFFIXES))
     return key
 
 

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ...sana_core import limits
+from ...sana_core.errors import SanaError
 from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.building import build_denoiser
 from ...sana_core.models.conditioning import Conditioning
@@ -24,12 +25,16 @@ from ...sana_core.sampling import schedule
 from ...sana_core.sampling.control import controlled
 from ...sana_core.weights.components import Component
 from ..inputs import LATENT_CHANNELS
-from . import advice, memory, previews
+from . import memory, previews
+from .advice.patches import check_layer_patches
+from .advice.sampling import around_sampling
 from .control import CONTROLS
+from .denoiser_patcher import LORA_LEFT_OUT, NO_TRAINING, DenoiserPatcher
+from .foreign import Attributes, Entries
+from .lora import LORAS, loras_of
 from .patcher import SanaPatcher, manage, refuse_saving
 from .settings import dtype_for, open_file
 
-LORAS = "sana_loras"  # the key in transformer_options
 NEGATIVE, NEGATIVE_SCALE = "sana_negative", "sana_negative_scale"  # in the extras of a positive conditioning
 WRAPPER_KEY = "sana_sprint"
 
@@ -59,6 +64,10 @@ class SanaConfig(comfy.supported_models_base.BASE):
     latent_format = SanaLatent
 
 
+class HostedDenoiser(Denoiser, Attributes):
+    pass
+
+
 class SanaModel(comfy.model_base.BaseModel):
     def __init__(self, denoiser: Denoiser) -> None:
         sizes, config = denoiser.sizes, SanaConfig({"disable_unet_model_creation": True})
@@ -66,6 +75,8 @@ class SanaModel(comfy.model_base.BaseModel):
         shift = math.tan(schedule.MIDDLE_ANGLE) if sizes.is_sprint else schedule.shift_for(sizes.native_side)
         config.sampling_settings = {"shift": shift, "multiplier": 1}
         super().__init__(config, comfy.model_base.ModelType.FLOW)
+        config.unet_config = Entries(config.unet_config)
+        denoiser.__class__ = HostedDenoiser
         self.diffusion_model = denoiser
         self.latent_format.native_side = sizes.native_side
 
@@ -86,6 +97,7 @@ class SanaModel(comfy.model_base.BaseModel):
         self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, control: Any, options: dict[str, Any],
         *args: Any, guidance: Tensor, **kwargs: Any,
     ) -> Tensor:  # fmt: skip
+        check_layer_patches(options)
         self.diffusion_model.use_loras(options.get(LORAS, ()))
         # The stock method would round the latent and the guidance to the network's precision.
         lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
@@ -101,7 +113,14 @@ class SanaModel(comfy.model_base.BaseModel):
     def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         if self.sana_packed_weights:
             refuse_saving()
+        if loras_of(self.sana_loaded_by()):  # ComfyUI loads the clone that it is to save
+            raise SanaError(LORA_LEFT_OUT)
         return super().state_dict_for_saving(*args, **kwargs)
+
+    def requires_grad_(self, *args: Any, **kwargs: Any) -> Any:
+        if not torch.is_inference_mode_enabled():  # which in a job only a trainer turns off
+            raise SanaError(NO_TRAINING)
+        return self
 
     def memory_required(self, input_shape: list[int], *args: Any, **kwargs: Any) -> int:
         return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))
@@ -112,7 +131,7 @@ def load_model(path: Path, dtype: str, native_side: int | None = None) -> SanaPa
     checkpoint = open_file(path, Component.DENOISER)
     denoiser = build_denoiser(checkpoint, dtype_for(Component.DENOISER, device, dtype), native_side)
     wrappers = comfy.patcher_extension.WrappersMP
-    patcher = manage(SanaModel(denoiser), denoiser, device)
-    patcher.add_wrapper_with_key(wrappers.OUTER_SAMPLE, WRAPPER_KEY, advice.around_sampling)
+    patcher = manage(SanaModel(denoiser), denoiser, device, DenoiserPatcher)
+    patcher.add_wrapper_with_key(wrappers.OUTER_SAMPLE, WRAPPER_KEY, around_sampling)
     patcher.add_wrapper_with_key(wrappers.PREPARE_SAMPLING, WRAPPER_KEY, memory.around_loading)
     return patcher

@@ -8,7 +8,6 @@ import comfy.model_management
 import comfy.model_patcher
 import torch
 from comfy.cli_args import args
-from torch import nn
 
 from ...sana_core.errors import SanaError
 from ...sana_core.models.gpu_memory import WORKING_BYTES
@@ -17,6 +16,7 @@ from ...sana_core.models.rehearsal import start_building_kernels
 from ...sana_core.runtime.devices import CPU
 from ...sana_core.weights.formats import PackedWeight
 from . import memory
+from .foreign import Attributes
 
 _ALL_OF_IT = 1e32
 
@@ -85,20 +85,23 @@ class SanaPatcher(comfy.model_patcher.ModelPatcher):
         return has_our_patches and self.model.sana_loaded_by() is self
 
     def add_patches(self, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
-        self._check_patches(patches)
+        self._refuse_packed_weights(patches)
         return super().add_patches(patches, *args, **kwargs)
 
     def add_hook_patches(self, hook: Any, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
-        self._check_patches(patches)
+        self._refuse_packed_weights(patches)
         return super().add_hook_patches(hook, patches, *args, **kwargs)
 
-    def _check_patches(self, patches: dict[Any, Any]) -> None:
-        """The stock LoRA loaders match few of Sana's keys, and would take packed bytes for numbers."""
-        mend = "for a LoRA, use the Sana Sprint LoRA Loader"
-        if not patches and not self.is_clip:
-            raise SanaError(f"this node found nothing in Sana's denoiser to change; {mend}")
-        if any((key if isinstance(key, str) else key[0]) in self.model.sana_packed_weights for key in patches):
-            raise SanaError(f"this node cannot change quantized weights; {mend}")
+    def _reaches_packed_weights(self, patches: dict[Any, Any]) -> bool:
+        return any((key if isinstance(key, str) else key[0]) in self.model.sana_packed_weights for key in patches)
+
+    def _refuse_packed_weights(self, patches: dict[Any, Any]) -> None:
+        """ComfyUI would take their bytes for numbers."""
+        if self._reaches_packed_weights(patches):
+            raise SanaError(
+                "this node cannot change quantized weights; load the BF16 file,"
+                " or for a LoRA use the Sana Sprint LoRA Loader"
+            )
 
     # Hooks change weights in place.
     def patch_hooks(self, *args: Any, **kwargs: Any) -> Any:
@@ -118,7 +121,7 @@ def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
     raise SanaError("the stock save nodes would write a file that no loader reads; use `sana-sprint convert`")
 
 
-def manage(holder: Any, network: Network, device: torch.device) -> SanaPatcher:
+def manage(holder: Any, network: Network, device: torch.device, kind: type[SanaPatcher] = SanaPatcher) -> SanaPatcher:
     """A patcher for `holder`, whose child `network` is."""
     start_building_kernels(network, device)
     network.raise_if_cancelled = comfy.model_management.throw_exception_if_processing_interrupted
@@ -127,10 +130,10 @@ def manage(holder: Any, network: Network, device: torch.device) -> SanaPatcher:
     weights = dict(named_weights(holder))
     holder.sana_packed_weights = {name for name, weight in weights.items() if isinstance(weight, PackedWeight)}
     size = sum(weight.data.nbytes for weight in weights.values())
-    return SanaPatcher(holder, load_device=device, offload_device=CPU, size=size)
+    return kind(holder, load_device=device, offload_device=CPU, size=size)
 
 
-class Holder(nn.Module):
+class Holder(Attributes):
     """ComfyUI sets attributes, `device` among them, on the module that it manages."""
 
     def __init__(self, network: Network) -> None:

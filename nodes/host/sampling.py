@@ -18,11 +18,14 @@ from ...sana_core.runtime.devices import CPU, upload
 from ...sana_core.sampling import engine, masks, samplers
 from ...sana_core.sampling.noise import Noise, Seed
 from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE
-from . import advice
+from .advice import conditioning as prompt_advice
+from .advice import latents as latent_advice
+from .advice.conditioning import HAS_WORDS
 from .control import SanaControl
-from .model import LORAS, NEGATIVE, NEGATIVE_SCALE, WRAPPER_KEY, SanaModel
+from .lora import LORAS, loras_of
+from .model import NEGATIVE, NEGATIVE_SCALE, WRAPPER_KEY, SanaModel
 
-_PLAIN_EXTRAS = {"pooled_output", "guidance", advice.HAS_WORDS, NEGATIVE, NEGATIVE_SCALE}
+_PLAIN_EXTRAS = {"pooled_output", "guidance", HAS_WORDS, NEGATIVE, NEGATIVE_SCALE}
 _MODEL_CHANGES = ("object_patches", "callbacks", "injections", "additional_models", "hook_patches")
 
 
@@ -33,7 +36,9 @@ def sample(
     start, mask = latent["samples"].float(), latent.get("noise_mask")
     if mask is not None:
         mask = masks.to_cells(mask, start.shape[2:])
-        advice.check_mask(mask)
+    model.check_lora_was_added()
+    latent_advice.check_start(start, mask, levels[0])
+    latent_advice.check_size(start, model.model.diffusion_model.sizes.native_side)
     if len(seeds) > 1:
         model.make_ready(0)  # the size of a batch depends on the memory that is left
     size = model.model.diffusion_model.pictures_at_once(start, len(seeds))
@@ -54,11 +59,11 @@ def sample(
 
 def negative_extras(negative: list[Any], scale: float) -> dict[str, Any]:
     """What carries a negative prompt along with the positive one. Combined prompts are all avoided at once."""
-    texts = [text for text, extras in negative if extras.get(advice.HAS_WORDS, True) and text.any()]
+    texts = [text for text, extras in negative if extras.get(HAS_WORDS, True) and text.any()]
     if not texts or scale == 1:
         return {}
     for text, extras in negative:
-        advice.check_negative({"cross_attn": text, **extras})
+        prompt_advice.check_negative({"cross_attn": text, **extras})
     if len({text.shape[-1] for text in texts}) > 1:
         raise SanaError("part of the negative prompt is from another model; encode all of it with Sana's Gemma")
     pictures = range(max(map(len, texts)))
@@ -88,10 +93,9 @@ def _run_directly(
 ) -> Tensor:
     ((text, extras),), denoiser = positive, model.model.diffusion_model
     denoiser.check_inputs(batch.start, text)
-    advice.check_conditioning({"cross_attn": text, **extras})
-    advice.check_size(denoiser, batch.start)
+    prompt_advice.check_positive({"cross_attn": text, **extras}, batch.start.shape[2:])
     model.make_ready(model.model.memory_required(batch.start.shape))
-    denoiser.use_loras(model.model_options["transformer_options"].get(LORAS, ()))
+    denoiser.use_loras(loras_of(model))
     device = model.load_device
     conditioning = Conditioning.of(upload(batch.rows_of(text), device), extras.get("guidance", DEFAULT_GUIDANCE))
     if NEGATIVE in extras:
@@ -125,10 +129,10 @@ def _extras_for(batch: engine.Batch, extras: dict[str, Any]) -> dict[str, Any]:
 
 def scm_sampler(noise: Noise | None = None) -> Any:
     """A SAMPLER. `noise` continues the generators that made the first noise, where those are ours."""
-    return comfy.samplers.KSAMPLER(sample_scm, {"noise": noise})
+    return comfy.samplers.KSAMPLER(sample_sana_sprint, {"noise": noise})
 
 
-def sample_scm(
+def sample_sana_sprint(
     model: Any, x: Tensor, sigmas: Tensor, extra_args: dict[str, Any], callback: Callable[..., None],
     noise: Noise | None, **_: Any,
 ) -> Tensor:  # fmt: skip

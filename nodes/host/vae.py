@@ -14,12 +14,14 @@ from torch import Tensor
 
 from ...sana_core.autoencoder import inference
 from ...sana_core.limits import CELL
-from ...sana_core.models.autoencoder import Autoencoder
+from ...sana_core.models.autoencoder import Autoencoder, check_latent
 from ...sana_core.models.building import build_autoencoder
 from ...sana_core.pictures import fitting, sizes
 from ...sana_core.pictures.transfer import from_signed
 from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.weights.components import Component
+from . import current_prompt
+from .advice import latents as advice
 from .patcher import Holder, manage, refuse_saving
 from .settings import dtype_for, open_file
 
@@ -42,7 +44,7 @@ class SanaVAE(comfy.sd.VAE):
             super().__init__(sd={})
         finally:
             logging.getLogger().removeFilter(_not_about_missing_weights)
-        self._network = network
+        self._network, self._round_trip = network, advice.RoundTrip()
         self.first_stage_model = Holder(network)
         self.latent_channels = network.latent_channels
         self.native_side = network.native_side
@@ -72,6 +74,10 @@ class SanaVAE(comfy.sd.VAE):
         return self._encode(pixel_samples, tile_x or _DEFAULT_TILE)
 
     def _decode(self, latents: Tensor, tile: int | None) -> Tensor:
+        check_latent(latents, self.latent_channels)
+        if not current_prompt.sources_of_type(current_prompt.running_node(), "MODEL"):  # else it has just sampled
+            advice.check_pixel_counts(latents)
+        self._round_trip.note_decoding(latents)
         self._load(latents.shape[-2] * CELL, latents.shape[-1] * CELL, tile)
         pictures = inference.decode(self._network, latents, tile, _slow_progress())
         height, width = (side * CELL for side in latents.shape[2:])
@@ -90,6 +96,8 @@ class SanaVAE(comfy.sd.VAE):
         # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.
         if min(pixels.shape[1:3]) < CELL:
             pixels = fitting.crop(pixels, *sizes.nearest_size(pixels.shape[2], pixels.shape[1]))
+        self._round_trip.check_encoding(pixels.shape[2], pixels.shape[1])
+        advice.check_crop(pixels.shape[2], pixels.shape[1])
         pixels = self.vae_encode_crop_pixels(pixels)
         self._load(pixels.shape[1], pixels.shape[2], tile)
         latents = inference.encode(self._network, pixels * 2 - 1, tile, _slow_progress())

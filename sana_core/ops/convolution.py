@@ -4,13 +4,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.host_memory import empty_for
+from . import winograd
 from .dispatch import has_kernel
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, groups: int = 1) -> Tensor:
     """A convolution padded by half its kernel. `weight` has PyTorch's usual shape."""
-    weight = weight.to(x.dtype, memory_format=torch.channels_last)
     bias = None if bias is None else bias.to(x.dtype)
+    if stride == groups == 1 and winograd.pays(x, weight):
+        result = winograd.conv(x, weight)
+        return result if bias is None else result.add_(bias)
+    weight = weight.to(x.dtype, memory_format=torch.channels_last)
     result = F.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, weight.shape[-1] // 2, 1, groups)
     return result.permute(0, 2, 3, 1).contiguous()
 
@@ -64,15 +69,15 @@ def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, stagge
     """
     batch, height, width, _ = phases.shape
     height, width, channels = height - staggered, width - staggered, phases.shape[-1] // 4
-    result = phases.new_empty(batch, height, 2, width, 2, channels)
+    result = empty_for(phases, (batch, height, 2, width, 2, channels))
     phases, bias = phases.unflatten(-1, (2, 2, channels)), bias.to(phases.dtype).view(2, 2, channels)
     for row in range(2):
         for column in range(2):
             top, left = row * staggered, column * staggered
-            phase = phases[:, top : top + height, left : left + width, row, column] + bias[row, column]
+            own, phase = phases[:, top : top + height, left : left + width, row, column], result[:, :, row, :, column]
+            torch.add(own, bias[row, column], out=phase)
             if source is not None:
                 phase += _shortcut(source, channels, 2 * row + column)
-            result[:, :, row, :, column] = phase
     return result.view(batch, 2 * height, 2 * width, channels)
 
 

@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.host_memory import output_for
 from .dispatch import has_kernel
 
 
@@ -11,7 +12,8 @@ def _unit_rms(x: Tensor, eps: float) -> Tensor:
     if x.dtype == torch.float16:  # older PyTorch squares in the input's type
         return _unit_rms(x.float(), eps).half()
     if x.is_cpu and x.dtype == torch.float32:  # on a CPU, F.rms_norm writes out all the squares
-        return x * torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
+        factor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
+        return torch.mul(x, factor, out=output_for(x, x.shape))
     return F.rms_norm(x, x.shape[-1:], eps=eps)
 
 

@@ -6,13 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.host_memory import empty_for, output_for
 from ..weights import packed
 from ..weights.formats import PackedWeight, Weight
 from .convolution import conv
 from .dispatch import has_kernel
 
 # Values in one slice. On a CPU a slice should stay in the cache; on a GPU it should be worth a launch.
-_CPU_SLICE = 2**19
+_CPU_SLICE = 2**20
 _GPU_SLICE = 2**24
 _FEW_TOKENS = 128
 _CONVOLVES_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -42,17 +43,24 @@ def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # oneDNN's convolutions use AVX-512 on every processor that has it; MKL's products are half as fast on AMD's.
     if x.is_cpu and _CONVOLVES_FASTER and x.dtype == torch.float32 and x.numel() > _FEW_TOKENS * x.shape[-1]:
         return conv(x.reshape(1, -1, 1, x.shape[-1]), weight[..., None, None], bias).view(*x.shape[:-1], -1)
-    return F.linear(x, weight, bias)
+    if (result := output_for(x, (*x.shape[:-1], len(weight)))) is None:
+        return F.linear(x, weight, bias)
+    torch.mm(x.reshape(-1, x.shape[-1]), weight.T, out=result.flatten(0, -2))
+    return result if bias is None else result.add_(bias)
 
 
 def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, decode: Callable[[Tensor], Tensor]) -> Tensor:
     columns = x.shape[-1]
     tokens = x.numel() // columns
     # With many tokens the product outweighs the unpacking, and wants larger slices.
-    budget = _CPU_SLICE if x.device.type == "cpu" and tokens <= _FEW_TOKENS else _GPU_SLICE
+    cpu_budget = _CPU_SLICE if tokens <= _FEW_TOKENS else 4 * _CPU_SLICE
+    budget = cpu_budget if x.is_cpu else _GPU_SLICE
     rows = max(64, budget // columns // 64 * 64)
-    results = []
+    if rows >= len(weight):
+        return _product(x, decode(weight), bias)
+    # Filled as it goes: on a CPU, a list of small results between the freed slices would keep those from being reused.
+    result = empty_for(x, (*x.shape[:-1], len(weight)))
     for start in range(0, len(weight), rows):
-        dense = decode(weight[start : start + rows])
-        results.append(_product(x, dense, None if bias is None else bias[start : start + rows]))
-    return results[0] if len(results) == 1 else torch.cat(results, -1)
+        own = slice(start, start + rows)
+        result[..., own] = _product(x, decode(weight[own]), None if bias is None else bias[own])
+    return result

@@ -102,9 +102,12 @@ def ranks(checkpoint: Checkpoint) -> list[int]:
 
 def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0) -> Lora:
     """The LoRA for a denoiser whose tensors have these names and unpadded shapes. At strength 0 it changes nothing."""
-    strength = check_lora_strength(strength)
     # Never mapped: each training run overwrites it.
-    checkpoint = read_checkpoint(_file_in(Path(location)), mmap=False)
+    return as_lora(read_checkpoint(_file_in(Path(location)), mmap=False), shapes, strength)
+
+
+def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
+    strength = check_lora_strength(strength)
     for method, signs in _OTHER_METHODS.items():
         if any(sign in name for name in checkpoint.tensors for sign in signs):
             raise checkpoint.error(f"this is a {method} adapter, which is not supported; use a plain LoRA")

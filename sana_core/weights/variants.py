@@ -13,9 +13,10 @@ from .kinds import is_sprint
 from .reading import config_beside
 
 MINIATURE_SIDE = 256
+MINIATURE_TEXT_WIDTH = 64
 PUBLISHED_SIZES = {(1152, 28): "0.6B", (2240, 20): "1.6B", (2240, 60): "4.8B"}  # by width and blocks
 
-_MINIATURE = (128, 6, 64)  # width, blocks and the text's width
+_MINIATURE = (128, 6, MINIATURE_TEXT_WIDTH)  # width, blocks and the text's width
 # The 2K and 4K models are the only ones that add positions. Their interpolation_scale, by their side in pixels:
 _POSITIONED = {2048: 1.0, 4096: 2.0}
 _TEACHER_TIMESTEP_SCALE = 0.001

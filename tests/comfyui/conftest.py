@@ -1,6 +1,8 @@
+import shutil
+
 import pytest
 
-from benchmarks.server import serve
+from benchmarks.server import ROOT, serve
 from support.comfy_base import furnish
 from support.listener import listening
 
@@ -8,7 +10,9 @@ from support.listener import listening
 @pytest.fixture(scope="session")
 def server(comfyui_dir, tiny, tmp_path_factory):
     """Real ComfyUI on the CPU."""
-    with serve(comfyui_dir, furnish(tmp_path_factory.mktemp("comfyui"), tiny), ["--cpu"]) as running:
+    base = furnish(tmp_path_factory.mktemp("comfyui"), tiny)
+    shutil.copytree(ROOT / "tests/support/other_packs", base / "custom_nodes/other_packs")
+    with serve(comfyui_dir, base, ["--cpu"]) as running:
         yield running
 
 

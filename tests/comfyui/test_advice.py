@@ -13,11 +13,6 @@ RED, GREEN = ("red", "circle", "blue"), ("green", "square", "white")
 SEEDS = itertools.count(100)  # a cached node says nothing
 
 
-def notices(client, graph):
-    _, events = client.run(graph)
-    return [data["text"] for kind, data in events if kind == "sana_sprint.notice"]
-
-
 def ksampler(**inputs):
     return mini("ksampler", **{"text": asking(*RED), "width": 256, "height": 256, "seed": next(SEEDS)} | inputs)
 
@@ -31,9 +26,9 @@ def with_negative(text, **inputs):
     return set_inputs(graph, negative=prompt(graph, text))
 
 
-def redrawing(denoise):
+def redrawing(denoise, side=256):
     graph = ksampler(denoise=denoise)
-    pixels = add(graph, "EmptyImage", width=256, height=256, batch_size=1, color=0x808080)
+    pixels = add(graph, "EmptyImage", width=side, height=side, batch_size=1, color=0x808080)
     vae = output_of(graph, "SanaSprintVAELoader")
     return set_inputs(graph, latent_image=add(graph, "VAEEncode", pixels=pixels, vae=vae))
 
@@ -42,6 +37,18 @@ def with_area():
     graph = mini(seed=next(SEEDS))
     area = {"width": 64, "height": 64, "x": 0, "y": 0, "strength": 1.0}
     return set_inputs(graph, positive=add(graph, "ConditioningSetArea", conditioning=prompt(graph, "red"), **area))
+
+
+def with_the_last_layer_skipped():
+    graph = mini()
+    clip = add(graph, "CLIPSetLastLayer", clip=output_of(graph, "SanaSprintGemmaLoader"), stop_at_clip_layer=-2)
+    return set_inputs(graph, positive=add(graph, "CLIPTextEncode", clip=clip, text="red"))
+
+
+def with_a_reference_latent():
+    graph = mini()
+    latent = output_of(graph, "SanaSprintEmptyLatent")
+    return set_inputs(graph, positive=add(graph, "ReferenceLatent", conditioning=prompt(graph, "red"), latent=latent))
 
 
 def averaging(other, strength):
@@ -53,10 +60,21 @@ def averaging(other, strength):
 @pytest.mark.parametrize(
     ("make", "answer"),
     [
-        (lambda: mini(text="a (red:1.3) circle"), "no prompt weights"),
-        (lambda: ksampler(text="a (green circle:0.5)"), "no prompt weights"),
+        (lambda: mini(text="a circle <lora:style:0.8>"), "Sana Sprint LoRA Loader"),
+        (lambda: ksampler(text="a square <lora:style>"), "Sana Sprint LoRA Loader"),
+        (lambda: ksampler(scheduler="normal"), "spends 1 of 2 steps"),
+        (lambda: ksampler(scheduler="karras"), "spends 1 of 2 steps"),
+        (lambda: mini(strength=0.6), "latent is empty"),
+        (lambda: ksampler(denoise=0.5), "latent is empty"),
+        (lambda: redrawing(1.0), "encoded picture is discarded"),
+        (lambda: mini("image_to_image", strength=1.0), "encoded picture is discarded"),
+        (lambda: mini("image_to_image", strength=0.0), "does nothing"),
+        (lambda: mini(aspect_ratio="1344 x 768 (1.75:1)", strength=0.0), "wins over the sides 256 x 256"),
+        (lambda: redrawing(0.6, side=287), "287 x 287 is cropped to 256 x 256"),
+        (with_the_last_layer_skipped, "CLIP Set Last Layer has no effect"),
+        (with_a_reference_latent, "reference_latents"),
         (lambda: with_negative("blurry", cfg=8.0), "Set cfg to 1"),
-        (lambda: with_negative("blurry"), "no negative prompt"),
+        (lambda: with_negative("blurry"), "Connect it to the Sana Sprint Sampler"),
         (lambda: ksampler(sampler_name="euler"), "Choose the lcm sampler"),
         (lambda: redrawing(0.7), "above 0.667 discards the picture"),
         (lambda: averaging(asking(*GREEN), 0.5), "differ in length"),
@@ -69,7 +87,7 @@ def averaging(other, strength):
     ],
 )
 def test_a_habit_gets_its_one_answer(client, make, answer):
-    (notice,) = notices(client, make())
+    (notice,) = (text for text in client.notices(make()) if "does nothing" not in text or answer in text)
     assert answer in notice
 
 
@@ -82,18 +100,20 @@ def test_a_habit_gets_its_one_answer(client, make, answer):
         lambda: with_negative(" "),
         lambda: ksampler(sampler_name="euler", steps=1),
         lambda: redrawing(0.66),
-        lambda: redrawing(1.0),
+        lambda: redrawing(0.6, side=263),
+        lambda: mini(text="a (red:1.3) circle"),
+        lambda: ksampler(steps=4),
         lambda: mini("sampler_custom_advanced", width=256, height=256),
     ],
 )
 def test_sound_settings_get_none(client, make):
-    assert notices(client, make()) == []
+    assert client.notices(make()) == []
 
 
 def test_the_console_hears_it_once_and_each_client_only_its_own(server, client):
     with listening(server) as other:
-        assert notices(client, ksampler(sampler_name="heun")) == notices(client, ksampler(sampler_name="ddim")) != []
-        assert notices(other, ksampler()) == []
+        assert client.notices(ksampler(sampler_name="heun")) == client.notices(ksampler(sampler_name="ddim")) != []
+        assert other.notices(ksampler()) == []
     assert server.log.count("Choose the lcm sampler") == 1
 
 
@@ -134,3 +154,101 @@ def test_combine_blends_prompts_of_different_lengths(server):
 def test_average_moves_from_one_prompt_to_the_other(server, strength, expected):
     picture = mixed(server, "ConditioningAverage", asking(*RED), asking(*GREEN), conditioning_to_strength=strength)
     assert shown(picture) == expected
+
+
+@pytest.mark.parametrize("sampler", [mini, ksampler])
+def test_an_empty_mask_is_named_in_every_job(client, sampler):
+    for _ in range(2):
+        graph = sampler(seed=next(SEEDS))
+        latent, mask = (
+            add(graph, "SanaSprintEmptyLatent", width=256, height=256, batch_size=1),
+            {"width": 8, "height": 8},
+        )
+        masked = add(graph, "SetLatentNoiseMask", samples=latent, mask=add(graph, "SolidMask", value=0.0, **mask))
+        _, events = client.run(set_inputs(graph, latent_image=masked))
+        (notice,) = (data for kind, data in events if kind == "sana_sprint.notice")
+        assert ("mask is empty" in notice["text"], notice["every_time"]) == (True, True)
+
+
+@pytest.mark.parametrize("then", ["SanaSprintSampler", "SanaSprintDecode"])
+@pytest.mark.parametrize(
+    ("node", "inputs", "answer"),
+    [
+        (
+            "LatentUpscale",
+            {"upscale_method": "bilinear", "width": 64, "height": 64, "crop": "disabled"},
+            "is 256 x 256",
+        ),
+        ("LatentCrop", {"width": 64, "height": 64, "x": 0, "y": 0}, "is 256 x 256"),
+        ("LatentComposite", {"x": 8, "y": 0, "feather": 0}, "four times as far"),
+        ("LatentUpscaleBy", {"upscale_method": "bilinear", "scale_by": 1.25}, None),
+    ],
+)
+def test_a_node_that_counts_cells_of_8_px_is_named_before_the_work(client, then, node, inputs, answer):
+    graph = mini(seed=next(SEEDS))
+    first = output_of(graph, "SanaSprintSampler")
+    sockets = ("samples_to", "samples_from") if node == "LatentComposite" else ("samples",)
+    edited = add(graph, node, **dict.fromkeys(sockets, first), **inputs)
+    if then == "SanaSprintSampler":
+        edited = add(graph, then, **graph[first[0]]["inputs"] | {"latent_image": edited, "strength": 0.5})
+    graph[output_of(graph, "SanaSprintDecode")[0]]["inputs"]["samples"] = edited
+    _, events = client.run(graph)
+    notices = [data for kind, data in events if kind == "sana_sprint.notice"]
+    assert [graph[notice["node"]]["class_type"] for notice in notices] == ([then] if answer else [])
+    assert all(node in each["text"] and answer in each["text"] and "Decode" in each["text"] for each in notices)
+
+
+def test_a_prompt_with_a_range_acts_in_the_first_step(server):
+    graph = mini(steps=1)
+    (expected,) = server.run(graph)
+    ranged = add(
+        graph, "ConditioningSetTimestepRange", conditioning=output_of(graph, "SanaSprintTextEncode"), start=0, end=1
+    )
+    assert level_gap(server.run(set_inputs(graph, positive=ranged))[0], expected) <= 1
+
+
+@pytest.mark.parametrize(
+    ("node", "inputs", "words"),
+    [
+        ("ConditioningSetArea", {"width": 64, "height": 64, "x": 128, "y": 0}, "starts at 512, 0, outside"),
+        ("ConditioningSetAreaPercentage", {"width": 0.5, "height": 0.5, "x": 0, "y": 1.0}, "starts at 0, 256, outside"),
+    ],
+)
+def test_an_area_past_the_edge(client, node, inputs, words):
+    graph = mini()
+    area = add(graph, node, conditioning=prompt(graph, "red"), strength=1.0, **inputs)
+    assert words in client.outcome(set_inputs(graph, positive=area)).error
+
+
+@pytest.mark.parametrize(
+    ("node", "name", "file", "loader"),
+    [
+        ("UNETLoader", "unet_name", "install-check-denoiser.safetensors", "Denoiser Loader"),
+        ("VAELoader", "vae_name", "install-check-dc-ae.safetensors", "VAE Loader"),
+    ],
+)
+def test_a_stock_loader_with_a_sana_file_is_sent_to_ours(client, node, name, file, loader):
+    graph = swap(mini(), f"SanaSprint{loader.replace(' ', '')}", node, name, weight_dtype="default")
+    events = client.until("executing", node=None, prompt_id=client.queue(graph))
+    (notice,) = (data["text"] for kind, data in events if kind == "sana_sprint.notice")
+    assert notice == f"{file} is part of Sana, which {node} cannot open. Use the Sana Sprint {loader}."
+
+
+def test_another_packs_upscaler_that_shrinks_is_named(client):
+    graph = mini()
+    sockets = {"samples": output_of(graph, "SanaSprintSampler"), "vae": output_of(graph, "SanaSprintVAELoader")}
+    graph["7"]["inputs"]["samples"] = add(graph, "PixelUpscale", **sockets, upscale_factor=2.0)
+    (notice,) = client.notices(graph)
+    assert "PixelUpscale counts 8 px to a cell, and Sana's have 32, so it shrinks 256 x 256 to 128 x 128" in notice
+
+
+@pytest.mark.parametrize("sampler", [mini, ksampler])
+def test_another_encoders_prompt_of_the_right_width(client, sampler):
+    graph = sampler()
+    (notice,) = client.notices(set_inputs(graph, positive=add(graph, "OtherEncoder", width=64)))
+    assert "not encoded by the Sana Sprint Gemma Loader" in notice
+
+
+def test_another_packs_scm_is_not_taken_for_ours(client):
+    graph = mini("sampler_custom_advanced", width=256, height=256)
+    assert "scm sampler of" in client.outcome(set_inputs(graph, sampler=add(graph, "OtherScm", name="scm"))).error

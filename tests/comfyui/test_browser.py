@@ -18,6 +18,7 @@ from support.comfy_base import furnish
 from support.compare import level_gap
 from support.graphs import MINI, RELEASED, asking, shown
 from support.models import random_lora, tensors_of, write_lora, write_plain
+from support.old_workflows import PLAIN, SPRINT, as_saved, old_graph
 from tools.training.judge import COLOURS
 
 TEMPLATES = sorted(path.stem for path in (ROOT / "workflows").glob("*.json"))
@@ -31,6 +32,25 @@ CHANGES = {
     "upscale_and_refine": SMALL,
     "plain_sana": {"width": 64, "height": 64, "steps": 2},  # the miniature is a Sprint, so this one is random
 }
+HEAR_NOTICES = """() => {
+    if (!window.notices) app.api.addEventListener("sana_sprint.notice", ({detail}) => notices.push(detail.text));
+    window.notices = [];
+    app.extensionManager.toast.removeAll();
+}"""
+LINKS_BEHIND_NODES = """() => {
+    const {canvas, graph} = app, {scale, offset} = canvas.ds, kept = [...offset];
+    Object.assign(canvas.ds, {scale: 0.2, offset: [100, 300]});  // only what is in view is drawn
+    canvas.draw(true, true);
+    const paths = [...canvas.renderedPaths].map(each => each.path).filter(Boolean);
+    Object.assign(canvas.ds, {scale, offset: kept});
+    const pen = Object.assign(document.createElement("canvas").getContext("2d"), {lineWidth: 6});
+    const isCrossed = ({pos: [left, top], size: [width, height]}) => {
+        for (let y = top - 26; y < top + height; y += 4)
+            for (const x of [left + 24, left + width / 2, left + width - 24])
+                if (paths.some(path => pen.isPointInStroke(path, x, y))) return true;
+    };
+    return paths.length < graph.links.size ? ["no paths"] : graph.nodes.filter(isCrossed).map(node => node.title);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +77,7 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
 @pytest.fixture
 def ui(opened, request):
     opened.errors.clear()
+    opened.page.evaluate(HEAR_NOTICES)
     yield opened
     opened.photograph(request.node.name)
     opened.close_dialogs()
@@ -99,9 +120,13 @@ def test_a_template_opens_exports_and_draws(ui, name):
     assert ui.page.evaluate("app.graph.nodes.filter(n => !n.comfyClass).map(n => n.type)") == ["MarkdownNote"]
     assert untitled(ui.export(), ui.server) == untitled(workflow(name), ui.server)
     ui.photograph(f"opened {name}")
+    ui.page.wait_for_timeout(300)
+    assert not ui.page.evaluate("app.canvas.low_quality"), "too small to show text"
+    assert ui.page.evaluate(LINKS_BEHIND_NODES) == []
     ui.close_dialogs()
     ui.set_widgets(**CHANGES.get(name, SMALL))
     picture = Image.open(ui.run())
+    assert [text for text in ui.page.evaluate("window.notices.splice(0)") if "trained on about" not in text] == []
     if name == "plain_sana":
         assert picture.size == (64, 64)
     else:
@@ -175,9 +200,38 @@ def test_a_missing_model_is_offered_or_else_named(ui):
 def test_a_notice_shows_once(ui):
     ui.load(template("install_check"))
     for weight in (1.2, 1.3):
-        ui.set_widgets(text=f"a (red:{weight}) circle")
+        ui.set_widgets(text=f"a circle <lora:style:{weight}>")
         ui.run()
-    assert ui.page.get_by_text("Sana has no prompt weights").count() == 1
+    assert ui.toasts("in a prompt is read as text").count() == 1
+
+
+def test_an_empty_mask_is_named_each_time_even_from_the_cache(ui):
+    ui.load(template("inpainting"))
+    ui.set_widgets(**CHANGES["inpainting"] | {"image": "start.png", "control_after_generate": "fixed"})
+    for number, seed in enumerate((1, 2, 2)):
+        ui.set_widgets(seed=seed)
+        ui.run()
+        ui.toasts("The mask is empty").nth(number).wait_for()
+
+
+def test_our_error_is_shown_with_the_bare_file_name(ui):
+    (ui.server.base / "models/diffusion_models/sub folder").mkdir()
+    (ui.server.base / "models/diffusion_models/sub folder/my model.gguf").write_text("<html>")
+    ui.page.evaluate("app.refreshComboInNodes()")
+    ui.load(template("install_check"))
+    ui.set_widgets(unet_name="sub folder/my model.gguf")
+    ui.command("Comfy.QueuePrompt")
+    assert ui.toasts("HTML page").inner_text().startswith("my model.gguf: this is an HTML page, not the file;")
+
+
+@pytest.mark.parametrize("repository", [SPRINT, PLAIN])
+def test_an_extra_models_workflow_opens_and_runs(ui, tmp_path, repository):
+    (tmp_path / "old.json").write_text(json.dumps(as_saved(old_graph("a red fox", repository))))
+    ui.drop(tmp_path / "old.json")
+    ui.toasts("was made for ComfyUI_ExtraModels").wait_for()
+    assert ui.page.evaluate("app.graph.nodes.filter(n => !n.comfyClass).length") == 0
+    (expected,) = ui.server.run(old_graph("a red fox", repository))
+    assert (expected.size, level_gap(Image.open(ui.run()), expected)) == ((352, 704), 0)
 
 
 def test_the_size_follows_the_aspect_ratio(ui):
@@ -206,3 +260,19 @@ def test_search_and_help(ui, locale, title, phrase):
     ui.page.evaluate("app.canvas.selectItems(app.graph.findNodesByType('SanaSprintSampler'))")
     ui.page.get_by_test_id("info-button").click()
     ui.page.get_by_text(phrase).first.wait_for()
+
+
+def test_no_nodes_overlap_under_nodes_2(ui):
+    ui.open(nodes_2=True)
+    ui.load(template("install_check"))
+    ui.page.wait_for_timeout(1000)
+    if not ui.page.locator(".lg-node").count():
+        pytest.skip("this frontend has no Nodes 2.0")
+    for name in TEMPLATES:
+        ui.open_template(name)
+        ui.close_dialogs()
+        ui.photograph(f"nodes 2 {name}")
+        ui.page.wait_for_timeout(500)
+        boxes = [node.bounding_box() for node in ui.page.locator(".lg-node").all()]
+        assert len(boxes) == len(template(name)["nodes"])
+        assert overlapping([[box["x"], box["y"], box["width"], box["height"]] for box in boxes]) == [], name

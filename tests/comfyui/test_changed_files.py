@@ -57,7 +57,7 @@ def two_versions(tiny, tmp_path, name, container):
         tensors = tensors_of(tiny / "diffusers/transformer")
         loras = (random_lora(tensors, ["conv_point"], seed=seed) for seed in (1, 2))
         return [write_lora(tmp_path / "a", lora).read_bytes() for lora in loras]
-    component = dict(zip(GGUF, Component, strict=True))[name]
+    component = dict(zip(GGUF, Component, strict=False))[name]
     if container == "gguf":
         data = (tiny / "gguf" / GGUF[name]).read_bytes()
         tensors = open_component(tiny / "gguf" / GGUF[name], component).tensors
@@ -114,7 +114,7 @@ def test_a_name_that_comes_from_another_node(server, tiny, tmp_path):
 
 def test_one_file_in_checkpoints_serves_each_loader(server, tiny):
     tensors = {}
-    for prefix, component in zip(("model.diffusion_model.", "text_encoders.", "vae."), Component, strict=True):
+    for prefix, component in zip(("model.diffusion_model.", "text_encoders.", "vae."), Component, strict=False):
         own = tensors_of(tiny / "diffusers" / component.diffusers_folder)
         tensors |= {prefix + key: each for key, each in own.items()}
     (folder := server.base / "models/checkpoints").mkdir()

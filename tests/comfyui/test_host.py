@@ -10,6 +10,7 @@ import support.comfy_path  # noqa: F401
 from benchmarks.server import ROOT
 from sana_pack.sana_core import SanaError
 from sana_pack.sana_core.sampling import schedule
+from sana_pack.sana_core.sampling.noise import Seed, seeds_for
 from support.models import random_lora, tensors_of, write_lora
 
 LEVELS = schedule.flow_levels(schedule.angles(2))
@@ -49,39 +50,39 @@ def test_a_cpu_takes_a_network_whole_and_unloading_clears_its_caches(model, samp
     model.partially_load(cpu, 1)
     assert model.loaded_size() == model.model_size()
     assert model.partially_unload(cpu, 1) == 0
-    sample(model, TEXT, EMPTY, LEVELS, [0])
+    sample(model, TEXT, EMPTY, LEVELS, [Seed(0)])
     assert denoiser.derived
     model.detach()
     assert not denoiser.derived
 
 
 def test_a_weight_patch_takes_effect_and_comes_off(model, sample):
-    base, patched = sample(model, TEXT, EMPTY, LEVELS, [0]), model.clone()
+    base, patched = sample(model, TEXT, EMPTY, LEVELS, [Seed(0)]), model.clone()
     patched.add_patches({"diffusion_model.transformer_blocks.0.ff.conv_depth.weight": (torch.ones(320, 1, 3, 3),)})
-    assert not torch.allclose(sample(patched, TEXT, EMPTY, LEVELS, [0]), base)
-    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [0]), base)
+    assert not torch.allclose(sample(patched, TEXT, EMPTY, LEVELS, [Seed(0)]), base)
+    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [Seed(0)]), base)
 
 
 def test_another_models_conditioning(model, sample):
     with pytest.raises(SanaError, match="conditioning is from another model"):
-        sample(model, [[torch.ones(1, 77, 768), {}]], EMPTY, LEVELS, [0])
+        sample(model, [[torch.ones(1, 77, 768), {}]], EMPTY, LEVELS, [Seed(0)])
 
 
 def test_a_non_finite_latent_is_an_error(model, sample):
     with pytest.raises(SanaError, match="denoiser gave non-finite"):
-        sample(model, [[torch.full((1, 5, 256), torch.nan), {}]], EMPTY, LEVELS, [0])
+        sample(model, [[torch.full((1, 5, 256), torch.nan), {}]], EMPTY, LEVELS, [Seed(0)])
 
 
 def test_progress_and_cancel(model, sample, monkeypatch):
     import comfy.model_management as management
     import comfy.utils
 
-    seen, expected = [], sample(model, TEXT, EMPTY, LEVELS, [0])
+    seen, expected = [], sample(model, TEXT, EMPTY, LEVELS, [Seed(0)])
     monkeypatch.setattr(comfy.utils, "PROGRESS_BAR_HOOK", lambda done, total, *_, **__: seen.append((done, total)))
     management.interrupt_current_processing(True)
     with pytest.raises(management.InterruptProcessingException):
-        sample(model, TEXT, EMPTY, LEVELS, [0])
-    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [0]), expected)
+        sample(model, TEXT, EMPTY, LEVELS, [Seed(0)])
+    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [Seed(0)]), expected)
     assert seen == [(1, 2), (2, 2)]
 
 
@@ -98,15 +99,15 @@ def test_a_loras_memory_is_counted_and_its_base_is_untouched(model, sample, tiny
     from sana_pack.nodes.host.lora import with_lora
 
     file = write_lora(tmp_path / "a.sft", random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_k"]))
-    base, adapted = sample(model, TEXT, EMPTY, LEVELS, [0]), with_lora(model, file, 1.0)
-    changed = sample(adapted.clone(), TEXT, EMPTY, LEVELS, [0])
+    base, adapted = sample(model, TEXT, EMPTY, LEVELS, [Seed(0)]), with_lora(model, file, 1.0)
+    changed = sample(adapted.clone(), TEXT, EMPTY, LEVELS, [Seed(0)])
     held = sum(each.nbytes for each in model.model.diffusion_model.buffers())
     assert adapted.clone().model_size() - model.model_size() == held > 0
     assert not torch.equal(changed, base)
-    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [0]), base)
+    assert torch.equal(sample(model, TEXT, EMPTY, LEVELS, [Seed(0)]), base)
     assert not list(model.model.diffusion_model.buffers())
     adapted.detach()
-    assert torch.equal(sample(adapted, TEXT, EMPTY, LEVELS, [0]), changed)
+    assert torch.equal(sample(adapted, TEXT, EMPTY, LEVELS, [Seed(0)]), changed)
 
 
 def test_a_soft_mask_does_not_weaken_the_noise(model, sample, monkeypatch):
@@ -117,7 +118,9 @@ def test_a_soft_mask_does_not_weaken_the_noise(model, sample, monkeypatch):
         return torch.zeros_like(noisy)
 
     monkeypatch.setattr(model.model.diffusion_model, "denoise", denoise)
-    sample(model, TEXT, {"samples": torch.zeros(1, 32, 16, 16), "noise_mask": torch.full((8, 8), 0.5)}, LEVELS, [0])
+    sample(
+        model, TEXT, {"samples": torch.zeros(1, 32, 16, 16), "noise_mask": torch.full((8, 8), 0.5)}, LEVELS, [Seed(0)]
+    )
     assert seen == pytest.approx([1, 1], abs=0.03)
 
 
@@ -161,7 +164,7 @@ def test_a_patched_model_takes_comfyuis_loop_to_the_same_latents(model, sample, 
     generator, calls = torch.Generator().manual_seed(0), []
     latent = {"samples": torch.randn(3, 32, 2, 2, generator=generator)}
     latent |= {"noise_mask": torch.rand(3, 64, 64, generator=generator) ** 999} if masked else {}
-    job = (TEXT, latent, schedule.flow_levels(schedule.angles(4, 0.9)), [3, 4, 5])
+    job = (TEXT, latent, schedule.flow_levels(schedule.angles(4, 0.9)), seeds_for(3, range(3)))
     monkeypatch.setattr(model.model.diffusion_model, "pictures_at_once", lambda *_: 2)
     through_the_loop = sample(wrapped(model, calls), *job)
     monkeypatch.delattr(comfy.sample, "sample_custom")
@@ -173,7 +176,7 @@ def test_differential_diffusion_still_changes_the_mask(model, sample):
     latent = {"samples": torch.ones(1, 32, 2, 2), "noise_mask": torch.ones(8, 8)}
     patched = model.clone()
     patched.set_model_denoise_mask_function(lambda sigma, mask, extra_options: mask * 0)
-    torch.testing.assert_close(sample(patched, TEXT, latent, LEVELS, [0]), latent["samples"])
+    torch.testing.assert_close(sample(patched, TEXT, latent, LEVELS, [Seed(0)]), latent["samples"])
 
 
 def test_each_picture_gets_its_own_conditioning_mask_in_any_batch(model, sample, monkeypatch):
@@ -181,9 +184,9 @@ def test_each_picture_gets_its_own_conditioning_mask_in_any_batch(model, sample,
     second = torch.tensor(chosen).float().view(4, 1, 1).expand(4, 64, 64)
     positive = [[texts[0], {"mask": 1 - second}], [texts[1], {"mask": second}]]
     monkeypatch.setattr(model.model.diffusion_model, "pictures_at_once", lambda *_: 2)
-    together = sample(model, positive, {"samples": torch.zeros(4, 32, 2, 2)}, LEVELS, range(4))
+    together = sample(model, positive, {"samples": torch.zeros(4, 32, 2, 2)}, LEVELS, seeds_for(0, range(4)))
     for seed, number in enumerate(chosen):
-        alone = sample(model, [[texts[number], {}]], EMPTY, LEVELS, [seed])
+        alone = sample(model, [[texts[number], {}]], EMPTY, LEVELS, [Seed(seed)])
         torch.testing.assert_close(together[seed], alone[0], atol=1e-4, rtol=1e-4)
 
 
@@ -199,7 +202,8 @@ def test_clones_keep_their_class(comfyui_dir, tiny):
 
 
 @pytest.mark.parametrize(
-    ("flag", "changed"), [("fp32_unet", [0]), ("fp32_text_enc", [1]), ("fp32_vae", [2]), ("force_fp32", [0, 1, 2])]
+    ("flag", "changed"),
+    [("fp32_unet", [0, 3]), ("fp32_text_enc", [1]), ("fp32_vae", [2]), ("force_fp32", [0, 1, 2, 3])],
 )
 def test_comfyuis_precision_flags(comfyui_dir, monkeypatch, flag, changed):
     from comfy.cli_args import args
@@ -210,7 +214,7 @@ def test_comfyuis_precision_flags(comfyui_dir, monkeypatch, flag, changed):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
     monkeypatch.setattr(args, flag, True)
     dtypes = [dtype_for(component, torch.device("cuda"), "auto") for component in Component]
-    assert dtypes == [torch.float32 if place in changed else torch.bfloat16 for place in range(3)]
+    assert dtypes == [torch.float32 if place in changed else torch.bfloat16 for place in range(4)]
     assert {dtype_for(component, torch.device("cuda"), "float16") for component in Component} == {torch.float16}
 
 

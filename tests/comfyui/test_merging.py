@@ -8,6 +8,7 @@ import support.comfy_path  # noqa: F401
 from sana_core import Pipeline
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
+from sana_pack.sana_core.sampling.noise import Seed
 from support.compare import latent_of, relative_error
 from support.graphs import add
 from support.models import edited, tensors_of
@@ -20,7 +21,9 @@ def test_a_merge_reaches_every_tensor_and_comes_off(comfyui_dir, tiny, tmp_path)
     from sana_pack.nodes.host.sampling import sample
 
     def draw(model):
-        return sample(model, [[torch.ones(1, 5, 256), {}]], {"samples": torch.zeros(1, 32, 2, 2)}, [1, 0.5, 0], [0])
+        return sample(
+            model, [[torch.ones(1, 5, 256), {}]], {"samples": torch.zeros(1, 32, 2, 2)}, [1, 0.5, 0], [Seed(0)]
+        )
 
     folder = tiny / "diffusers/transformer"
     other = edited(folder, tmp_path / "other", lambda tensors: [each.mul_(1.5) for each in tensors.values()])

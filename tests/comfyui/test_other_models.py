@@ -1,5 +1,7 @@
 """LoRAs, plain Sana and NVIDIA's files, over HTTP."""
 
+import re
+
 import pytest
 import torch
 
@@ -8,6 +10,7 @@ from sana_core import Pipeline
 from support.compare import level_gap, psnr
 from support.graphs import SAFETENSORS, add, output_of, swap, text_to_image
 from support.models import random_lora, tensors_of, write_lora, write_plain
+from support.old_workflows import PLAIN, old_graph
 
 SETTINGS = {"prompt": "a red fox in a snowy forest", "seed": 42, "width": 96, "height": 64}
 
@@ -49,16 +52,39 @@ def test_loras_follow_the_model_in_use(server, tiny, loras):
         assert psnr(picture, base) < 40 if chosen in (one, two) else level_gap(picture, base) == 0
 
 
-def test_the_stock_lora_loader_works_or_names_ours(server, tiny, loras):
-    def stock(name, **files):
-        return server.run(with_loras(text_to_image(**files), (name, 1.0), node="LoraLoaderModelOnly"))[0]
+@pytest.mark.parametrize("node", ["LoraLoaderModelOnly", "LoraLoaderBypassModelOnly"])
+@pytest.mark.parametrize(("model", "files"), [("gguf", {}), ("diffusers", SAFETENSORS)])
+def test_a_stock_lora_loader_works_or_names_ours(server, client, tiny, loras, node, model, files):
+    if not server.ask(f"/object_info/{node}"):
+        pytest.skip("this ComfyUI has no such node")
 
-    with pytest.raises(RuntimeError, match=r"cannot change quantized weights.*Sana Sprint LoRA Loader"):
-        stock("kohya.safetensors")
-    with pytest.raises(RuntimeError, match=r"found nothing.*Sana Sprint LoRA Loader"):
-        stock("diffusers.safetensors", **SAFETENSORS)
-    core = Pipeline.load(tiny / "diffusers", loras=[loras / "kohya.safetensors"], device="cpu")
-    assert psnr(stock("kohya.safetensors", **SAFETENSORS), core(**SETTINGS)[0]) > 40  # it rounds to bfloat16
+    def stock(*names):
+        return client.outcome(with_loras(text_to_image(**files), *((name, 0.8) for name in names), node=node))
+
+    core = Pipeline.load(tiny / model, loras=[(loras / "kohya.safetensors", 1.6)], device="cpu")
+    (picture,) = stock("kohya.safetensors", "kohya.safetensors").pictures
+    assert psnr(picture, core(**SETTINGS)[0]) > 40  # merging rounds to bfloat16
+    assert psnr(picture, server.run(text_to_image(**files))[0]) < 35
+    for names in (["diffusers.safetensors"], ["diffusers.safetensors", "kohya.safetensors"]):
+        assert re.search("found nothing.*Sana Sprint LoRA Loader", stock(*names).error)
+
+
+@pytest.mark.parametrize("use", ["ModelSave", "first of a merge", "second of a merge", "LoraSave"])
+def test_a_lora_is_never_left_out_of_saved_or_merged_weights(client, loras, use):
+    graph = text_to_image(**SAFETENSORS)
+    base = output_of(graph, "SanaSprintDenoiserLoader")
+    client.run(graph)  # so that the plain model is the one that is loaded
+    adapted = add(graph, "SanaSprintLoraLoader", model=base, lora_name="diffusers.safetensors", strength_model=1.0)
+    if use == "ModelSave":
+        add(graph, "ModelSave", model=adapted, filename_prefix="refused")
+    elif use == "LoraSave":
+        difference = add(graph, "ModelMergeSubtract", model1=adapted, model2=base, multiplier=1.0)
+        add(graph, use, filename_prefix="refused", rank=1, lora_type="standard", bias_diff=True, model_diff=difference)
+    else:
+        first, second = (adapted, base) if use == "first of a merge" else (base, adapted)
+        merged = add(graph, "ModelMergeSimple", model1=first, model2=second, ratio=0.5)
+        graph[output_of(graph, "SanaSprintSampler")[0]]["inputs"]["model"] = merged
+    assert "would leave it out" in client.outcome(graph).error
 
 
 def test_the_plain_sana_workflow(server, tiny, plain):
@@ -77,3 +103,20 @@ def test_sprints_samplers_send_plain_sana_to_ksampler(server, plain):
     parts |= {"add_noise": True, "noise_seed": 0, "cfg": 1.0}
     with pytest.raises(RuntimeError, match="not Sprint; use KSampler"):
         server.run(swap(graph, "SanaSprintSampler", "SamplerCustom", "model positive latent_image", **parts))
+
+
+def test_sprints_extra_models_graph_runs(client, tiny):
+    pictures, notices, _ = client.outcome(old_graph("a red fox", side=64))
+    (expected,) = Pipeline.load(tiny / "gguf", device="cpu")("a red fox", seed=3, guidance=6, width=64, height=64)
+    assert level_gap(pictures[0], expected) <= 1
+    assert "Sana_Sprint_0.6B_1024px became sana-sprint-q8_0.gguf" in notices[0]
+
+
+def test_plain_sanas_extra_models_graph_runs(server, tiny, tmp_path):
+    folder = write_plain(tmp_path / "plain", qk_norm=None)
+    downloaded = server.base / "models/sana/models--sana--sana-600m-512px/checkpoints"
+    downloaded.mkdir(parents=True)
+    torch.save({"state_dict": tensors_of(folder)}, downloaded / "Sana_600M_512px.pth")
+    core = Pipeline.load(tiny / "gguf", denoiser=folder, device="cpu")
+    (expected,) = core("a red fox", negative_prompt="blurry", seed=3, steps=2, width=64, height=64)
+    assert level_gap(server.run(old_graph("a red fox", PLAIN, side=64))[0], expected) <= 1

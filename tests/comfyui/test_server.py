@@ -6,11 +6,13 @@ import shutil
 import pytest
 from PIL import Image
 
-from benchmarks.server import set_inputs, workflow
+from benchmarks.server import ROOT, set_inputs, workflow
 from sana_core import Pipeline
 from sana_core.cli import main
+from sana_core.hub.catalogue import BUNDLED
 from support.compare import level_gap, psnr
-from support.graphs import RELEASED, SAFETENSORS, add, mini, output_of, swap, text_to_image
+from support.graphs import MINI, RELEASED, SAFETENSORS, add, mini, output_of, swap, text_to_image
+from support.models import random_lora, tensors_of, write_lora, write_plain
 
 TILES = {"tile_size": 64, "overlap": 0, "temporal_size": 64, "temporal_overlap": 8}
 
@@ -154,3 +156,29 @@ def test_unloading(server, core):
 def test_the_log_is_clean(server):
     server.run(text_to_image(seed=3))
     assert not [sign for sign in ("No VAE weights", "memory leak", "IMPORT FAILED: any name") if sign in server.log]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "workflows/api").glob("*.json")))
+def test_no_shipped_workflow_gets_a_notice(server, client, tiny, tmp_path, name):
+    """On the miniature, at its size, and with a picture and a mask."""
+    photo = Image.new("RGBA", (300, 200), (40, 80, 220, 255))
+    photo.paste((0, 0, 0, 0), (100, 50, 200, 150))
+    photo.save(server.base / "input/photo.png")
+    (server.base / "models/loras").mkdir(exist_ok=True)
+    write_lora(
+        server.base / "models/loras/mini.safetensors", random_lora(tensors_of(BUNDLED / "transformer"), ["to_q"])
+    )
+    own = MINI | {
+        "width": 256,
+        "height": 256,
+        "image": "photo.png",
+        "megapixels": 0.0625,
+        "lora_name": "mini.safetensors",
+    }
+    if name == "plain_sana":
+        write_plain(server.base / "models/diffusion_models/small", qk_norm=None, sample_size=8)
+        own = {"unet_name": "small/diffusion_pytorch_model.safetensors", "width": 256, "height": 256, "steps": 2}
+    graph = workflow(name)
+    for inputs in (node["inputs"] for node in graph.values()):
+        inputs |= {key: value for key, value in own.items() if not isinstance(inputs.get(key, []), list)}
+    assert client.notices(graph) == []

@@ -1,6 +1,7 @@
 """The server as a service: the example client, caching, cancelling, failures and several clients at once."""
 
 import itertools
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -126,11 +127,11 @@ def test_the_example_client(server, expected, tmp_path):
         drawn = example_client(server, tmp_path, "api/install_check.json", text=asking(*GREEN), seed=5)
         assert level_gap(Image.open(drawn.stdout.strip()), expected(asking(*GREEN), 5)) <= 1
     Image.open(drawn.stdout.strip()).save(picture := tmp_path / "我的 picture.png")
-    inputs = MINI | {"Prompt.text": "a (green:1.1) square", "strength": 0.1}
+    inputs = MINI | {"Prompt.text": "a green square <lora:a>", "strength": 0.1}
     redrawn = example_client(server, tmp_path, "api/image_to_image.json", "--image", picture, **inputs)
     assert shown(Image.open(redrawn.stdout.strip())) == GREEN
     assert ": 1/1" in redrawn.stderr
-    assert "note: Sana has no prompt weights" in redrawn.stderr
+    assert "note: <lora:name:0.8> in a prompt" in redrawn.stderr
 
 
 @pytest.mark.parametrize(
@@ -148,3 +149,10 @@ def test_the_example_client_fails_in_one_line(server, tmp_path, workflow, inputs
     result = example_client(server, tmp_path, workflow, **inputs)
     assert (result.returncode, result.stderr.count("\n")) == (1, 1)
     assert message in result.stderr
+
+
+def test_the_example_client_takes_a_frame_of_any_size(server, tmp_path):
+    graph = mini(seed=6)
+    add(graph, "PreviewAny", source=add(graph, "PrimitiveString", value="a" * 5 * 2**20))
+    (tmp_path / "large.json").write_text(json.dumps(graph))
+    assert Image.open(example_client(server, tmp_path, tmp_path / "large.json").stdout.strip()).size == (256, 256)

@@ -46,11 +46,9 @@ def test_a_batch_with_angles_and_ignored_flags(tiny, pipeline, tmp_path, capsys)
     assert (
         generate("--model", tiny / "diffusers", "--device", "cpu", "-p", "cat", "-o", tmp_path / "a.png", *flags) == 0
     )
-    (expected,) = pipeline("cat", width=32, height=32, seed=6, angles=[1.5708, 1.1])
+    (expected,) = pipeline("cat", width=32, height=32, seed=6, angles=[1.5708, 1.1], negative_prompt="blur")
     assert level_gap(Image.open(tmp_path / "a_2.png"), expected) <= 1
-    notices = capsys.readouterr().err
-    assert "-n is ignored" in notices
-    assert "--cfg-scale is ignored" in notices
+    assert "--cfg-scale is ignored" in capsys.readouterr().err
 
 
 def test_strength_zero_loads_no_model(tmp_path):

@@ -14,7 +14,7 @@ from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.pictures import reading
 from sana_core.sampling import schedule
 from sana_core.text import prompt
-from support.compare import psnr, relative_error
+from support.compare import psnr, relative_error, without_weights
 
 CASES = (
     ["default", "one-step", "three-steps", "four-steps", "smallest", "empty-prompt", "case-and-spaces", "chinese"]
@@ -36,6 +36,7 @@ def test_no_case_is_left_out(cases):
 @pytest.mark.parametrize("name", CASES)
 def test_case(fixtures, cases, name, monkeypatch, record_property):
     case, expected = cases[name], load_file(fixtures / "expected" / f"{name}.safetensors")
+    case = case | {"prompt": without_weights(case["prompt"])}
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     parts = {part: fixtures / case[part] for part in ("denoiser", "text_encoder", "vae")}
     pipeline = Pipeline.load(**parts, dtype="float32")

@@ -18,6 +18,7 @@ from sana_core.weights.components import Component
 from sana_core.weights.formats import DenseWeight, PackedWeight
 from sana_core.weights.layouts import as_component
 from sana_core.weights.packed import block_layout
+from support.compare import without_weights
 
 BUILDERS = {Component.DENOISER: build_denoiser, Component.GEMMA: build_gemma, Component.VAE: build_autoencoder}
 SPRINT_06B = DenoiserSizes(width=1152, blocks=28, hidden=2880, cross_heads=16, text_width=2304, latent_channels=32)
@@ -102,10 +103,10 @@ def test_token_goldens(published, real_tokenizers, source):
     goldens, tokenizer = json.loads((published / "token_goldens.json").read_bytes()), real_tokenizers[source]
     assert goldens["prefix"] == INSTRUCTION
     for case in goldens["cases"]:
-        tokens = prompt.tokenize(tokenizer, case["prompt"])
+        tokens = prompt.tokenize(tokenizer, without_weights(case["prompt"]))
         assert (list(tokens.prefix), list(tokens.suffix)) == (goldens["prefix_ids"][:207], case["ids_from_207"])
         assert 1 + len(tokens.suffix) - tokens.skipped == case["kept_mask_sum"]
-        bare = prompt.tokenize(tokenizer, case["prompt"], "")
+        bare = prompt.tokenize(tokenizer, without_weights(case["prompt"]), "")
         assert list(bare.prefix + bare.suffix) == case["ids_without_prefix"]
 
 

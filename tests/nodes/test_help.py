@@ -33,3 +33,15 @@ def test_the_chinese_translations(nodes):
         for text in (own["display_name"], own["description"], *(each["tooltip"] for each in own["inputs"].values())):
             assert CHINESE.search(text)
             assert not set(text) & set("{}@|")  # the frontend would read these as syntax
+
+
+def test_the_chinese_help_calls_stock_nodes_by_their_chinese_names():
+    for page in [*ROOT.glob("web/docs/*/zh.md"), ROOT / "locales/zh/nodeDefs.json"]:
+        camel_case = set(re.findall(r"(?<![A-Za-z])(?:[A-Z]+[a-z]+){2,}(?![A-Za-z])", page.read_text("utf-8")))
+        assert {name for name in camel_case if not name.startswith("SanaSprint")} <= {"ControlNet"}, page
+
+
+def test_untuned_defaults_are_called_so():
+    for node_id in ("SanaSprintSampler", "SanaSprintTextEncode", "SanaSprintControlNetLoader"):
+        assert "untuned on Sana's own weights" in (ROOT / f"web/docs/{node_id}.md").read_text("utf-8")
+        assert "尚未在 Sana 的正式权重上调校" in (ROOT / f"web/docs/{node_id}/zh.md").read_text("utf-8")

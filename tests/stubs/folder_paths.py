@@ -7,6 +7,7 @@ folder_names_and_paths = {
     for name in ("diffusion_models", "text_encoders", "vae", "vae_approx", "loras", "checkpoints", "controlnet")
 }
 filename_list_cache = {}
+models_dir = str(Path(__file__).with_name("models"))
 
 
 def add_model_folder_path(name, folder):

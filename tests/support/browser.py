@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-PACK = "Sana Sprint (1) 图"  # the frontend finds no help pages in a folder whose name has a dot
+PACK = "Sana Sprint-1.0 (1) 图"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -44,8 +44,9 @@ class Frontend:
             self.page.keyboard.press("Escape")
             self.page.wait_for_timeout(300)
 
-    def open(self, locale="en"):
-        self.server.ask("/settings", {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale})
+    def open(self, locale="en", nodes_2=False):
+        settings = {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale, "Comfy.VueNodes.Enabled": nodes_2}
+        self.server.ask("/settings", settings)
         self.page.goto(f"http://127.0.0.1:{self.server.port}")
         self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow")
         self.page.evaluate(
@@ -80,7 +81,7 @@ class Frontend:
 
     def drop(self, file):
         script = """([name, encoded]) => {
-            const type = `image/${name.split(".").pop()}`;
+            const type = name.endsWith(".json") ? "application/json" : `image/${name.split(".").pop()}`;
             const transfer = new DataTransfer();
             const bytes = Uint8Array.from(atob(encoded), c => c.charCodeAt(0));
             transfer.items.add(new File([bytes], name, {type}));
@@ -120,13 +121,18 @@ class Frontend:
         assert sent.value.ok, sent.value.text()
         entry = self.server.wait(sent.value.json()["prompt_id"])
         self.server.pictures(entry)
-        (saved,) = (
+        saved, *_ = (
             each for output in entry["outputs"].values() for each in output["images"] if each["type"] == "output"
         )
+        # A node loads its picture when it is drawn.
+        self.page.evaluate("""app.canvas.centerOnNode(app.graph.nodes.find(node => node.type.includes("Save")))""")
         script = """name => app.graph.nodes.find(node => node.type.includes("Save")).imgs
             ?.some(picture => picture.naturalWidth && picture.src.includes(name))"""
         self.page.wait_for_function(script, arg=saved["filename"])
         return self.server.base / "output" / saved["filename"]
+
+    def toasts(self, words):
+        return self.page.get_by_role("alert").get_by_text(words)
 
     def photograph(self, name):
         if folder := os.environ.get("SANA_SCREENSHOTS"):
@@ -142,7 +148,7 @@ def frontend_of(server, chromium):
         # The frontend asks other hosts for news and file sizes; no name resolves, so nothing leaves this machine.
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *offline])
-        page = browser.new_page(viewport={"width": 1600, "height": 900})
+        page = browser.new_page(viewport={"width": 1366, "height": 650})
         page.set_default_timeout(20_000)
         yield Frontend(page, server)
         browser.close()

@@ -1,3 +1,4 @@
+import re
 from unittest import mock
 
 import numpy as np
@@ -5,7 +6,7 @@ import numpy as np
 from benchmarks.measures import psnr, relative_error
 from sana_core.autoencoder import inference
 
-__all__ = ["latent_of", "level_gap", "psnr", "relative_error"]
+__all__ = ["latent_of", "level_gap", "psnr", "relative_error", "without_weights"]
 
 
 def level_gap(picture, other):
@@ -19,3 +20,8 @@ def latent_of(pipeline, prompt="a red fox", **settings):
     with mock.patch.object(inference, "decode", wraps=inference.decode) as decode:
         pipeline(prompt, **{"width": 96, "height": 64} | settings)
     return decode.call_args.args[1]
+
+
+def without_weights(prompt):
+    """Diffusers reads (word:1.2) as text, and so do we after a backslash."""
+    return re.sub(r"\((?=[^()]*[a-z]:[\d.]+\))", r"\\(", prompt)

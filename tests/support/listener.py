@@ -3,8 +3,12 @@
 import asyncio
 import threading
 import uuid
+from collections import namedtuple
 from contextlib import contextmanager
 from queue import Queue
+
+# `error` is our own sentence. Any other error fails the test.
+Outcome = namedtuple("Outcome", "pictures notices error")
 
 
 class Listener:
@@ -26,6 +30,19 @@ class Listener:
         job = self.queue(graph, **extras)
         events = self.until("executing", node=None, prompt_id=job)
         return self.server.pictures(self.server.wait(job)), events
+
+    def notices(self, graph):
+        return self.outcome(graph, may_fail=False).notices
+
+    def outcome(self, graph, may_fail=True):
+        job = self.queue(graph)
+        events = self.until("executing", node=None, prompt_id=job)
+        errors = [data for kind, data in events if kind == "execution_error"] if may_fail else []
+        notices = [data["text"] for kind, data in events if kind == "sana_sprint.notice"]
+        if errors:
+            assert "Sana" in errors[0]["exception_type"], errors[0]["exception_message"] + errors[0]["traceback"][-1]
+            return Outcome([], notices, errors[0]["exception_message"])
+        return Outcome(self.server.pictures(self.server.wait(job)), notices, None)
 
 
 @contextmanager

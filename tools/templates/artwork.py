@@ -2,7 +2,8 @@
 
 from PIL import Image, ImageDraw, ImageFont
 
-from .graph import TITLE, WIDTH, Node, Workflow
+from .graph import Node, Workflow
+from .layout import TITLE, Layout
 
 _SIDE, _ZOOM = 400, 3  # drawn large and scaled down, for smooth edges
 _GROUND, _OURS, _STOCK, _WIRE = "#161b26", "#f2a33c", "#55627d", "#8894ad"
@@ -16,13 +17,14 @@ def thumbnail(flow: Workflow) -> Image.Image:
     for text, size, colour, y in ((flow.title, 0.078, "white", 0.24), (flow.subtitle, 0.056, _OURS, 0.34)):
         draw.text((side / 2, side * y), text, colour, ImageFont.load_default(side * size), anchor="mm")
 
-    left = flow.nodes[0].position[0]
-    across = side * 0.84 / (flow.nodes[-1].position[0] + WIDTH - left)
-    down = side * 0.42 / max(group.bottom for group in flow.groups)
+    boxes = Layout(flow).boxes
+    across = side * 0.84 / max(each.right for each in boxes.values())
+    down = side * 0.42 / max(each.bottom for each in boxes.values())
 
     def box(node: Node) -> tuple[float, float, float, float]:
-        x, y = side * 0.1 + (node.position[0] - left) * across, side * 0.42 + (node.position[1] - TITLE) * down
-        return x, y, x + WIDTH * across * 0.75, y + (node.height + TITLE) * down
+        left, top, width, height = boxes[node]
+        x, y = side * 0.1 + left * across, side * 0.42 + (top - TITLE) * down
+        return x, y, x + width * across * 0.8, y + (height + TITLE) * down
 
     for node in flow.nodes:
         for _, source in node.links():

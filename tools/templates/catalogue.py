@@ -1,4 +1,4 @@
-"""The templates. A sampler comes last in its column, since a live preview makes it grow."""
+"""The templates, one for each job."""
 
 from sana_core.hub.catalogue import DEFAULT_PACKAGE, HUB
 from sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_PLAIN_STEPS, DEFAULT_STRENGTH
@@ -7,7 +7,7 @@ from .graph import Output, Workflow
 from .models import load
 
 _PROMPT = "a red fox in a snowy forest"
-_DRAWS = "Describe the picture in English or Chinese. Sprint takes no negative prompt and no prompt weights."
+_DRAWS = "Write in English or Chinese; (word:1.3) stresses a word. A second Text Encode can feed **negative**."
 _STOCK = "Sprint in the stock nodes. It needs **lcm** and **simple**, and takes its guidance from FluxGuidance."
 
 
@@ -16,16 +16,13 @@ def _prompt(flow: Workflow, clip: Output, text: str = _PROMPT) -> Output:
 
 
 def _save(flow: Workflow, vae: Output, latent: Output, decoder: str = "SanaSprintDecode") -> Workflow:
-    flow.column("Result")
     flow.add("SanaSprintSave", images=flow.add(decoder, vae=vae, samples=latent))
     return flow
 
 
 def _draw(flow: Workflow, model: Output, clip: Output, vae: Output, text: str = _PROMPT, side: int = 1024) -> Workflow:
-    flow.column("Prompt and size")
     positive = _prompt(flow, clip, text)
     empty = flow.add("SanaSprintEmptyLatent", width=side, height=side)
-    flow.column("Draw")
     latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=empty)
     return _save(flow, vae, latent)
 
@@ -46,11 +43,23 @@ def install_check() -> Workflow:
     return flow
 
 
+def variations() -> Workflow:
+    note = (
+        "Four variations of one picture. Set **seed** to that of a picture that you like. **variation_strength** is how"
+        " far they stray from it, and another **variation_seed** gives four more."
+    )
+    flow = Workflow("Variations", "A sheet from one seed", note, after_a_run="fixed")
+    _draw(flow, *load(flow, DEFAULT_PACKAGE))
+    inputs = {node.type: node.inputs for node in flow.nodes}
+    inputs["SanaSprintEmptyLatent"]["batch_size"] = 4
+    inputs["SanaSprintSampler"]["variation_strength"] = 0.2
+    return flow
+
+
 def lora() -> Workflow:
-    note = "Put a LoRA for this size of Sana in `models/loras`, and choose it. Chain more loaders to stack several."
+    note = "Put a LoRA for this size of Sana in **models/loras**, and choose it. Chain more loaders to stack several."
     flow = Workflow("LoRA", "On any denoiser, quantized too", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
-    flow.column("LoRA")
     model = flow.add("SanaSprintLoraLoader", model=model, lora_name="your-lora.safetensors")
     return _draw(flow, model, clip, vae)
 
@@ -59,9 +68,7 @@ def image_to_image() -> Workflow:
     note = "Load a picture of any size, and describe the result. **strength** 0 keeps the picture; 1 ignores it."
     flow = Workflow("Image to image", "Redraw a picture", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
-    flow.column("Prompt and picture")
     positive, picture = _prompt(flow, clip), flow.add("LoadImage")
-    flow.column("Draw")
     start = flow.add("SanaSprintEncode", vae=vae, pixels=picture, fit="trained")
     latent = flow.add(
         "SanaSprintSampler", model=model, positive=positive, latent_image=start, strength=DEFAULT_STRENGTH
@@ -76,16 +83,12 @@ def inpainting() -> Workflow:
     )
     flow = Workflow("Inpainting", "Repaint what you mask", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
-    flow.column("Prompt and picture")
     positive, picture = _prompt(flow, clip), flow.add("LoadImage")
     mask = Output(picture.node, 1)
-    flow.column("Prepare")
     scaled = flow.add("ImageScaleToTotalPixels", image=picture)
     start = flow.add("SanaSprintEncode", vae=vae, pixels=scaled, fit="stretch")
     masked = flow.add("SetLatentNoiseMask", samples=start, mask=mask)
-    flow.column("Repaint")
     latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=masked, steps=4, strength=0.9)
-    flow.column("Result")
     repainted = flow.add("SanaSprintDecode", vae=vae, samples=latent)
     flow.add(
         "SanaSprintSave", images=flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask)
@@ -97,20 +100,16 @@ def upscale_and_refine() -> Workflow:
     note = "Draws a draft, enlarges it, and redraws it lightly. Raise Refine's **strength** to let it change more."
     flow = Workflow("Upscale and refine", "A draft, then a larger pass", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
-    flow.column("Draft")
     positive, empty = _prompt(flow, clip), flow.add("SanaSprintEmptyLatent")
     latent = flow.add("SanaSprintSampler", "Draft", model=model, positive=positive, latent_image=empty)
-    flow.column("The draft's picture")
     draft = flow.add("SanaSprintDecode", vae=vae, samples=latent)
     flow.add("PreviewImage", images=draft)
-    flow.column("Upscale and refine")
     start = flow.add("SanaSprintEncode", vae=vae, pixels=flow.add("ImageScaleBy", image=draft))
     latent = flow.add("SanaSprintSampler", "Refine", model=model, positive=positive, latent_image=start, strength=0.4)
     return _save(flow, vae, latent)
 
 
 def _stock_prompt(flow: Workflow, clip: Output) -> Output:
-    flow.column("Prompt and size")
     return flow.add("FluxGuidance", conditioning=flow.add("CLIPTextEncode", "Prompt", clip=clip, text=_PROMPT))
 
 
@@ -119,7 +118,6 @@ def ksampler() -> Workflow:
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
     positive = _stock_prompt(flow, clip)
     negative, empty = flow.add("ConditioningZeroOut", conditioning=positive), flow.add("EmptyLatentImage")
-    flow.column("Draw")
     latent = flow.add("KSampler", model=model, positive=positive, negative=negative, latent_image=empty)
     return _save(flow, vae, latent, "VAEDecode")
 
@@ -129,10 +127,8 @@ def sampler_custom_advanced() -> Workflow:
     flow = Workflow("SamplerCustomAdvanced", "Stock nodes", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
     positive, empty = _stock_prompt(flow, clip), flow.add("EmptyLatentImage")
-    flow.column("Sampling")
     noise, guider = flow.add("RandomNoise"), flow.add("BasicGuider", model=model, conditioning=positive)
     sampler, sigmas = flow.add("KSamplerSelect"), flow.add("BasicScheduler", model=model)
-    flow.column("Draw")
     latent = flow.add(
         "SamplerCustomAdvanced", noise=noise, guider=guider, sampler=sampler, sigmas=sigmas, latent_image=empty
     )
@@ -143,16 +139,14 @@ def plain_sana() -> Workflow:
     name = "SANA1.5_1.6B_1024px"
     note = (
         "Sana and Sana 1.5 take about 20 steps, a cfg and a negative prompt, which goes without the instruction."
-        f" Put a denoiser such as [{name}.pth]({HUB}/Efficient-Large-Model/{name}) in `models/diffusion_models`."
+        f" Put a denoiser such as [{name}.pth]({HUB}/Efficient-Large-Model/{name}) in **models/diffusion_models**."
         " The other files are Sprint's."
     )
     flow = Workflow("Plain Sana", "With a negative prompt", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE, denoiser=f"{name}.pth")
-    flow.column("Prompts and size")
     positive = _prompt(flow, clip)
     negative = flow.add("SanaSprintTextEncode", "Negative prompt", clip=clip, use_instruction=False)
     empty = flow.add("SanaSprintEmptyLatent")
-    flow.column("Draw")
     settings = {"steps": DEFAULT_PLAIN_STEPS, "cfg": DEFAULT_GUIDANCE, "sampler_name": "euler"}
     latent = flow.add(
         "KSampler", None, model=model, positive=positive, negative=negative, latent_image=empty, **settings
@@ -163,14 +157,21 @@ def plain_sana() -> Workflow:
 def catalogue() -> dict[str, Workflow]:
     return {
         "text_to_image": text_to_image(DEFAULT_PACKAGE, "0.6B, GGUF: start here"),
-        "text_to_image_bf16_0.6b": text_to_image("sprint-0.6b", "0.6B, BF16"),
         "text_to_image_bf16_1.6b": text_to_image("sprint-1.6b", "1.6B, BF16"),
         "image_to_image": image_to_image(),
         "inpainting": inpainting(),
         "upscale_and_refine": upscale_and_refine(),
+        "variations": variations(),
         "lora": lora(),
         "ksampler": ksampler(),
-        "sampler_custom_advanced": sampler_custom_advanced(),
         "plain_sana": plain_sana(),
         "install_check": install_check(),
+    }
+
+
+def api_only() -> dict[str, Workflow]:
+    """Other ways to do a job that has its template."""
+    return {
+        "text_to_image_bf16_0.6b": text_to_image("sprint-0.6b", "0.6B, BF16"),
+        "sampler_custom_advanced": sampler_custom_advanced(),
     }

@@ -13,11 +13,12 @@ class Kind:
     outputs: str
     widgets: dict[str, Any] = field(default_factory=dict)  # in order, with their usual values
     room: int = 0  # extra height, for a text box or a picture
+    spare_sockets: str = ""  # optional ones, which no template connects
 
 
 _SEED = 42
 _SIZE = {"width": 1024, "height": 1024, "batch_size": 1}
-_PICTURE, _TEXT = 300, 110
+_PICTURE, _TEXT = 260, 70
 
 KINDS = {
     "SanaSprintDenoiserLoader": Kind(
@@ -40,7 +41,9 @@ KINDS = {
         "Sana Sprint Sampler",
         "model positive latent_image",
         "LATENT",
-        {"seed": _SEED, "steps": 2, "guidance": 4.5, "strength": 1.0},
+        {"seed": _SEED, "steps": 2, "guidance": 4.5, "strength": 1.0}
+        | {"negative_scale": 5.0, "variation_seed": 1, "variation_strength": 0.0},
+        spare_sockets="negative",
     ),
     "SanaSprintEncode": Kind("Sana Sprint Encode", "vae pixels", "LATENT", {"fit": "crop"}),
     "SanaSprintDecode": Kind("Sana Sprint Decode", "vae samples", "IMAGE"),

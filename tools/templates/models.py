@@ -14,8 +14,7 @@ _LOADERS = {
 
 
 def load(workflow: Workflow, name: str, denoiser: str | None = None) -> tuple[Output, Output, Output]:
-    """MODEL, CLIP and VAE in a column of their own. `denoiser` is a file that takes the place of the model's."""
-    workflow.column("Models")
+    """MODEL, CLIP and VAE. `denoiser` is a file that takes the place of the model's."""
     files = [file for file in catalogue.package(name).files if not (denoiser and file.component is Component.DENOISER)]
     outputs = []
     for component, (node_type, widget) in _LOADERS.items():
@@ -25,9 +24,13 @@ def load(workflow: Workflow, name: str, denoiser: str | None = None) -> tuple[Ou
         if len(own) == 1 and own[0].repository and own[0].path.endswith(".safetensors"):
             button = {"name": own[0].placed_name, "url": own[0].url, "directory": MODEL_FOLDERS[component]}
             outputs[-1].node.properties["models"] = [button]
-    command = f"`python -m sana_core download {name}`"
+    command = f"**python -m sana_core download {name}**"  # Nodes 2.0 shows code dark on dark
     offer = f"If any is missing, a button offers it. So does {command} in the pack's folder."
-    by_hand = "Or save these under `models/` with these names:" if files[0].repository else "They go into `models/`:"
+    by_hand = (
+        "Or save these in the models folder, with these names:"
+        if files[0].repository
+        else "They go into the models folder:"
+    )
     listed = "\n".join(f"- {MODEL_FOLDERS[file.component]}/{_linked(file)}" for file in files)
     workflow.note += f"\n\n**Files.** {offer} {by_hand}\n\n{listed}"
     return outputs[0], outputs[1], outputs[2]

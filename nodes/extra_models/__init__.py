@@ -1,0 +1,1 @@
+"""Opening the Sana workflows that were made with ComfyUI_ExtraModels."""

@@ -1,0 +1,100 @@
+"""Sizes, masks and starting latents. Most nodes take a latent's cell for 8 px, and Sana's has 32."""
+
+from collections.abc import Iterator
+
+from torch import Tensor
+
+from ....sana_core.limits import CELL
+from ....sana_core.pictures.sizes import untrained_area_notice
+from .. import current_prompt
+from ..current_prompt import Node
+from ..notices import say
+
+STOCK_CELL = 8
+FULL_NOISE = 0.999  # from this level on, nothing of a picture is left
+
+_IN_PIXELS = "Work on the picture: Sana Sprint Decode, then Upscale Image, Image Crop or Image Composite, then Encode."
+
+
+def check_start(latent: Tensor, mask: Tensor | None, first_level: float) -> None:
+    if mask is not None and not mask.any():
+        say(
+            "The mask is empty, so nothing is repainted. Right-click Load Image and paint one in the mask editor."
+            " The stock samplers also miss a stroke that is thinner than 32 px.",
+            every_time=True,
+        )
+    elif first_level < FULL_NOISE and not latent.any():
+        say("The latent is empty, so a strength or denoise below 1 gives mud. Set it to 1, or encode a picture.")
+    elif first_level >= FULL_NOISE and mask is None and latent.any():
+        say("At a strength or denoise of 1 the encoded picture is discarded, and only its size is used. Lower it.")
+
+
+def check_size(latent: Tensor, native_side: int) -> None:
+    if not check_pixel_counts(latent) and (notice := untrained_area_notice(*_size_of(latent), native_side)):
+        say(f"{notice} Draw near that area and scale the picture afterwards; for a photo, set Encode's fit to trained.")
+
+
+def check_pixel_counts(latent: Tensor) -> bool:
+    """Whether a node on the latent's way here was given pixels and has counted them wrongly. If so, it is named."""
+    width, height = _size_of(latent)
+    for node in _latent_editors(current_prompt.running_node()):
+        inputs, title = node["inputs"], current_prompt.title_of(node)
+        cause = f"{title} counts {STOCK_CELL} px to a cell, and Sana's have {CELL}"
+        if any(inputs.get(name) not in (None, 0, side) for name, side in (("width", width), ("height", height))):
+            say(f"{cause}, so the picture is {width} x {height}. Use Upscale Latent By. {_IN_PIXELS}")
+            return True
+        if inputs.get("x") or inputs.get("y"):
+            say(f"{cause}, so x and y reach four times as far in this picture of {width} x {height}. {_IN_PIXELS}")
+            return True
+    return False
+
+
+def _latent_editors(node: Node) -> Iterator[Node]:
+    """Upstream, those that make a latent from a latent. A sampler among them has had its own notice."""
+    waiting, seen = current_prompt.sources_of_type(node, "LATENT"), set()
+    while waiting:
+        source = waiting.pop()
+        earlier = current_prompt.sources_of_type(source, "LATENT")
+        is_sampler = any(current_prompt.sources_of_type(source, kind) for kind in ("MODEL", "GUIDER"))
+        if earlier and not is_sampler and id(source) not in seen:
+            seen.add(id(source))
+            yield source
+            waiting += earlier
+
+
+def _size_of(latent: Tensor) -> tuple[int, int]:
+    return latent.shape[-1] * CELL, latent.shape[-2] * CELL
+
+
+def check_crop(width: int, height: int) -> None:
+    """Other nodes count on losing less than a stock cell."""
+    if max(width % CELL, height % CELL) >= STOCK_CELL:
+        say(
+            f"Sana's sides are multiples of {CELL}, so this picture of {width} x {height} is cropped to"
+            f" {width - width % CELL} x {height - height % CELL}. A node that pastes the result back will show it"
+            f" zoomed. Give it such sides, or use Sana Sprint Encode with fit set to stretch."
+        )
+
+
+class RoundTrip:
+    """Catches a node that decodes, scales up by its own count of pixels and encodes, and so shrinks the picture."""
+
+    def __init__(self) -> None:
+        self._decoded: tuple[tuple[str | None, str | None], tuple[int, int]] | None = None
+
+    def note_decoding(self, latent: Tensor) -> None:
+        self._decoded = (current_prompt.running_ids(), _size_of(latent))
+
+    def check_encoding(self, width: int, height: int) -> None:
+        if self._decoded is None or self._decoded[0] != current_prompt.running_ids():
+            return
+        node, (old_width, old_height) = current_prompt.running_node(), self._decoded[1]
+        factors = [value for name, value in node.get("inputs", {}).items() if "scale" in name and "factor" in name]
+        scales_up = any(
+            current_prompt.is_link(each) or (isinstance(each, int | float) and each >= 1) for each in factors
+        )
+        if scales_up and width < old_width and current_prompt.sources_of_type(node, "LATENT"):
+            say(
+                f"{current_prompt.title_of(node)} counts {STOCK_CELL} px to a cell, and Sana's have {CELL}, so it"
+                f" shrinks {old_width} x {old_height} to {width} x {height}. {_IN_PIXELS}"
+            )

@@ -1,0 +1,86 @@
+"""Convolutions on a CPU in Winograd's form, which for a 3x3 kernel takes a quarter of the multiplications.
+
+Tiles and kernels are read as polynomials. Their values at a few points are multiplied, as one matrix product for each
+pair of points, and the results are interpolated back.
+"""
+
+import functools
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..runtime.host_memory import is_plain_on_cpu, large_empty
+
+_TILE = 4  # output cells along a side; larger tiles gain little, and round worse
+_POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # and infinity
+_TILES_AT_ONCE = 128  # so that a band stays in the cache
+_LEAST_CHANNELS = 64
+_LEAST_CELLS = 64 * 64
+
+
+class _Transforms(NamedTuple):
+    of_input: Tensor
+    of_kernel: Tensor
+    of_output: Tensor
+
+
+@functools.cache
+def _transforms(kernel: int) -> _Transforms:
+    window = _TILE + kernel - 1
+    points = torch.tensor(_POINTS[: window - 1], dtype=torch.float64)
+
+    def evaluation(terms: int) -> Tensor:
+        at_infinity = torch.eye(terms, dtype=torch.float64)[-1:]
+        return torch.cat([points[:, None] ** torch.arange(terms), at_infinity])
+
+    matrices = (evaluation(window).inverse().T, evaluation(kernel), evaluation(_TILE).T)
+    return _Transforms(*(matrix.float().contiguous() for matrix in matrices))
+
+
+def pays(x: Tensor, weight: Tensor) -> bool:
+    """With few channels or cells, the transforms cost more than they save."""
+    is_large = min(weight.shape[:2]) >= _LEAST_CHANNELS and x.shape[1] * x.shape[2] >= _LEAST_CELLS
+    return is_plain_on_cpu(x) and is_large and weight.shape[-1] in (2, 3)
+
+
+def conv(x: Tensor, weight: Tensor) -> Tensor:
+    """Padded by one cell, with a stride of one."""
+    outputs, inputs, _, kernel = weight.shape
+    transforms = _transforms(kernel)
+    taps = weight.float().permute(3, 2, 1, 0).reshape(kernel**2, -1)  # columns first, as in a band
+    at_points = large_empty((len(transforms.of_kernel) ** 2, inputs, outputs))
+    torch.mm(torch.kron(transforms.of_kernel, transforms.of_kernel), taps, out=at_points.flatten(1))
+    result = large_empty((len(x), x.shape[1] + 3 - kernel, x.shape[2] + 3 - kernel, outputs))
+    for picture, own_result in zip(x.contiguous(), result, strict=True):
+        _by_bands(picture, at_points, transforms, own_result)
+    return result
+
+
+def _by_bands(x: Tensor, weight: Tensor, transforms: _Transforms, result: Tensor) -> None:
+    """A band is a few rows of tiles. Every band uses the same buffers."""
+    window, (_, inputs, outputs) = len(transforms.of_input), weight.shape
+    across = -(-result.shape[1] // _TILE)
+    down = -(-_TILES_AT_ONCE // across)
+    rows = large_empty((down, window, across * _TILE + window - _TILE, inputs)).zero_()
+    gathered, spectrum = (large_empty((window, window, down, across, inputs)) for _ in range(2))
+    products = large_empty((window, window, down, across, outputs))
+    columns = large_empty((_TILE, window, down, across, outputs))
+    scattered = large_empty((down, window, across, _TILE, outputs))
+
+    for band in range(0, len(result), down * _TILE):
+        tops = range(band, min(band + down * _TILE, len(result)), _TILE)
+        for top, own_rows in zip(tops, rows, strict=False):
+            first, last = max(top - 1, 0), min(top - 1 + window, len(x))  # the padding adds nothing
+            matrix = transforms.of_input[:, first - top + 1 : last - top + 1]
+            torch.mm(matrix, x[first:last].flatten(1), out=own_rows[:, 1 : 1 + x.shape[1]].flatten(1))
+        gathered.copy_(rows.unfold(2, window, _TILE).permute(4, 1, 0, 2, 3))
+        torch.mm(transforms.of_input, gathered.flatten(1), out=spectrum.flatten(1))
+        torch.bmm(spectrum.view(window**2, -1, inputs), weight, out=products.view(window**2, -1, outputs))
+        torch.mm(transforms.of_output, products.flatten(1), out=columns.flatten(1))
+        scattered.copy_(columns.permute(2, 1, 3, 0, 4))
+        for top, own_rows in zip(tops, scattered.flatten(2, 3), strict=False):
+            target = result[top : top + _TILE]
+            torch.mm(
+                transforms.of_output[: len(target)], own_rows[:, : result.shape[1]].flatten(1), out=target.flatten(1)
+            )

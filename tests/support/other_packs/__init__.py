@@ -1,0 +1,45 @@
+"""A pack for the test servers, whose nodes do with Sana's types what some popular packs do."""
+
+import comfy.samplers
+import comfy.utils
+import torch
+
+
+class Node:
+    FUNCTION, CATEGORY = "run", "tests"
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        return {"required": {name: (kind,) for name, kind in cls.INPUTS.items()}}
+
+
+class PixelUpscale(Node):
+    """Takes a cell for 8 px."""
+
+    INPUTS, RETURN_TYPES = {"samples": "LATENT", "vae": "VAE", "upscale_factor": "FLOAT"}, ("LATENT",)
+
+    def run(self, samples, vae, upscale_factor):
+        height, width = (int(side * 8 * upscale_factor) for side in samples["samples"].shape[2:])
+        picture = comfy.utils.common_upscale(vae.decode(samples["samples"]).movedim(3, 1), width, height, "area", "")
+        return ({"samples": vae.encode(picture.movedim(1, 3))},)
+
+
+class OtherEncoder(Node):
+    INPUTS, RETURN_TYPES = {"width": "INT"}, ("CONDITIONING",)
+
+    def run(self, width):
+        return ([[torch.ones(1, 7, width), {"pooled_output": None}]],)
+
+
+def sample_scm(model, x, sigmas, **_):
+    return -x
+
+
+class OtherScm(Node):
+    INPUTS, RETURN_TYPES = {"name": "STRING"}, ("SAMPLER",)
+
+    def run(self, name):
+        return (comfy.samplers.KSAMPLER(sample_scm),)
+
+
+NODE_CLASS_MAPPINGS = {node.__name__: node for node in (PixelUpscale, OtherEncoder, OtherScm)}

@@ -1,0 +1,64 @@
+"""Where the nodes go: in columns, each just before the first that it feeds, so that no link runs behind a node."""
+
+from typing import NamedTuple
+
+from .graph import Node, Workflow
+from .kinds import SEED_WIDGETS
+
+TITLE = 30  # a node's title bar lies above its position
+GAP = 56  # between columns
+_WIDTH, _FIRST_WIDTH = 280, 400  # the first column also holds the note
+_NOTE_HEIGHT = 300
+_ROW_GAP = 44  # Nodes 2.0 adds a row under a node whose file is missing
+# Nodes 2.0 draws these taller than the classic canvas does.
+_SOCKET, _WIDGET, _FOOT = 22, 28, 24
+
+
+class Box(NamedTuple):
+    left: int
+    top: int
+    width: int
+    height: int
+
+    @property
+    def right(self) -> int:
+        return self.left + self.width
+
+    @property
+    def bottom(self) -> int:
+        return self.top + self.height
+
+
+class Layout:
+    def __init__(self, flow: Workflow) -> None:
+        self.columns = _columns(flow)
+        self.boxes: dict[Node, Box] = {}
+        bottoms = dict.fromkeys(self.columns.values(), 0)
+        for node in flow.nodes:
+            column = self.columns[node]
+            width = _FIRST_WIDTH if column == 0 else _WIDTH
+            self.boxes[node] = Box(left_of(column), bottoms[column] + TITLE, width, _height(node))
+            bottoms[column] = self.boxes[node].bottom + _ROW_GAP
+        self.note = Box(0, bottoms[0] + TITLE, _FIRST_WIDTH, _NOTE_HEIGHT)
+
+
+def left_of(column: int) -> int:
+    return 0 if column == 0 else _FIRST_WIDTH + GAP + (column - 1) * (_WIDTH + GAP)
+
+
+def _columns(flow: Workflow) -> dict[Node, int]:
+    earliest: dict[Node, int] = {}
+    for node in flow.nodes:  # a node is added after those that feed it
+        earliest[node] = max((earliest[source.node] + 1 for _, source in node.links()), default=0)
+    columns: dict[Node, int] = {}
+    for node in reversed(flow.nodes):
+        fed = [other for other in columns if any(source.node is node for _, source in other.links())]
+        columns[node] = min((columns[other] - 1 for other in fed), default=earliest[node])
+    return columns
+
+
+def _height(node: Node) -> int:
+    kind = node.kind
+    rows = max(len(f"{kind.sockets} {kind.spare_sockets}".split()), len(kind.outputs.split()))
+    widgets = len(kind.widgets) + sum(name in SEED_WIDGETS for name in kind.widgets)
+    return rows * _SOCKET + widgets * _WIDGET + _FOOT + kind.room
