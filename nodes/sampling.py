@@ -8,7 +8,7 @@ from comfy_api.latest import io
 from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
-from ..sana_core.sampling.noise import seeds_for
+from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
 from .host.notices import say
 from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
 
@@ -111,6 +111,8 @@ class SanaSprintSampler(io.ComfyNode):
 
         count, places = len(latent["samples"]), latent.get("batch_index", ())
         seeds = seeds_for(seed, places if len(places) == count else range(count), variation_seed, variation_strength)
+        if notice := idle_variation_notice(seeds):
+            say(notice)
         steering = {"guidance": guidance} | negative_extras(negative or [], negative_scale)
         guided = [[text, extras | steering] for text, extras in positive]
         return io.NodeOutput(latent | {"samples": sample(model, guided, latent, levels, seeds)})

@@ -25,6 +25,7 @@ from .request import Request, Source
 from .runtime.devices import upload
 from .sampling import engine, masks
 from .sampling.control import Control
+from .sampling.noise import idle_variation_notice
 from .sampling.samplers import sampler_for
 from .sampling.schedule import DEFAULT_GUIDANCE
 from .text.instruction import INSTRUCTION
@@ -141,8 +142,13 @@ class Pipeline:
             tile_size = limits.check_whole("tile size", tile_size, limits.CELL, limits.MAX_SIDE)
         if control_image is not None and self._control_net is None:
             raise SanaError("a control image needs a ControlNet; load one with control_net (--control-net)")
-        if variation_seed is not None and variation_strength is None:
-            self._say_once("The variation seed is ignored, as there is no variation strength.")
+        for name, value, needed, given in (
+            ("variation seed", variation_seed, "variation strength", variation_strength),
+            ("negative scale", negative_scale, "negative prompt", request.negative_prompt or None),
+            ("control strength", control_strength, "control image", control_image),
+        ):
+            if value is not None and given is None:
+                self._say_once(f"The {name} is ignored, as there is no {needed}.")
         if negative_scale is not None and not self.is_sprint:
             self._say_once("The negative scale is Sprint's, so it is ignored. Plain Sana's is its guidance.")
         if request.needs_a_model:
@@ -173,6 +179,8 @@ class Pipeline:
             log.warning("The guidance is not above 1, so the negative prompt is ignored")
         if notice := untrained_area_notice(*request.drawn_size, self._denoiser.sizes.native_side):
             self._say_once(f"{notice} With trained_size (--trained-size) it draws at a trained size, then resizes.")
+        if notice := idle_variation_notice(request.seeds):
+            self._say_once(notice)
         if request.control_pictures and self._control_net and (notice := self._control_net.check_fits(self._denoiser)):
             self._say_once(notice)
         if any(source.mask is not None and not source.mask.any() for source in set(request.sources or ())):

@@ -13,9 +13,11 @@ export function toast(severity, text) {
   app.extensionManager.toast.add({ severity, summary: "Sana Sprint", detail, life: LIFE_MS });
 }
 
+// What a node of this workflow said about doing nothing, for when its result comes from the cache.
+export const idleNodes = new Map();
+
 export function showNotices() {
   const shown = new Set();
-  const idleNodes = new Map(); // what a node said about doing nothing, for when its result comes from the cache
   api.addEventListener("sana_sprint.notice", ({ detail: { text, every_time: everyTime, node } }) => {
     if (everyTime || !shown.has(text)) toast("warn", text);
     shown.add(text);

@@ -1,7 +1,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { FOLDERS, offerMissingFiles, panel } from "./missing_files.js";
-import { showErrors, showNotices, toast } from "./messages.js";
+import { idleNodes, showErrors, showNotices, toast } from "./messages.js";
 import { translateOldWorkflow } from "./old_workflows.js";
 
 const READABLE_SCALE = 0.62; // below about 0.6 the canvas draws no text
@@ -111,6 +111,7 @@ app.registerExtension({
   },
   beforeConfigureGraph: translateOldWorkflow,
   afterConfigureGraph() {
+    idleNodes.clear();
     keepTemplateReadable();
     offerMissingFiles();
   },

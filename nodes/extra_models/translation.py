@@ -45,6 +45,9 @@ def translate(graph: Graph, known_types: Collection[str], files: FileChooser) ->
     old = {key: node for key, node in old.items() if node["class_type"] not in known_types or _asks_for_scm(node)}
     # The pack has other models too, and they share its VAE loader.
     old = {key: node for key, node in old.items() if "dcae" in str(node["inputs"].get("vae_type", "dcae"))}
+    has_our_model = any(node["class_type"] == "SanaSprintDenoiserLoader" for node in graph.values())
+    if all(map(_asks_for_scm, old.values())) and not has_our_model:
+        return []  # that scm is another pack's
     changes = []
     for key, node in sorted(old.items(), key=lambda item: not _comes_first(item[1])):
         if change := _translate_node(graph, key, node, files):
@@ -84,7 +87,10 @@ def _translate_node(graph: Graph, key: str, node: Node, files: FileChooser) -> s
         "class_type": new_kind,
         "inputs": {name: each for name, each in new_inputs.items() if each is not None},
     }
-    return "KSampler with scm became the Sana Sprint Sampler." if kind == "KSampler" else _REPLACED
+    if kind == "KSampler":
+        guidance = "" if is_link(new_inputs["guidance"]) else f", with guidance {new_inputs['guidance']}"
+        return f"KSampler with scm became the Sana Sprint Sampler{guidance}."
+    return _REPLACED
 
 
 def _counterpart(graph: Graph, kind: str, inputs: dict[str, Any], files: FileChooser) -> tuple[str, dict[str, Any]]:
@@ -122,7 +128,7 @@ def _whole_cells(side: Any) -> Any:
 def _guidance(graph: Graph, inputs: dict[str, Any]) -> Any:
     """From the ScmModelSampling on the MODEL's way."""
     for _ in graph:  # no way is longer
-        link = inputs.get("model")
+        link = inputs.get("model", inputs.get(""))  # a Reroute's socket has no name
         source = graph.get(link[0]) if is_link(link) else None
         if source is None:
             break

@@ -45,14 +45,12 @@ class SanaGemma(Holder):
     disable_offload = True
     dtypes: frozenset[torch.dtype] = frozenset()
 
-    def encode_token_weights(
-        self, tokens: dict[str, tuple[prompt.Tokens, bool]]
-    ) -> tuple[Tensor, Tensor, dict[str, bool]]:
+    def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
         prompt_tokens, has_words = tokens[_KEY]
         text, _ = prompt.encode(self.network, [prompt_tokens])
         finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
         self.network.require_finite(finite)
-        return text, advice.length_mark(text), {advice.HAS_WORDS: has_words}
+        return text, advice.length_mark(text, is_blank=not has_words)
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         if options.get("layer", -1) != -1:

@@ -5,6 +5,7 @@ from typing import Any
 
 import comfy.controlnet
 import comfy.model_management
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...sana_core.errors import SanaError
@@ -13,8 +14,8 @@ from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.building import build_control_net
 from ...sana_core.models.denoiser import Denoiser
 from ...sana_core.pictures import fitting
+from ...sana_core.sampling import engine
 from ...sana_core.sampling.control import Control
-from ...sana_core.sampling.engine import Batch
 from ...sana_core.weights.components import Component
 from .notices import say
 from .patcher import Holder, SanaPatcher, manage
@@ -28,7 +29,7 @@ class SanaControl(comfy.controlnet.ControlBase):
     def __init__(self, patcher: SanaPatcher) -> None:
         super().__init__()
         self._patcher, self._net = patcher, patcher.model.network
-        self._hints: dict[tuple[int, ...], Tensor] = {}  # by size, as each area of a prompt has its own
+        self._hint: Tensor | None = None
 
     def copy(self) -> "SanaControl":
         copy = SanaControl(self._patcher)
@@ -45,7 +46,7 @@ class SanaControl(comfy.controlnet.ControlBase):
         self.vae = vae
         return self
 
-    def for_batch(self, batch: Batch) -> "SanaControl":
+    def for_batch(self, batch: engine.Batch) -> "SanaControl":
         """With the control pictures of these pictures alone."""
         previous = self.previous_controlnet
         if len(self.cond_hint_original) == 1 and previous is None:
@@ -64,35 +65,34 @@ class SanaControl(comfy.controlnet.ControlBase):
             say(notice)
         super().pre_run(model, *args, **kwargs)
 
-    def get_control(self, noisy: Tensor, level: Tensor, *args: Any, **kwargs: Any) -> dict[str, list[Control]]:
+    def encode_hint(self, rows: int, columns: int) -> None:
+        """Before sampling, as the encoder may take the denoiser's place in memory, and loading that again drops hooks."""
+        if self._hint is None or self._hint.shape[2:] != (rows, columns):
+            pixels = fitting.crop(self.cond_hint_original.movedim(1, 3), columns * CELL, rows * CELL)
+            self._hint = self.vae.encode(pixels) * LATENT_SCALE
+
+    def get_control(
+        self, noisy: Tensor, level: Tensor, cond: Any, prompts: int, *args: Any, **kwargs: Any
+    ) -> dict[str, list[Control]]:
+        """`noisy` holds the batch once for each of so many prompts."""
         previous = self.previous_controlnet
-        controls = previous.get_control(noisy, level, *args, **kwargs)[CONTROLS] if previous else []
+        controls = previous.get_control(noisy, level, cond, prompts, *args, **kwargs)[CONTROLS] if previous else []
         highest, lowest = self.timestep_range
         if lowest <= min(float(level[0]), 1.0) <= highest:  # Sprint starts a hair above 1
-            controls.append(Control(self._net, self._hint_for(noisy), self.strength))
+            assert self._hint is not None
+            hint = engine.rows(self._hint, range(len(noisy) // prompts))
+            if hint.shape[2:] != noisy.shape[2:]:  # a prompt's area gets the whole picture, as in other models
+                hint = F.interpolate(hint, noisy.shape[2:], mode="area")
+            controls.append(Control(self._net, hint, self.strength))
         return {CONTROLS: controls}
 
-    def _hint_for(self, noisy: Tensor) -> Tensor:
-        rows, columns = noisy.shape[2:]
-        if (rows, columns) not in self._hints:
-            in_use = comfy.model_management.loaded_models(only_currently_used=True)
-            pixels = fitting.crop(self.cond_hint_original.movedim(1, 3), columns * CELL, rows * CELL)
-            self._hints[rows, columns] = self.vae.encode(pixels) * LATENT_SCALE
-            for patcher in in_use:  # the encoder may have taken their place
-                if isinstance(patcher, SanaPatcher):
-                    patcher.make_ready(0)
-        return self._hints[rows, columns]
 
-    def cleanup(self) -> None:
-        self._hints.clear()
-        super().cleanup()
-
-
-def check_controls(cond: dict[str, Any]) -> None:
+def prepare_controls(cond: dict[str, Any], latent: Tensor) -> None:
     control = cond.get("control")
     while control is not None:
         if not isinstance(control, SanaControl):
             raise SanaError("this ControlNet is for another model; load Sana's with the Sana Sprint ControlNet Loader")
+        control.encode_hint(latent.shape[2], latent.shape[3])
         control = control.previous_controlnet
 
 

@@ -11,7 +11,7 @@ from . import current_prompt, folders, lora
 from .notices import say
 from .patcher import SanaPatcher
 
-NO_TRAINING = "this pack cannot train Sana; train with Diffusers or OneTrainer, and use the Sana Sprint LoRA Loader"
+_NO_TRAINING = "this pack cannot train Sana; train with Diffusers or OneTrainer, and use the Sana Sprint LoRA Loader"
 LORA_LEFT_OUT = (
     "a LoRA runs beside Sana's weights, so this node would leave it out;"
     " put the LoRA loader after this node, or merge the LoRA into a file with `sana-sprint convert`"
@@ -24,9 +24,10 @@ class DenoiserPatcher(SanaPatcher):
     _lora_node: tuple[Any, str, Any] | None = None
 
     def clone(self, *args: Any, **kwargs: Any) -> "DenoiserPatcher":
-        if kwargs.get("force_deepcopy"):
-            raise SanaError(NO_TRAINING)
-        clone, ids, node = super().clone(*args, **kwargs), current_prompt.running_ids(), current_prompt.running_node()
+        ids, node = current_prompt.running_ids(), current_prompt.running_node()
+        if "learning_rate" in node.get("inputs", {}):
+            raise SanaError(_NO_TRAINING)
+        clone = super().clone(*args, **kwargs)
         if self._lora_node and self._lora_node[0] == ids:
             clone._lora_node = self._lora_node
         else:

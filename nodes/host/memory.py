@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import comfy.model_management
@@ -33,11 +34,11 @@ def holds_other_models(device: torch.device) -> bool:
 
 
 @contextmanager
-def sparing_our_other_networks(patcher: Any) -> Iterator[None]:
-    """While it loads one, ComfyUI would unload the others whole, and on a small card do so in every job."""
+def sparing_our_other_networks(*patchers: Any) -> Iterator[None]:
+    """While it loads these, ComfyUI would unload the others whole, and on a small card do so in every job."""
     loaded = comfy.model_management.current_loaded_models
     spared = [each for each in loaded if _is_ours(each) and each.device.type == "cuda"]
-    spared = [each for each in spared if not patcher.is_clone(each.model)]
+    spared = [each for each in spared if not any(patcher.is_clone(each.model) for patcher in patchers)]
     loaded[:] = [each for each in loaded if each not in spared]
     try:
         yield
@@ -45,7 +46,10 @@ def sparing_our_other_networks(patcher: Any) -> Iterator[None]:
         loaded.extend(each for each in spared if each.real_model() is not None)
 
 
-def around_loading(executor: Any, patcher: Any, *args: Any, **kwargs: Any) -> Any:
-    """ComfyUI's sampling loop loads the model itself."""
-    with sparing_our_other_networks(patcher):
-        return executor(patcher, *args, **kwargs)
+def around_loading(executor: Any, patcher: Any, shape: Any, conds: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+    """ComfyUI's sampling loop loads the model itself, with its ControlNets."""
+    control_nets = []
+    for cond in chain.from_iterable(conds.values()):
+        control_nets += cond["control"].get_models() if cond.get("control") else []
+    with sparing_our_other_networks(patcher, *control_nets):
+        return executor(patcher, shape, conds, *args, **kwargs)

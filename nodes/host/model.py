@@ -29,7 +29,7 @@ from . import memory, previews
 from .advice.patches import check_layer_patches
 from .advice.sampling import around_sampling
 from .control import CONTROLS
-from .denoiser_patcher import LORA_LEFT_OUT, NO_TRAINING, DenoiserPatcher
+from .denoiser_patcher import LORA_LEFT_OUT, DenoiserPatcher
 from .foreign import Attributes, Entries
 from .lora import LORAS, loras_of
 from .patcher import SanaPatcher, manage, refuse_saving
@@ -116,11 +116,6 @@ class SanaModel(comfy.model_base.BaseModel):
         if loras_of(self.sana_loaded_by()):  # ComfyUI loads the clone that it is to save
             raise SanaError(LORA_LEFT_OUT)
         return super().state_dict_for_saving(*args, **kwargs)
-
-    def requires_grad_(self, *args: Any, **kwargs: Any) -> Any:
-        if not torch.is_inference_mode_enabled():  # which in a job only a trainer turns off
-            raise SanaError(NO_TRAINING)
-        return self
 
     def memory_required(self, input_shape: list[int], *args: Any, **kwargs: Any) -> int:
         return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))

@@ -20,12 +20,11 @@ from ...sana_core.sampling.noise import Noise, Seed
 from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE
 from .advice import conditioning as prompt_advice
 from .advice import latents as latent_advice
-from .advice.conditioning import HAS_WORDS
 from .control import SanaControl
 from .lora import LORAS, loras_of
 from .model import NEGATIVE, NEGATIVE_SCALE, WRAPPER_KEY, SanaModel
 
-_PLAIN_EXTRAS = {"pooled_output", "guidance", HAS_WORDS, NEGATIVE, NEGATIVE_SCALE}
+_PLAIN_EXTRAS = {"pooled_output", "guidance", NEGATIVE, NEGATIVE_SCALE}
 _MODEL_CHANGES = ("object_patches", "callbacks", "injections", "additional_models", "hook_patches")
 
 
@@ -59,7 +58,7 @@ def sample(
 
 def negative_extras(negative: list[Any], scale: float) -> dict[str, Any]:
     """What carries a negative prompt along with the positive one. Combined prompts are all avoided at once."""
-    texts = [text for text, extras in negative if extras.get(HAS_WORDS, True) and text.any()]
+    texts = [text for text, extras in negative if prompt_advice.has_words(text, extras)]
     if not texts or scale == 1:
         return {}
     for text, extras in negative:

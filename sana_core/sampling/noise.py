@@ -27,6 +27,12 @@ def seeds_for(first: int, places: Sequence[int], variation: int = 0, variation_s
     return [Seed(first & MAX_SEED, (variation + place) & MAX_SEED, variation_strength) for place in places]
 
 
+def idle_variation_notice(seeds: Sequence[Seed]) -> str | None:
+    if any(seed.variation_strength and seed.variation == seed.value for seed in seeds):
+        return "A variation seed is the seed itself, so that picture does not vary. Choose another variation seed."
+    return None
+
+
 class _Source:
     def __init__(self, seed: Seed) -> None:
         self._own, self._other = (torch.Generator().manual_seed(each) for each in (seed.value, seed.variation))

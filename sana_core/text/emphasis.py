@@ -14,6 +14,9 @@ _BRACKET = re.compile(r"(?P<escape>\\?)(?P<bracket>[(（)）])")
 _LONGEST_ENDING = 40
 _ENDING = re.compile(r"[:：]\s*(?P<number>[-+－]?(\d+[.．。]?\d*|[.．]\d+))\s*$")
 _LAST_NUMBER = re.compile(r"(?<![a-zA-Z/\d.])(\d+(\.\d+)?)$")
+_RATIO_WORD = re.compile("ratio|aspect|format|scale|比")
+_LARGEST_RATIO = 4
+_LARGEST_WHOLE_WEIGHT = 3  # after a space, a larger whole number is prose, as in (age: 8)
 
 
 class Emphasis(NamedTuple):
@@ -64,6 +67,8 @@ def _emphasis_in(prompt: str, start: int, stop: int) -> Emphasis | None:
     number = unicodedata.normalize("NFKC", ending["number"]).replace("。", ".")
     if not words.strip() or _is_a_ratio_or_a_time(words.rstrip()[-_LONGEST_ENDING:], number):
         return None
+    if ending[0][1].isspace() and number.isdigit() and int(number) > _LARGEST_WHOLE_WEIGHT:
+        return None
     if abs(float(number)) > MAX_WEIGHT:
         log.warning("(...:%s) is read as text, as a weight runs from %g to %g", number, -MAX_WEIGHT, MAX_WEIGHT)
         return None
@@ -71,6 +76,9 @@ def _emphasis_in(prompt: str, start: int, stop: int) -> Emphasis | None:
 
 
 def _is_a_ratio_or_a_time(words: str, number: str) -> bool:
-    """(16:9), (12:30), (2.39:1) and (1:1.5) are. (age 25:1.3) and (1990:0.8) are not."""
+    """(16:9), (at 12:30), (1:1.5) and (ratio 1.85:1.0) are. (age 25:1.3), (formula 1:1.3) and (1990:0.8) are not."""
     before = _LAST_NUMBER.search(words)
-    return before is not None and ("." not in number or "." in before[0] or before[0] == "1")
+    if before is None:
+        return False
+    stands_as_a_ratio = before.start() == 0 or bool(_RATIO_WORD.search(words))
+    return "." not in number or (stands_as_a_ratio and float(before[0]) < _LARGEST_RATIO)

@@ -8,8 +8,9 @@ from .checkpoint import Checkpoint
 from .formats import Weight
 from .reading import read_checkpoint
 
-# Blocks at these positions are in no other tiny autoencoder.
+# The last block of each half. Video autoencoders have such blocks too, but not with the plain convolution named next.
 _SIGNS = {"decoder": "28.conv.0.weight", "encoder": "16.conv.0.weight"}
+_CONFIRMATIONS = {"decoder": "1.bias", "encoder": "2.bias"}
 _HALF = re.compile("decoder|encoder", re.IGNORECASE)
 _SUFFIXES = (".pth", ".safetensors")
 
@@ -19,6 +20,8 @@ def halves_in(tensors: dict[str, Weight]) -> dict[str, Weight]:
     found: dict[str, Weight] = {}
     for half, sign in _SIGNS.items():
         for prefix in (name.removesuffix(sign) for name in tensors if re.fullmatch(rf"(\w*{half}\.)?{sign}", name)):
+            if prefix + _CONFIRMATIONS[half] not in tensors:
+                continue
             own = (name for name in tensors if name.startswith(prefix))
             found |= {f"{half}.{name.removeprefix(prefix)}": tensors[name] for name in own}
     return found

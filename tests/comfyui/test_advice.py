@@ -3,11 +3,14 @@
 import itertools
 
 import pytest
+import torch
+from safetensors.torch import save_file
 
 from benchmarks.server import set_inputs
 from support.compare import level_gap
 from support.graphs import add, asking, mini, output_of, shown, swap
 from support.listener import listening
+from support.models import tensors_of
 
 RED, GREEN = ("red", "circle", "blue"), ("green", "square", "white")
 SEEDS = itertools.count(100)  # a cached node says nothing
@@ -51,6 +54,13 @@ def with_a_reference_latent():
     return set_inputs(graph, positive=add(graph, "ReferenceLatent", conditioning=prompt(graph, "red"), latent=latent))
 
 
+def with_another_packs_encoder_node():
+    graph = mini()
+    return set_inputs(
+        graph, positive=add(graph, "BareEncoder", clip=output_of(graph, "SanaSprintGemmaLoader"), text="red")
+    )
+
+
 def averaging(other, strength):
     graph = mini(seed=next(SEEDS))
     prompts = {"conditioning_to": prompt(graph, "a red circle"), "conditioning_from": prompt(graph, other)}
@@ -71,6 +81,7 @@ def averaging(other, strength):
         (lambda: mini("image_to_image", strength=0.0), "does nothing"),
         (lambda: mini(aspect_ratio="1344 x 768 (1.75:1)", strength=0.0), "wins over the sides 256 x 256"),
         (lambda: redrawing(0.6, side=287), "287 x 287 is cropped to 256 x 256"),
+        (lambda: mini(seed=1, variation_strength=0.5), "is the seed itself"),
         (with_the_last_layer_skipped, "CLIP Set Last Layer has no effect"),
         (with_a_reference_latent, "reference_latents"),
         (lambda: with_negative("blurry", cfg=8.0), "Set cfg to 1"),
@@ -103,6 +114,8 @@ def test_a_habit_gets_its_one_answer(client, make, answer):
         lambda: redrawing(0.6, side=263),
         lambda: mini(text="a (red:1.3) circle"),
         lambda: ksampler(steps=4),
+        lambda: ksampler(steps=20, scheduler="ddim_uniform"),
+        with_another_packs_encoder_node,
         lambda: mini("sampler_custom_advanced", width=256, height=256),
     ],
 )
@@ -252,3 +265,16 @@ def test_another_encoders_prompt_of_the_right_width(client, sampler):
 def test_another_packs_scm_is_not_taken_for_ours(client):
     graph = mini("sampler_custom_advanced", width=256, height=256)
     assert "scm sampler of" in client.outcome(set_inputs(graph, sampler=add(graph, "OtherScm", name="scm"))).error
+
+
+def test_another_models_files_in_a_stock_loader_are_left_alone(server, client, tiny):
+    """ACE-Step brings a DC-AE, and TAEHV has some of TAESANA's names."""
+    music = {f"vae.dcae.{name}": tensor for name, tensor in tensors_of(tiny / "diffusers/vae").items()}
+    video = {f"encoder.{name}": torch.ones(2, 2, 3, 3) for name in ("0.weight", "2.conv.weight", "16.conv.0.weight")}
+    (server.base / "models/checkpoints").mkdir(exist_ok=True)
+    save_file(music, server.base / "models/checkpoints/music.safetensors")
+    save_file(video, server.base / "models/vae/video.safetensors")
+    graph = mini(seed=next(SEEDS))
+    add(graph, "CheckpointLoaderSimple", ckpt_name="music.safetensors")
+    add(graph, "VAELoader", vae_name="video.safetensors")
+    assert client.notices(graph) == []

@@ -263,11 +263,9 @@ def test_search_and_help(ui, locale, title, phrase):
 
 
 def test_no_nodes_overlap_under_nodes_2(ui):
+    if ui.server.ask("/system_stats")["system"]["comfyui_version"].startswith("0.3."):
+        pytest.skip("Nodes 2.0 is a hidden experiment in this frontend")
     ui.open(nodes_2=True)
-    ui.load(template("install_check"))
-    ui.page.wait_for_timeout(1000)
-    if not ui.page.locator(".lg-node").count():
-        pytest.skip("this frontend has no Nodes 2.0")
     for name in TEMPLATES:
         ui.open_template(name)
         ui.close_dialogs()

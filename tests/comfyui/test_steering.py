@@ -8,8 +8,8 @@ from benchmarks.server import set_inputs, workflow
 from sana_core import Pipeline
 from support.compare import level_gap
 from support.control_nets import write_control_net, write_nvidias
-from support.graphs import add, output_of, text_to_image
-from support.models import write_plain
+from support.graphs import SAFETENSORS, add, output_of, text_to_image
+from support.models import random_lora, tensors_of, write_lora, write_plain
 
 SETTINGS = {"seed": 42, "width": 96, "height": 64}
 FOX = "a red fox in a snowy forest"
@@ -55,6 +55,9 @@ def test_a_blank_or_zeroed_negative_is_none(server):
     for negative in (prompt(graph, ""), add(graph, "ConditioningZeroOut", conditioning=prompt(graph, "dog"))):
         sampler_inputs(graph)["negative"] = negative
         assert level_gap(server.run(graph)[0], expected) == 0
+    joined = {"conditioning_to": prompt(graph, ""), "conditioning_from": prompt(graph, "dog")}
+    sampler_inputs(graph)["negative"] = add(graph, "ConditioningConcat", **joined)
+    assert level_gap(server.run(graph)[0], expected) > 1
 
 
 @pytest.mark.parametrize(
@@ -109,6 +112,35 @@ def test_nvidias_control_net_in_ksampler(server, tiny, control_nets):
     core = Pipeline.load(tiny / "gguf", **files, device="cpu")
     (expected,) = core(FOX, control_image=server.base / "input/scribble.png", control_strength=0.7, steps=4, **SETTINGS)
     assert level_gap(server.run(controlled(graph, "nvidia.pth", "KSampler"))[0], expected) <= 1
+
+
+def test_both_prompts_of_a_picture_get_its_control_picture(server, control_nets):
+    def draw(with_a_spare):
+        graph = set_inputs(workflow("plain_sana"), unet_name="nvidia.pth", width=96, height=64, steps=2, text="fox")
+        set_inputs(graph, use_instruction=False)  # so that ComfyUI runs both prompts in one call
+        controlled(graph, "nvidia.pth", "KSampler")
+        inputs = graph[output_of(graph, "ControlNetApplyAdvanced")[0]]["inputs"]
+        if with_a_spare:
+            spare = add(graph, "ImageInvert", image=inputs["image"])
+            inputs["image"] = add(graph, "ImageBatch", image1=inputs["image"], image2=spare)
+        return server.run(graph)[0]
+
+    assert level_gap(draw(with_a_spare=True), draw(with_a_spare=False)) <= 1
+
+
+def test_a_hook_lora_holds_beside_a_control_net(server, tiny, control_nets):
+    factors = random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_out.0"])
+    (server.base / "models/loras").mkdir(exist_ok=True)
+    write_lora(server.base / "models/loras/hook.safetensors", factors, "diffusion_model.{}.lora_{}.weight")
+
+    def draw(strength):
+        graph = text_to_image(steps=1, **SAFETENSORS)
+        hooks = add(graph, "CreateHookLoraModelOnly", lora_name="hook.safetensors", strength_model=strength)
+        inputs, settings = sampler_inputs(graph), {"strength": 1.0, "set_cond_area": "default", "hooks": hooks}
+        inputs["positive"] = add(graph, "ConditioningSetProperties", cond_NEW=inputs["positive"], **settings)
+        return server.run(controlled(graph, "nvidia.pth"))[0]
+
+    assert level_gap(draw(1.0), draw(0.0)) > 5
 
 
 def test_another_models_control_net_is_an_error(comfyui_dir, tiny):

@@ -11,7 +11,9 @@ from benchmarks.reference import load_reference
 from sana_core import Pipeline, SanaError
 from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.models.conditioning import Conditioning
+from sana_core.runtime.graphs import Graphs
 from sana_core.sampling.control import Control, controlled
+from sana_core.text.prompt import clear_prompt_cache
 from support.cli import run
 from support.compare import latent_of, level_gap, psnr, relative_error
 from support.control_nets import COPIES, write_control_net, write_nvidias
@@ -120,3 +122,36 @@ def test_other_files_are_refused(tiny, files, tmp_path, capsys):
             Pipeline.load(tiny / "diffusers", control_net=path)
     assert run("inspect", files / "controlnet/diffusion_pytorch_model.safetensors") == 0
     assert "Sana ControlNet in Diffusers' form, 2 blocks, 64 wide" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", ["controlnet", "nvidia.pth"])
+def test_what_a_graph_would_be_given(tiny, files, monkeypatch, name):
+    """A graph sees only its padded inputs, and is known by their shapes. No scale may be in anything else."""
+    pipeline = Pipeline.load(tiny / "gguf", control_net=files / name, device="cpu")
+
+    def steered(amount):
+        scales = {"negative_scale": 3 * amount, "control_strength": amount / 2}
+        return latent_of(pipeline, f"a (red:{amount}) fox", **SETTINGS, **scales)
+
+    expected, recorded = steered(1.4), {}
+
+    def replay(graphs, function, inputs, context=None):
+        key = (graphs.label, context, *((each.shape, each.dtype) for each in inputs))
+        return recorded.setdefault(key, function)(*inputs)
+
+    monkeypatch.setattr(Graphs, "usable_on", lambda graphs, _: graphs is not pipeline._vae.graphs)
+    monkeypatch.setattr(Graphs, "run", replay)
+    clear_prompt_cache(pipeline._gemma)
+    steered(0.5)
+    graphs = len(recorded)
+    assert relative_error(steered(1.4), expected) < 1e-5
+    assert len(recorded) == graphs
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_all_steering_in_half_precision(tiny, files, dtype):
+    def latent(dtype):
+        pipeline = Pipeline.load(tiny / "gguf", control_net=files / "nvidia.pth", device="cpu", dtype=dtype)
+        return latent_of(pipeline, "a (red:1.5) fox", **SETTINGS | {"steps": 1}, instruction="")
+
+    assert relative_error(latent(dtype), latent("float32")) < (0.01 if dtype == "float16" else 0.08)

@@ -116,7 +116,7 @@ def test_a_bare_generate_fetches_the_pinned_files_once(hub, generate, tmp_path):
     assert hub.downloaded() == DEFAULT_FILES
     for _, path, _ in hub.requests:
         assert all(pin["revision"] in path for repository, pin in PINS.items() if repository in path)
-    assert all(words in said for words in (" GB ", "Apache-2.0", "prohibited_use_policy"))
+    assert all(words in said for words in (" MB ", "Apache-2.0", "prohibited_use_policy"))
     generate()
     assert not hub.requests
     assert json.loads(Image.open(tmp_path / "a.png").info["sana_sprint"])["model"] == "sprint-0.6b-gguf"
@@ -343,7 +343,7 @@ def test_the_other_autoencoders(hub, pack, download, command, comfyui, tmp_path)
     assert not hub.requests
     download("dc-ae-lite", HF_TOKEN="hf_secret")
     assert (comfyui / "models/vae/dc-ae-lite.safetensors").read_bytes() == b"lite" * 999
-    assert hub.tokens == {TAESD: None, LITE: "Bearer hf_secret"}
+    assert (hub.tokens[TAESD], hub.tokens[LITE]) == (None, "Bearer hf_secret")
 
 
 def test_taesanas_pin_is_the_published_encoders(published):

@@ -29,6 +29,7 @@ from tools.training.judge import COLOURS
         ("（红色：１．５）的(狐狸：0。8）", "红色的狐狸", [("红色", 1.5), ("狐狸", 0.8)]),
         (r"(an artist \(style\):1.1)", r"an artist \(style\)", [(r"an artist \(style\)", 1.1)]),
         ("sad :( (age 25:1.3) (r2d2:2)", "sad :( age 25 r2d2", [("age 25", 1.3), ("r2d2", 2)]),
+        ("(formula 1:1.3) (engine 5.1:1.2)", "formula 1 engine 5.1", [("formula 1", 1.3), ("engine 5.1", 1.2)]),
         ("(f/1.8:1.2) (a (b) c:0)", "f/1.8 a (b) c", [("f/1.8", 1.2), ("a (b) c", 0)]),
         (r"\(red:1.3\) \(blue:2)", "(red:1.3) (blue:2)", []),
     ],
@@ -47,6 +48,7 @@ def test_weights_are_found(text, plain, weights):
         "(1:1.5)",
         "（比例16：9）",
         "(at 12:30)",
+        "(age: 8)",
         r"a \(b\)",
         "(:1.2)",
         "(a:1.2",
@@ -59,7 +61,7 @@ def test_other_brackets_are_text(text, caplog):
 
 
 def test_limits(caplog):
-    assert split_weights("(born: 1990)") == ("(born: 1990)", [])
+    assert split_weights("(born:1990)") == ("(born:1990)", [])
     assert "is read as text" in caplog.text
     with pytest.raises(SanaError, match="65 weights; use at most 64"):
         split_weights("(a:2) " * 65)

@@ -17,7 +17,7 @@ from sana_core import Pipeline, SanaError
 from sana_core.autoencoder import inference
 from sana_core.export import local_dream, mnn_writer
 from sana_core.export.mobile_graphs import DecoderGraph
-from sana_core.hub.catalogue import BUNDLED
+from sana_core.hub.catalogue import BUNDLED, BUNDLED_TAESANA
 from sana_core.models.building import build_autoencoder
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
@@ -89,8 +89,9 @@ def test_every_norm_is_one_operation(exported, tmp_path, name):
     assert "LayerNorm" in kinds and not kinds & {"SQUARE", "POW", "RSQRT", "SQRT"}
 
 
-def test_dc_ae_lite(tmp_path):
-    source = write_part(tmp_path / "lite", LITE)
+@pytest.mark.parametrize("kind", ["DC-AE-Lite", "TAESANA"])
+def test_the_other_autoencoders(tmp_path, kind):
+    source = BUNDLED_TAESANA if kind == "TAESANA" else write_part(tmp_path / "lite", LITE)
     vae = build_autoencoder(open_component(source, Component.VAE), torch.float32)
     mnn_writer.write_mnn(tmp_path / "decoder.mnn", DecoderGraph(vae, 2))
     assert decoder_error(tmp_path / "decoder.mnn", vae, 2) < 0.01

@@ -117,3 +117,14 @@ def test_a_saved_workflow_keeps_every_link_whole(nodes, models):
     assert (drawn[13]["type"], drawn[13]["widgets_values"][0]) == ("PrimitiveInt", 352)
     again = copy.deepcopy(workflow)
     assert (translate_workflow(again, nodes | STOCK, FileChooser()), again) == ([], workflow)
+
+
+def test_the_guidance_is_found_through_a_reroute(translated):
+    graph = old_graph("a fox") | {"12": {"class_type": "Reroute", "inputs": {"": ["8", 0]}}}
+    graph["9"]["inputs"]["model"] = ["12", 0]
+    assert "with guidance 6.0" in translated(graph)
+    assert graph["12"]["inputs"] == {"": ["1", 0]}
+
+
+def test_another_packs_scm_is_left_alone(translated):
+    assert translated({"9": old_graph("a fox")["9"]}) is None

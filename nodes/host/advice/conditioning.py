@@ -12,8 +12,6 @@ from ....sana_core.limits import CELL
 from .. import current_prompt
 from ..notices import say
 
-HAS_WORDS = "sana_has_words"  # in the extras of all that our Gemma encodes; false for a blank prompt
-
 _LORA_TAG = re.compile(r"<lora:[^<>]+>", re.IGNORECASE)
 _PLACING_KEYS = {"area", "mask", "start_percent", "end_percent"}
 _TENSORS_THAT_ARE_READ = {"cross_attn", "pooled_output", "mask"}
@@ -27,9 +25,22 @@ def check_prompt(text: str, options: dict[str, Any]) -> None:
         say("Sana's Gemma reads only text, so the pictures that this node gives it are left out.")
 
 
-def length_mark(text: Tensor) -> Tensor:
-    """Stands as the pooled output, which Sana lacks. ConditioningAverage blends it, and so betrays unequal lengths."""
-    return torch.tensor([[float(text.shape[1])]])
+def length_mark(text: Tensor, is_blank: bool) -> Tensor:
+    """Stands as the pooled output, which Sana lacks and every node hands on. It is negative for a blank prompt.
+
+    It shows that our Gemma made the prompt. ConditioningAverage blends it, and so betrays unequal lengths.
+    """
+    return torch.tensor([[float(-text.shape[1] if is_blank else text.shape[1])]])
+
+
+def _mark_in(extras: dict[str, Any]) -> float | None:
+    mark = extras.get("pooled_output")
+    return float(mark) if isinstance(mark, Tensor) and mark.numel() == 1 else None
+
+
+def has_words(text: Tensor, extras: dict[str, Any]) -> bool:
+    """A blank prompt has none, unless another was joined to it. Nor has a zeroed one."""
+    return _mark_in(extras) != -text.shape[1] and bool(text.any())
 
 
 def check_positive(cond: dict[str, Any], grid: Sequence[int]) -> None:
@@ -61,14 +72,14 @@ def _check_text(cond: dict[str, Any]) -> None:
     text = cond.get("cross_attn")
     if text is None:
         raise SanaError("this conditioning holds no prompt; connect the Sana Sprint Text Encode")
-    if HAS_WORDS not in cond:
+    if _mark_in(cond) is None:
         if text.any():
             say(
                 "This prompt was not encoded by the Sana Sprint Gemma Loader's CLIP, so the picture will not follow it."
                 " Sana needs its own instruction and Gemma's last layer."
             )
         return
-    _check_average(text, cond.get("pooled_output"))
+    _check_average(text, abs(_mark_in(cond) or 0))
     is_inpainting = "concat_mask" in cond  # InpaintModelConditioning, which also gives the latent a mask
     unread = [key for key in cond.keys() - _TENSORS_THAT_ARE_READ if _holds_a_tensor(cond[key])]
     unread = [key for key in unread if not key.startswith("sana_") and not (is_inpainting and "concat_" in key)]
@@ -76,8 +87,7 @@ def _check_text(cond: dict[str, Any]) -> None:
         say(f"A node added {min(unread)} to the prompt for another model. Sana does not read it, so it has no effect.")
 
 
-def _check_average(text: Tensor, mark: Tensor | None) -> None:
-    length = mark.item() if mark is not None and mark.numel() == 1 else 0
+def _check_average(text: Tensor, length: float) -> None:
     is_uneven = length and abs(length - text.shape[1]) > 1e-3
     if is_uneven and any(node.get("class_type") == "ConditioningAverage" for node in current_prompt.graph().values()):
         say(

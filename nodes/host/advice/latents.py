@@ -13,6 +13,7 @@ from ..notices import say
 STOCK_CELL = 8
 FULL_NOISE = 0.999  # from this level on, nothing of a picture is left
 
+_ENOUGH_NOISE = 0.95  # to draw from nothing; some schedulers start a little below 1
 _IN_PIXELS = "Work on the picture: Sana Sprint Decode, then Upscale Image, Image Crop or Image Composite, then Encode."
 
 
@@ -23,7 +24,7 @@ def check_start(latent: Tensor, mask: Tensor | None, first_level: float) -> None
             " The stock samplers also miss a stroke that is thinner than 32 px.",
             every_time=True,
         )
-    elif first_level < FULL_NOISE and not latent.any():
+    elif first_level < _ENOUGH_NOISE and not latent.any():
         say("The latent is empty, so a strength or denoise below 1 gives mud. Set it to 1, or encode a picture.")
     elif first_level >= FULL_NOISE and mask is None and latent.any():
         say("At a strength or denoise of 1 the encoded picture is discarded, and only its size is used. Lower it.")

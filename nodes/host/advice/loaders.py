@@ -5,11 +5,13 @@ from collections.abc import Iterator
 
 from ....sana_core.errors import SanaError
 from ....sana_core.hub.comfyui import LOADERS, MODEL_FOLDERS
+from ....sana_core.models.building import outline
 from ....sana_core.weights.components import Component
 from ....sana_core.weights.kinds import components_in
+from ....sana_core.weights.layouts import as_component
 from ....sana_core.weights.reading import read_checkpoint
 from ....sana_core.weights.versions import FileVersion
-from .. import current_prompt, folders
+from .. import current_prompt, folders, notices
 
 # Not Load CLIP: other models use Gemma too.
 _FILE_INPUTS = {
@@ -28,21 +30,25 @@ def misplaced_files(graph: dict[str, current_prompt.Node]) -> Iterator[str]:
         for name, component in _FILE_INPUTS.items():
             file = node["inputs"].get(name)
             path = folders.find(MODEL_FOLDERS[component], file) if isinstance(file, str) else None
-            if path and (held := _components(FileVersion.of(path))):
-                loader = LOADERS[component if component in held else held[0]]
-                title = current_prompt.title_of(node)
+            held = _components(FileVersion.of(path)) if path else []
+            # Another model's checkpoint may well bring a DC-AE with it.
+            if path and (component in held or set(held) - {Component.VAE}):
+                loader, title = LOADERS[component if component in held else held[0]], current_prompt.title_of(node)
                 yield f"{path.name} is part of Sana, which {title} cannot open. Use the {loader}."
 
 
 @functools.lru_cache(maxsize=256)
 def _components(version: FileVersion) -> list[Component]:
     """This runs for every model's jobs. A pickle is slow to open, so it must look like Sana's first."""
-    path = version.path
-    if path.suffix.lower() not in (".safetensors", ".sft") and not any(
-        sign in path.name.lower() for sign in _NAME_SIGNS
-    ):
+    name = version.path.name.lower()
+    if not name.endswith((".safetensors", ".sft")) and not any(sign in name for sign in _NAME_SIGNS):
         return []
     try:
-        return [each for each in components_in(read_checkpoint(path)) if each is not Component.GEMMA]
+        checkpoint = read_checkpoint(version.path)
+        held = [each for each in components_in(checkpoint) if each is not Component.GEMMA]
+        with notices.collected():
+            for each in held:
+                outline(as_component(checkpoint, each), each)  # refuses what only looks like Sana
     except SanaError:
         return []
+    return held

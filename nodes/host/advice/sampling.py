@@ -9,10 +9,10 @@ from torch import Tensor
 from ....sana_core.errors import SanaError
 from ....sana_core.limits import CELL
 from .. import current_prompt
-from ..control import check_controls
+from ..control import prepare_controls
 from ..notices import say
 from . import latents, patches
-from .conditioning import HAS_WORDS, check_positive
+from .conditioning import check_positive, has_words
 
 _STOCK_EMPTY_LATENTS = ("EmptyLatentImage", "EmptySD3LatentImage")
 _HOST_RESIZES_EMPTY_LATENTS = hasattr(comfy.latent_formats.LatentFormat, "spacial_downscale_ratio")
@@ -42,7 +42,7 @@ def around_sampling(
     for conds in guider.conds.values():
         for cond in conds:
             check_positive(cond, latent.shape[2:])
-            check_controls(cond)
+            prepare_controls(cond, latent)
             _start_from_the_first_step(cond)
     patches.check_model(guider.model_patcher, has_own_schedule=is_our_node or _has_our_schedule(node))
     with patches.watching(guider):
@@ -75,10 +75,8 @@ def _check_guidance(guider: Any) -> None:
 
 def _is_a_real_negative(cond: dict[str, Any], positive: list[Tensor]) -> bool:
     """And not a blank prompt, a zeroed one or the positive one, connected only to fill the socket."""
-    if not cond.get(HAS_WORDS):
-        return False
-    text = cond["cross_attn"]
-    return bool(text.any()) and not any(text is each for each in positive)
+    text = cond.get("cross_attn")
+    return text is not None and has_words(text, cond) and not any(text is each for each in positive)
 
 
 def _check_sampler(sampler: Any, sigmas: Tensor, is_sprint: bool) -> None:

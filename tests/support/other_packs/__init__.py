@@ -31,6 +31,16 @@ class OtherEncoder(Node):
         return ([[torch.ones(1, 7, width), {"pooled_output": None}]],)
 
 
+class BareEncoder(Node):
+    """Keeps nothing but the text and the pooled output."""
+
+    INPUTS, RETURN_TYPES = {"clip": "CLIP", "text": "STRING"}, ("CONDITIONING",)
+
+    def run(self, clip, text):
+        encoded, pooled = clip.encode_from_tokens(clip.tokenize(text), return_pooled=True)
+        return ([[encoded, {"pooled_output": pooled}]],)
+
+
 def sample_scm(model, x, sigmas, **_):
     return -x
 
@@ -42,4 +52,4 @@ class OtherScm(Node):
         return (comfy.samplers.KSAMPLER(sample_scm),)
 
 
-NODE_CLASS_MAPPINGS = {node.__name__: node for node in (PixelUpscale, OtherEncoder, OtherScm)}
+NODE_CLASS_MAPPINGS = {node.__name__: node for node in (PixelUpscale, OtherEncoder, BareEncoder, OtherScm)}
