@@ -12,6 +12,7 @@ from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
 from .host.notices import say
 from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
 
+_VARIATION_SEED = 1000  # away from the small seeds that people type
 _RATIO_KEY = "downscale_ratio_spacial"
 
 
@@ -69,7 +70,7 @@ class SanaSprintSampler(io.ComfyNode):
                 ),
                 io.Int.Input(
                     "variation_seed",
-                    default=1,
+                    default=_VARIATION_SEED,
                     min=0,
                     max=limits.MAX_SEED,
                     control_after_generate=False,
@@ -94,7 +95,7 @@ class SanaSprintSampler(io.ComfyNode):
         cls, model: Any, positive: list[Any], latent_image: dict[str, Any],
         seed: int, steps: int, guidance: float, strength: float,
         negative: list[Any] | None = None, negative_scale: float = schedule.DEFAULT_NEGATIVE_SCALE,
-        variation_seed: int = 1, variation_strength: float = 0.0,
+        variation_seed: int = _VARIATION_SEED, variation_strength: float = 0.0,
     ) -> io.NodeOutput:  # fmt: skip
         limits.check_seed(seed)
         limits.check_seed(variation_seed, "variation seed")

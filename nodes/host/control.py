@@ -66,7 +66,7 @@ class SanaControl(comfy.controlnet.ControlBase):
         super().pre_run(model, *args, **kwargs)
 
     def encode_hint(self, rows: int, columns: int) -> None:
-        """Before sampling, as the encoder may take the denoiser's place in memory, and loading that again drops hooks."""
+        """Before sampling: the encoder may take the denoiser's place, and loading that again would drop its hooks."""
         if self._hint is None or self._hint.shape[2:] != (rows, columns):
             pixels = fitting.crop(self.cond_hint_original.movedim(1, 3), columns * CELL, rows * CELL)
             self._hint = self.vae.encode(pixels) * LATENT_SCALE

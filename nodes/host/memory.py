@@ -48,7 +48,7 @@ def sparing_our_other_networks(*patchers: Any) -> Iterator[None]:
 
 def around_loading(executor: Any, patcher: Any, shape: Any, conds: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
     """ComfyUI's sampling loop loads the model itself, with its ControlNets."""
-    control_nets = []
+    control_nets: list[Any] = []
     for cond in chain.from_iterable(conds.values()):
         control_nets += cond["control"].get_models() if cond.get("control") else []
     with sparing_our_other_networks(patcher, *control_nets):

@@ -81,7 +81,7 @@ def averaging(other, strength):
         (lambda: mini("image_to_image", strength=0.0), "does nothing"),
         (lambda: mini(aspect_ratio="1344 x 768 (1.75:1)", strength=0.0), "wins over the sides 256 x 256"),
         (lambda: redrawing(0.6, side=287), "287 x 287 is cropped to 256 x 256"),
-        (lambda: mini(seed=1, variation_strength=0.5), "is the seed itself"),
+        (lambda: mini(seed=1000, variation_strength=0.5), "is the seed itself"),
         (with_the_last_layer_skipped, "CLIP Set Last Layer has no effect"),
         (with_a_reference_latent, "reference_latents"),
         (lambda: with_negative("blurry", cfg=8.0), "Set cfg to 1"),

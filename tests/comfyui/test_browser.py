@@ -228,7 +228,7 @@ def test_our_error_is_shown_with_the_bare_file_name(ui):
 def test_an_extra_models_workflow_opens_and_runs(ui, tmp_path, repository):
     (tmp_path / "old.json").write_text(json.dumps(as_saved(old_graph("a red fox", repository))))
     ui.drop(tmp_path / "old.json")
-    ui.toasts("was made for ComfyUI_ExtraModels").wait_for()
+    ui.toasts("was made for ComfyUI_ExtraModels").last.wait_for()
     assert ui.page.evaluate("app.graph.nodes.filter(n => !n.comfyClass).length") == 0
     (expected,) = ui.server.run(old_graph("a red fox", repository))
     assert (expected.size, level_gap(Image.open(ui.run()), expected)) == ((352, 704), 0)

@@ -99,9 +99,6 @@ def test_no_model_node_is_silently_idle(client, stock, sampler, record_property)
             continue
         graph["6"]["inputs"]["model"] = [add(graph, name, **inputs)[0], node["output"].index("MODEL")]
         verdicts[name] = verdict(client, graph, usual[masked])
-    if client.server.ask("/system_stats")["system"]["comfyui_version"].startswith("0.3."):
-        # There it sets its option inside a wrapper, where we cannot tell it from ComfyUI's own.
-        del verdicts["ChromaRadianceOptions"]
     record_property("verdicts", str(verdicts))
     assert len(verdicts) > 40
     assert {name: said for name, said in verdicts.items() if said not in ("changes", "notice", "error")} == {}

@@ -42,7 +42,7 @@ KINDS = {
         "model positive latent_image",
         "LATENT",
         {"seed": _SEED, "steps": 2, "guidance": 4.5, "strength": 1.0}
-        | {"negative_scale": 5.0, "variation_seed": 1, "variation_strength": 0.0},
+        | {"negative_scale": 5.0, "variation_seed": 1000, "variation_strength": 0.0},
         spare_sockets="negative",
     ),
     "SanaSprintEncode": Kind("Sana Sprint Encode", "vae pixels", "LATENT", {"fit": "crop"}),

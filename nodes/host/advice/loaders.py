@@ -45,7 +45,7 @@ def _components(version: FileVersion) -> list[Component]:
         return []
     try:
         checkpoint = read_checkpoint(version.path)
-        held = [each for each in components_in(checkpoint) if each is not Component.GEMMA]
+        held: list[Component] = [each for each in components_in(checkpoint) if each is not Component.GEMMA]
         with notices.collected():
             for each in held:
                 outline(as_component(checkpoint, each), each)  # refuses what only looks like Sana

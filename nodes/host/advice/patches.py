@@ -1,6 +1,6 @@
 """What other nodes put on a MODEL. Most of it is made for the insides of another network."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -19,6 +19,7 @@ OUR_PREFIX = "sana_"  # of our own options and wrappers
 _GUIDANCE_FUNCTIONS = ("sampler_pre_cfg_function", "sampler_cfg_function", "sampler_post_cfg_function")
 _BATCH_FUNCTION = "sampler_calc_cond_batch_function"
 _TOLD_OF = "sana_told_of"  # in a job's transformer_options: the nodes that have had their notice
+_KEYS_BEFORE = "sana_keys_before"  # likewise: its keys before a wrapper around the model had them
 _PATCHES = ("patches", "patches_replace")
 # ComfyUI's sampling loop reads these, whatever the network.
 _READ_BY_THE_LOOP = {
@@ -35,6 +36,22 @@ def check_layer_patches(options: dict[str, Any]) -> None:
             say("NAGuidance has no effect on Sana. Connect the negative prompt to the Sana Sprint Sampler instead.")
         else:
             say(f"{maker} patches layers that Sana does not have, so it has no effect. Bypass it.")
+    if _KEYS_BEFORE in options:
+        _say_unread(options.keys() - options[_KEYS_BEFORE] - {_KEYS_BEFORE, *_PATCHES})
+
+
+def _say_unread(options: Iterable[str]) -> None:
+    for option in sorted(options):
+        say(f"A node set {option} on the MODEL. Sana does not read it, so it has no effect.")
+
+
+def _noting_keys(wrapper: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def noting(apply_model: Any, call: dict[str, Any]) -> Tensor:
+        options = call["c"]["transformer_options"]
+        options[_KEYS_BEFORE] = frozenset(options)
+        return wrapper(apply_model, call)
+
+    return noting
 
 
 def check_model(patcher: Any, has_own_schedule: bool) -> None:
@@ -50,8 +67,7 @@ def check_model(patcher: Any, has_own_schedule: bool) -> None:
         say("A node set the MODEL's precision, which has no effect on Sana. Set dtype in the Denoiser Loader.")
     for maker in _makers(patcher.wrappers.get(WrappersMP.DIFFUSION_MODEL)):
         say(f"{maker} wraps a network that Sana does not have, so it has no effect. Bypass it.")
-    for option in _unread_options(patcher):
-        say(f"A node set {option} on the MODEL. Sana does not read it, so it has no effect.")
+    _say_unread(_unread_options(patcher))
 
 
 def _unread_options(patcher: Any) -> list[str]:
@@ -59,7 +75,7 @@ def _unread_options(patcher: Any) -> list[str]:
     keys = {*patcher.model_options, *patcher.model_options["transformer_options"]} - _READ_BY_THE_LOOP - {*_PATCHES}
     if _makers(_foreign_wrappers(patcher)):
         keys &= {"torch_compile_kwargs"}
-    return sorted(key for key in keys if not key.startswith(OUR_PREFIX))
+    return [key for key in keys if not key.startswith(OUR_PREFIX)]
 
 
 def _foreign_wrappers(patcher: Any) -> list[Any]:
@@ -114,6 +130,8 @@ def watching(guider: Any) -> Iterator[None]:
     suspects = sorted({*guiding, *patching, *_makers(_foreign_wrappers(guider.model_patcher))})
     told_of: set[str] = set()
     options["transformer_options"][_TOLD_OF] = told_of
+    if wrapper := options.get("model_function_wrapper"):
+        options["model_function_wrapper"] = _noting_keys(wrapper)
     watch = _GuidanceWatch(options) if guiding else None
     try:
         yield
