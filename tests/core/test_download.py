@@ -300,7 +300,9 @@ def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
     how = {"start": ("-I", pack / "sana_core"), "cwd": comfyui.parent} if portable else {"cwd": pack}
     assert command("download", "mini", **how).returncode == 0
     assert not hub.requests
-    names = {file.component: file.placed_name for file in catalogue.package("mini").files if not file.is_tokenizer}
+    names = {
+        file.component: file.placed_name for file in reversed(catalogue.package("mini").files)
+    }  # the first of each
     denoiser, gemma, vae = (comfyui / "models" / MODEL_FOLDERS[each] / names[each] for each in list(Component)[:3])
     (picture,) = Pipeline.load(denoiser=denoiser, text_encoder=gemma, vae=vae)("red circle")
     assert picture.size == (256, 256)
