@@ -69,7 +69,12 @@ class Server:
 
 @contextmanager
 def serve(
-    comfyui: Path, base: Path, flags: Sequence[str] = (), frontend: bool = False, pack_name: str = "any name-1.0"
+    comfyui: Path,
+    base: Path,
+    flags: Sequence[str] = (),
+    frontend: bool = False,
+    pack_name: str = "any name-1.0",
+    port: int = 0,
 ) -> Iterator[Server]:
     """`base` holds models/ and input/, and receives the output and the log."""
     for folder in ("custom_nodes", "input", "no-frontend"):
@@ -78,7 +83,7 @@ def serve(
         link.symlink_to(ROOT, target_is_directory=True)
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
+        port = port or probe.getsockname()[1]
     command = [sys.executable, "-u", "main.py", "--listen", "127.0.0.1", "--port", str(port), "--disable-api-nodes"]
     command += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:", *flags]
     command += [] if frontend else ["--front-end-root", str(base / "no-frontend")]

@@ -2,8 +2,9 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .host import downloads, incoming, notices, routes
+from .host import downloads, incoming, live_socket, notices, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
+from .live.node import SanaSprintLive
 from .loaders import (
     SanaSprintControlNetLoader,
     SanaSprintDenoiserLoader,
@@ -28,6 +29,7 @@ NODES: list[type[io.ComfyNode]] = [
     SanaSprintEncode,
     SanaSprintDecode,
     SanaSprintSave,
+    SanaSprintLive,
 ]
 
 
@@ -37,4 +39,5 @@ class SanaSprintExtension(ComfyExtension):
         routes.serve_under_odd_name()
         downloads.add_routes()
         incoming.add_hooks()
+        live_socket.add_route()
         return NODES

@@ -26,7 +26,7 @@ def _vae_input() -> io.Vae.Input:
     return io.Vae.Input("vae", tooltip="From the Sana Sprint VAE Loader.")
 
 
-def _check_vae(vae: Any) -> None:
+def check_vae(vae: Any) -> None:
     if (getattr(vae, "latent_channels", None), getattr(vae, "downscale_ratio", None)) != (LATENT_CHANNELS, CELL):
         raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
 
@@ -91,7 +91,7 @@ class SanaSprintEncode(io.ComfyNode):
 
     @classmethod
     def execute(cls, vae: Any, pixels: Tensor, fit: str = "crop") -> io.NodeOutput:
-        _check_vae(vae)
+        check_vae(vae)
         check_choice("fit", fit, _FITS)
         width, height = sizes.nearest_size(pixels.shape[2], pixels.shape[1])
         if fit == "trained":
@@ -116,5 +116,5 @@ class SanaSprintDecode(io.ComfyNode):
 
     @classmethod
     def execute(cls, vae: Any, samples: dict[str, Any]) -> io.NodeOutput:
-        _check_vae(vae)
+        check_vae(vae)
         return io.NodeOutput(vae.decode(samples["samples"]))

@@ -6,7 +6,7 @@ import re
 
 from benchmarks.server import ROOT
 
-COMFYUI = {"comfy", "comfy_execution", "comfy_extras", "folder_paths", "latent_preview", "server", "nodes"}
+COMFYUI = {"comfy", "comfy_execution", "comfy_extras", "execution", "folder_paths", "latent_preview", "server", "nodes"}
 
 
 def drawn_layers():

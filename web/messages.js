@@ -8,8 +8,14 @@ const OUR_ERRORS = /sana_core\.|\.Sana\w*Error$/;
 const FOLDERS_OF_A_FILE =
   /(?<=^|[\s(])(?:[A-Za-z]:)?[\\/](?:[^\\/:;]*[\\/])*?(?=[^\\/:;]+?\.(?:gguf|safetensors|sft|pth|pt|ckpt|bin|json|model)(?![\w\\/]))/gi;
 
+/** @param {string} text */
+export function withoutFolders(text) {
+  return text.replace(FOLDERS_OF_A_FILE, "");
+}
+
+/** @param {"info" | "warn" | "error"} severity @param {string} text */
 export function toast(severity, text) {
-  const detail = text.replace(FOLDERS_OF_A_FILE, "");
+  const detail = withoutFolders(text);
   app.extensionManager.toast.add({ severity, summary: "Sana Sprint", detail, life: LIFE_MS });
 }
 
@@ -25,7 +31,7 @@ export function showNotices() {
   });
   api.addEventListener("executing", ({ detail: node }) => idleNodes.delete(node));
   api.addEventListener("execution_cached", ({ detail: { nodes } }) => {
-    for (const node of nodes.filter((each) => idleNodes.has(each))) toast("warn", idleNodes.get(node));
+    for (const node of nodes) if (idleNodes.has(node)) toast("warn", idleNodes.get(node));
   });
 }
 

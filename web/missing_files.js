@@ -3,6 +3,9 @@ import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { DownloadPanel } from "./download_panel.js";
 
+/** @typedef {import("./download_panel.js").Offer} Offer */
+
+/** @type {Record<string, string>} */
 export const FOLDERS = {
   unet_name: "diffusion_models",
   clip_name: "text_encoders",
@@ -12,11 +15,15 @@ export const FOLDERS = {
 };
 const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
 
+export const filesArrived = new EventTarget();
+
 export const panel = new DownloadPanel(async () => {
   await app.refreshComboInNodes();
+  filesArrived.dispatchEvent(new Event("arrived"));
   return offerMissingFiles();
 });
 
+/** @param {ComfyGraph} graph @returns {Generator<ComfyNode>} */
 function* loaders(graph) {
   for (const node of graph.nodes) {
     if (node.mode !== ACTIVE) continue;
@@ -29,9 +36,10 @@ function fileWidgets() {
   return [...loaders(app.graph)].flatMap((node) => node.widgets ?? []).filter((widget) => widget.name in FOLDERS);
 }
 
+/** @param {ComfyWidget} widget */
 const isMissing = (widget) => typeof widget.value === "string" && !widget.options.values.includes(widget.value);
 
-// The workflow's author may have kept the file in a subfolder.
+/** The workflow's author may have kept the file in a subfolder. @param {Offer} offered @param {ComfyWidget} widget */
 function publishedName(offered, widget) {
   const prefix = `${FOLDERS[widget.name]}/`;
   const wanted = `/${widget.value}`.replaceAll("\\", "/").toLowerCase();
@@ -46,6 +54,7 @@ export async function offerMissingFiles() {
     return false;
   }
   const { enabled, packages } = await (await api.fetchApi("/sana_sprint/packages")).json();
+  /** @type {{ offered?: Offer, names: string[] }} */
   let best = { names: [] };
   for (const offered of packages) {
     const names = [];

@@ -2,12 +2,15 @@
 import { api } from "../../scripts/api.js";
 import { toast } from "./messages.js";
 
+/** @param {any} workflow */
 function mayBeOld(workflow) {
   const nodes = [workflow, ...(workflow.definitions?.subgraphs ?? [])].flatMap((graph) => graph.nodes ?? []);
-  const isMissing = (node) => /Sana|Gemma|DCAE|ExtraVAE|Scm/.test(node.type) && !(node.type in LiteGraph.registered_node_types);
+  const isMissing = (/** @type {ComfyNode} */ node) =>
+    /Sana|Gemma|DCAE|ExtraVAE|Scm/.test(node.type) && !(node.type in LiteGraph.registered_node_types);
   return nodes.some((node) => isMissing(node) || node.widgets_values?.includes?.("scm"));
 }
 
+/** @param {any} workflow */
 export async function translateOldWorkflow(workflow) {
   if (!mayBeOld(workflow)) return;
   const headers = { "Content-Type": "application/json" };

@@ -3,9 +3,11 @@ import { app } from "../../scripts/app.js";
 import { FOLDERS, offerMissingFiles, panel } from "./missing_files.js";
 import { idleNodes, showErrors, showNotices, toast } from "./messages.js";
 import { translateOldWorkflow } from "./old_workflows.js";
+import { onChange, widgetOf } from "./widgets.js";
 
 const READABLE_SCALE = 0.62; // below about 0.6 the canvas draws no text
 
+/** @param {{ details: string }[]} refusals */
 async function explain(refusals) {
   await app.refreshComboInNodes(); // the file may have gone since the lists were read
   if (await offerMissingFiles()) return;
@@ -19,7 +21,7 @@ function showRefusals() {
     try {
       return await queuePrompt.apply(this, args);
     } catch (error) {
-      const refusals = Object.values(error?.response?.node_errors ?? {})
+      const refusals = Object.values(/** @type {any} */ (error)?.response?.node_errors ?? {})
         .filter((node) => node.class_type?.startsWith("SanaSprint"))
         .flatMap((node) => node.errors)
         .filter((each) => each.type === "custom_validation_failed");
@@ -29,7 +31,7 @@ function showRefusals() {
   };
 }
 
-// The loaders list files with forward slashes on every system.
+/** The loaders list files with forward slashes on every system. @param {ComfyNode} node */
 function mendSeparators(node) {
   for (const widget of node.widgets ?? []) {
     if (!(widget.name in FOLDERS) || typeof widget.value !== "string") continue;
@@ -38,19 +40,9 @@ function mendSeparators(node) {
   }
 }
 
-function onChange(widget, listener) {
-  const previous = widget.callback;
-  widget.callback = function (...args) {
-    previous?.apply(this, args);
-    listener();
-  };
-}
-
-// Keeps width, height and aspect_ratio from contradicting each other.
+/** Keeps width, height and aspect_ratio from contradicting each other. @param {ComfyNode} node */
 function linkSizeWidgets(node) {
-  const [width, height, ratio] = ["width", "height", "aspect_ratio"].map((name) =>
-    node.widgets.find((widget) => widget.name === name),
-  );
+  const [width, height, ratio] = ["width", "height", "aspect_ratio"].map((name) => widgetOf(node, name));
   onChange(ratio, () => {
     const size = /^(\d+) x (\d+)/.exec(ratio.value);
     if (size) [width.value, height.value] = [Number(size[1]), Number(size[2])];
@@ -62,14 +54,15 @@ function linkSizeWidgets(node) {
   }
 }
 
-// The frontend fills in %date:yyyy-MM-dd% and %Node.widget% only for its own save nodes.
+/** The frontend fills in %date:yyyy-MM-dd% and %Node.widget% only for its own save nodes. @param {ComfyNode} node */
 function expandPrefix(node) {
-  const prefix = node.widgets.find((widget) => widget.name === "filename_prefix");
+  const prefix = widgetOf(node, "filename_prefix");
   prefix.serializeValue = () => window.comfyAPI.utils.applyTextReplacements(app, prefix.value);
 }
 
 // A picture that is not kept comes as a preview that names no node, which the frontend does not show.
 function showUnkeptPictures() {
+  /** @type {ComfyNode | undefined} */
   let running;
   api.addEventListener("executing", ({ detail: id }) => (running = app.graph.getNodeById(id)));
   api.addEventListener("b_preview", async ({ detail: file }) => {
@@ -115,10 +108,12 @@ app.registerExtension({
     keepTemplateReadable();
     offerMissingFiles();
   },
+  /** @param {ComfyNode} node */
   nodeCreated(node) {
     if (node.comfyClass === "SanaSprintEmptyLatent") linkSizeWidgets(node);
     if (node.comfyClass === "SanaSprintSave") expandPrefix(node);
   },
+  /** @param {ComfyNode} node */
   loadedGraphNode(node) {
     if (node.comfyClass?.startsWith("SanaSprint")) mendSeparators(node);
   },

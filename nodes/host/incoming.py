@@ -12,17 +12,13 @@ from .advice.loaders import misplaced_files
 
 def _on_prompt(request: dict[str, Any]) -> dict[str, Any]:
     graph = request.get("prompt") if isinstance(request, dict) else None
-    if not isinstance(graph, dict) or not all(map(_is_a_node, graph.values())):
+    if not isinstance(graph, dict) or not all(map(current_prompt.is_a_node, graph.values())):
         return request  # ComfyUI will say what is wrong with it
     files = FileChooser()
     changes = translate(graph, current_prompt.node_classes().keys(), files)
     for text in [*([summary(changes, files)] if changes else []), *misplaced_files(graph)]:
         notices.say_to(request.get("client_id"), text)
     return request
-
-
-def _is_a_node(node: Any) -> bool:
-    return isinstance(node, dict) and isinstance(node.get("class_type"), str) and isinstance(node.get("inputs"), dict)
 
 
 async def _on_workflow(request: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,7 @@ _REMEMBERED = 1024
 _logged: set[str] = set()
 _sent: set[tuple[str, str]] = set()  # by job
 _collecting = threading.local()
+_redirects: dict[str, Callable[[str], None]] = {}  # by client
 
 
 class _ToClient(logging.Handler):
@@ -42,6 +43,16 @@ def collected() -> Iterator[list[str]]:
         yield texts
     finally:
         del _collecting.texts
+
+
+@contextmanager
+def redirected(client: str, on_notice: Callable[[str], None]) -> Iterator[None]:
+    """For a client that is not on ComfyUI's own socket."""
+    _redirects[client] = on_notice
+    try:
+        yield
+    finally:
+        del _redirects[client]
 
 
 def say(text: str, every_time: bool = False) -> None:
@@ -77,5 +88,7 @@ def _send_to_the_jobs_client(text: str, every_time: bool) -> None:
 
 
 def _send(client: str | None, notice: dict[str, Any]) -> None:
-    if client:  # with no id, it would go to everyone
+    if isinstance(client, str) and (on_notice := _redirects.get(client)):
+        on_notice(notice["text"])
+    elif client:  # with no id, it would go to everyone
         current_prompt.server().send_sync(EVENT, notice, client)

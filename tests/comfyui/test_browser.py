@@ -28,6 +28,8 @@ CHANGES = {
     "install_check": {},
     "image_to_image": SMALL | {"image": "start.png", "strength": 0.95},
     "inpainting": SMALL | {"image": "masked.png", "megapixels": 0.06, "strength": 1},
+    "live": SMALL | {"prompt": asking(*WISH)},
+    "live_miniature": {"prompt": asking(*WISH)},
     "lora": SMALL | {"strength_model": 0.1},
     "upscale_and_refine": SMALL,
     "plain_sana": {"width": 64, "height": 64, "steps": 2},  # the miniature is a Sprint, so this one is random

@@ -19,6 +19,12 @@ CONTRACT = {
     "SanaSprintEncode": ("vae:VAE pixels:IMAGE", "fit:COMBO", "LATENT"),
     "SanaSprintDecode": ("vae:VAE samples:LATENT", "", "IMAGE"),
     "SanaSprintSave": ("images:IMAGE filename_prefix:STRING", "format:COMBO quality:INT keep:BOOLEAN", ""),
+    "SanaSprintLive": (
+        "model:MODEL clip:CLIP vae:VAE prompt:STRING negative_prompt:STRING seed:INT steps:INT guidance:FLOAT"
+        " strength:FLOAT width:INT height:INT sketch:STRING",
+        "",
+        "IMAGE LATENT",
+    ),
 }
 
 

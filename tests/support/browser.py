@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 PACK = "Sana Sprint-1.0 (1) 图"
+_FAKE_CAMERA = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -44,9 +45,9 @@ class Frontend:
             self.page.keyboard.press("Escape")
             self.page.wait_for_timeout(300)
 
-    def open(self, locale="en", nodes_2=False):
+    def open(self, locale="en", nodes_2=False, theme="dark"):
         settings = {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale, "Comfy.VueNodes.Enabled": nodes_2}
-        self.server.ask("/settings", settings)
+        self.server.ask("/settings", settings | {"Comfy.ColorPalette": theme})
         self.page.goto(f"http://127.0.0.1:{self.server.port}")
         self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow")
         self.page.evaluate(
@@ -79,7 +80,7 @@ class Frontend:
     def load(self, workflow):
         self.page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
 
-    def drop(self, file):
+    def transfer_of(self, file):
         script = """([name, encoded]) => {
             const type = name.endsWith(".json") ? "application/json" : `image/${name.split(".").pop()}`;
             const transfer = new DataTransfer();
@@ -87,9 +88,11 @@ class Frontend:
             transfer.items.add(new File([bytes], name, {type}));
             return transfer;
         }"""
-        transfer = self.page.evaluate_handle(script, [file.name, base64.b64encode(file.read_bytes()).decode()])
+        return self.page.evaluate_handle(script, [file.name, base64.b64encode(file.read_bytes()).decode()])
+
+    def drop(self, file):
         with self.loading():
-            self.page.dispatch_event("#graph-canvas", "drop", {"dataTransfer": transfer})
+            self.page.dispatch_event("#graph-canvas", "drop", {"dataTransfer": self.transfer_of(file)})
 
     def decode(self, data):
         script = """async encoded => {
@@ -147,8 +150,8 @@ def frontend_of(server, chromium):
     with sync_playwright() as playwright:
         # The frontend asks other hosts for news and file sizes; no name resolves, so nothing leaves this machine.
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *offline])
-        page = browser.new_page(viewport={"width": 1366, "height": 650})
-        page.set_default_timeout(20_000)
-        yield Frontend(page, server)
+        browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *_FAKE_CAMERA, *offline])
+        context = browser.new_context(viewport={"width": 1366, "height": 650})
+        context.set_default_timeout(20_000)
+        yield Frontend(context.new_page(), server)
         browser.close()

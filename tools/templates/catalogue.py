@@ -1,5 +1,7 @@
 """The templates, one for each job."""
 
+from typing import Any
+
 from sana_core.hub.catalogue import DEFAULT_PACKAGE, HUB
 from sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_PLAIN_STEPS, DEFAULT_STRENGTH
 
@@ -9,6 +11,13 @@ from .models import load
 _PROMPT = "a red fox in a snowy forest"
 _DRAWS = "Write in English or Chinese; (word:1.3) stresses a word. A second Text Encode can feed **negative**."
 _STOCK = "Sprint in the stock nodes. It needs **lcm** and **simple**, and takes its guidance from FluxGuidance."
+_MINIATURE = (
+    "This is not Sana. It is a miniature that comes with the pack, and draws only a circle, a square or a triangle"
+    " in red, green, blue, yellow, white or black."
+)
+_LIVE = "**strength** is how far it moves from your sketch. TAESANA is the fastest VAE; DC-AE is finer."
+_WHERE = "Paint a large blob near the middle."
+_LIVE_MINIATURE = {"prompt": "a red circle on a white background", "strength": 0.55, "width": 256, "height": 256}
 
 
 def _prompt(flow: Workflow, clip: Output, text: str = _PROMPT) -> Output:
@@ -33,10 +42,7 @@ def text_to_image(package: str, subtitle: str) -> Workflow:
 
 
 def install_check() -> Workflow:
-    note = (
-        "This is not Sana. It is a miniature that comes with the pack, and draws only a circle, a square or a triangle"
-        " in red, green, blue, yellow, white or black. If you get a red circle on blue, the pack works."
-    )
+    note = f"{_MINIATURE} If you get a red circle on blue, the pack works."
     flow = Workflow("Install check", "A miniature, no download", note, after_a_run="fixed")
     _draw(flow, *load(flow, "mini"), "a red circle on a blue background", 256)
     flow.nodes[-1].inputs["filename_prefix"] = "InstallCheck"
@@ -53,6 +59,14 @@ def variations() -> Workflow:
     inputs = {node.type: node.inputs for node in flow.nodes}
     inputs["SanaSprintEmptyLatent"]["batch_size"] = 4
     inputs["SanaSprintSampler"]["variation_strength"] = 0.2
+    return flow
+
+
+def live(package: str, subtitle: str, note: str, **inputs: Any) -> Workflow:
+    usage = "Press **Live**, then type or paint. **Keep** saves the picture on show, and so does Run."
+    flow = Workflow("Live", subtitle, f"{usage} {note}")
+    model, clip, vae = load(flow, package, taesana=True)
+    flow.add("SanaSprintSave", images=flow.add("SanaSprintLive", model=model, clip=clip, vae=vae, **inputs))
     return flow
 
 
@@ -158,6 +172,7 @@ def catalogue() -> dict[str, Workflow]:
     return {
         "text_to_image": text_to_image(DEFAULT_PACKAGE, "0.6B, GGUF: start here"),
         "text_to_image_bf16_1.6b": text_to_image("sprint-1.6b", "1.6B, BF16"),
+        "live": live(DEFAULT_PACKAGE, "It follows typing and painting", _LIVE, prompt=_PROMPT),
         "image_to_image": image_to_image(),
         "inpainting": inpainting(),
         "upscale_and_refine": upscale_and_refine(),
@@ -166,6 +181,7 @@ def catalogue() -> dict[str, Workflow]:
         "ksampler": ksampler(),
         "plain_sana": plain_sana(),
         "install_check": install_check(),
+        "live_miniature": live("mini", "A miniature, no download", f"{_MINIATURE} {_WHERE}", **_LIVE_MINIATURE),
     }
 
 

@@ -3,8 +3,7 @@
 from typing import Any, NamedTuple
 
 from .graph import Node, Output, Workflow
-from .kinds import SEED_WIDGETS
-from .layout import GAP, Box, Layout, left_of
+from .layout import GAP, Box, Layout
 
 _LANE = 18
 _MARGIN = (130, 170)  # clear of the page's toolbars, where the whole graph does not fit
@@ -57,7 +56,7 @@ def _drawn(flow: Workflow, node: Node, box: Box, links: list[_Link]) -> dict[str
     values = []
     for name in node.kind.widgets:
         values.append(node.inputs[name])
-        if name in SEED_WIDGETS:
+        if node.kind.is_controlled(name):
             values.append(flow.after_a_run)
     incoming = zip(node.kind.sockets.split(), (link for link in links if link.target is node), strict=True)
     outputs = []
@@ -85,7 +84,7 @@ def _lanes(layout: Layout, links: list[_Link]) -> dict[str, Any]:
             passing = [link.id for link in own if layout.columns[link.target] >= column]
             reroute = {
                 "id": len(reroutes) + 1,
-                "pos": [left_of(column) - GAP // 2, -_LANE * (lane + 1)],
+                "pos": [layout.left_of(column) - GAP // 2, -_LANE * (lane + 1)],
                 "linkIds": passing,
             }
             reroutes.append(reroute if column == stops[0] else reroute | {"parentId": len(reroutes)})

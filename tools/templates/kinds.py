@@ -3,8 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-SEED_WIDGETS = ("seed", "noise_seed")
-
 
 @dataclass(frozen=True)
 class Kind:
@@ -14,11 +12,17 @@ class Kind:
     widgets: dict[str, Any] = field(default_factory=dict)  # in order, with their usual values
     room: int = 0  # extra height, for a text box or a picture
     spare_sockets: str = ""  # optional ones, which no template connects
+    width: int = 280
+    has_seed_control: bool = True
+
+    def is_controlled(self, widget: str) -> bool:
+        """Whether the page adds a widget after it, for what becomes of it after a run."""
+        return self.has_seed_control and widget in ("seed", "noise_seed")
 
 
 _SEED = 42
 _SIZE = {"width": 1024, "height": 1024, "batch_size": 1}
-_PICTURE, _TEXT = 260, 70
+_PICTURE, _TEXT, _STUDIO = 260, 70, 420
 
 KINDS = {
     "SanaSprintDenoiserLoader": Kind(
@@ -53,6 +57,16 @@ KINDS = {
         "",
         {"filename_prefix": "SanaSprint", "format": "png", "quality": 95, "keep": True},
         _PICTURE,
+    ),
+    "SanaSprintLive": Kind(
+        "Sana Sprint Live",
+        "model clip vae",
+        "IMAGE LATENT",
+        {"prompt": "", "negative_prompt": "", "seed": _SEED, "steps": 2, "guidance": 4.5, "strength": 0.8}
+        | {"width": 1024, "height": 1024, "sketch": ""},
+        _STUDIO,
+        width=680,
+        has_seed_control=False,
     ),
     "BasicGuider": Kind("Basic Guider", "model conditioning", "GUIDER"),
     "BasicScheduler": Kind("Basic Scheduler", "model", "SIGMAS", {"scheduler": "simple", "steps": 2, "denoise": 1.0}),

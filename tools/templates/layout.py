@@ -3,11 +3,10 @@
 from typing import NamedTuple
 
 from .graph import Node, Workflow
-from .kinds import SEED_WIDGETS
 
 TITLE = 30  # a node's title bar lies above its position
 GAP = 56  # between columns
-_WIDTH, _FIRST_WIDTH = 280, 400  # the first column also holds the note
+_FIRST_WIDTH = 400  # the first column also holds the note
 _NOTE_HEIGHT = 300
 _ROW_GAP = 44  # Nodes 2.0 adds a row under a node whose file is missing
 # Nodes 2.0 draws these taller than the classic canvas does.
@@ -33,17 +32,18 @@ class Layout:
     def __init__(self, flow: Workflow) -> None:
         self.columns = _columns(flow)
         self.boxes: dict[Node, Box] = {}
+        self._widths = {0: _FIRST_WIDTH}
+        for node, column in self.columns.items():
+            self._widths[column] = max(node.kind.width, self._widths.get(column, 0))
         bottoms = dict.fromkeys(self.columns.values(), 0)
         for node in flow.nodes:
             column = self.columns[node]
-            width = _FIRST_WIDTH if column == 0 else _WIDTH
-            self.boxes[node] = Box(left_of(column), bottoms[column] + TITLE, width, _height(node))
+            self.boxes[node] = Box(self.left_of(column), bottoms[column] + TITLE, self._widths[column], _height(node))
             bottoms[column] = self.boxes[node].bottom + _ROW_GAP
         self.note = Box(0, bottoms[0] + TITLE, _FIRST_WIDTH, _NOTE_HEIGHT)
 
-
-def left_of(column: int) -> int:
-    return 0 if column == 0 else _FIRST_WIDTH + GAP + (column - 1) * (_WIDTH + GAP)
+    def left_of(self, column: int) -> int:
+        return sum(self._widths[earlier] + GAP for earlier in range(column))
 
 
 def _columns(flow: Workflow) -> dict[Node, int]:
@@ -60,5 +60,5 @@ def _columns(flow: Workflow) -> dict[Node, int]:
 def _height(node: Node) -> int:
     kind = node.kind
     rows = max(len(f"{kind.sockets} {kind.spare_sockets}".split()), len(kind.outputs.split()))
-    widgets = len(kind.widgets) + sum(name in SEED_WIDGETS for name in kind.widgets)
+    widgets = len(kind.widgets) + sum(map(kind.is_controlled, kind.widgets))
     return rows * _SOCKET + widgets * _WIDGET + _FOOT + kind.room

@@ -13,9 +13,17 @@ _LOADERS = {
 }
 
 
-def load(workflow: Workflow, name: str, denoiser: str | None = None) -> tuple[Output, Output, Output]:
-    """MODEL, CLIP and VAE. `denoiser` is a file that takes the place of the model's."""
+def load(
+    workflow: Workflow, name: str, denoiser: str | None = None, taesana: bool = False
+) -> tuple[Output, Output, Output]:
+    """MODEL, CLIP and VAE. `denoiser` is a file that takes the place of the model's, and `taesana` of its DC-AE."""
     files = [file for file in catalogue.package(name).files if not (denoiser and file.component is Component.DENOISER)]
+    names = [name]
+    if taesana:
+        files = [file for file in files if file.component is not Component.VAE or "taesana" in file.path]
+        if name != "mini":  # which has its own
+            names.append("taesana")
+            files += catalogue.package("taesana").files
     outputs = []
     for component, (node_type, widget) in _LOADERS.items():
         own = [file for file in files if file.component is component]
@@ -24,7 +32,9 @@ def load(workflow: Workflow, name: str, denoiser: str | None = None) -> tuple[Ou
         if len(own) == 1 and own[0].repository and own[0].path.endswith(".safetensors"):
             button = {"name": own[0].placed_name, "url": own[0].url, "directory": MODEL_FOLDERS[component]}
             outputs[-1].node.properties["models"] = [button]
-    command = f"**python -m sana_core download {name}**"  # Nodes 2.0 shows code dark on dark
+    command = " with ".join(
+        f"**python -m sana_core download {each}**" for each in names
+    )  # Nodes 2.0 shows code dark on dark
     offer = f"If any is missing, a button offers it. So does {command} in the pack's folder."
     by_hand = (
         "Or save these in the models folder, with these names:"

@@ -14,6 +14,7 @@ class NodeOutput:
         self.args = args
 
 
+NumberDisplay = SimpleNamespace(slider="slider")
 Hidden = SimpleNamespace(prompt="PROMPT", extra_pnginfo="EXTRA_PNGINFO")
 
 

@@ -1,0 +1,60 @@
+"""One frame, from the pack's ordinary nodes. So a frame and an ordinary Run cannot differ."""
+
+import copy
+from functools import lru_cache
+from typing import Any
+
+from torch import Tensor
+
+from ...sana_core.pictures import fitting
+from ...sana_core.runtime.devices import upload
+from ..latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode, check_vae
+from ..sampling import SanaSprintSampler
+from ..text import SanaSprintTextEncode
+from .settings import Settings
+from .sketch import read_sketch
+
+Latent = dict[str, Any]
+
+
+class FrameDrawer:
+    """It remembers the last prompts and sketch, as most frames change only one of them."""
+
+    def __init__(self, model: Any, clip: Any, vae: Any) -> None:
+        check_vae(vae)
+        self._model, self._patchers = model, (model, clip.patcher, vae.patcher)
+        # Pixels stay on the device: a frame leaves it as bytes, which is a quarter of the traffic.
+        self._vae = on_device = copy.copy(vae)
+        on_device.output_device = vae.device
+
+        @lru_cache(maxsize=2)
+        def encode_text(text: str) -> list[Any]:
+            return SanaSprintTextEncode.execute(clip, text).args[0]
+
+        @lru_cache(maxsize=1)
+        def encode_sketch(sketch: str, width: int, height: int) -> Latent | None:
+            if (pixels := read_sketch(sketch)) is None:
+                return None
+            fitted = fitting.crop(upload(pixels, vae.device) if vae.device.type == "cuda" else pixels, width, height)
+            return {"samples": SanaSprintEncode.execute(on_device, fitted).args[0]["samples"].cpu()}
+
+        self._encode_text, self._encode_sketch = encode_text, encode_sketch
+
+    def draw(self, settings: Settings) -> tuple[Tensor, Latent]:
+        """The picture, on the VAE's device, and its latent."""
+        size, strength = (settings.width, settings.height), settings.strength
+        start = self._encode_sketch(settings.sketch, *size) if strength < 1 else None
+        if start is None:
+            start, strength = SanaSprintEmptyLatent.execute(*size, batch_size=1).args[0], 1
+        positive = self._encode_text(settings.prompt)
+        negative = self._encode_text(settings.negative_prompt) if settings.negative_prompt.strip() else None
+        latent = start
+        if strength > 0:
+            sampling = (settings.seed, settings.steps, settings.guidance, strength)
+            (latent,) = SanaSprintSampler.execute(self._model, positive, start, *sampling, negative).args
+        return SanaSprintDecode.execute(self._vae, latent).args[0], latent
+
+    def has_a_changed_file(self) -> bool:
+        """ComfyUI looks only between jobs, and reading on in a mapped file that was rewritten can crash."""
+        networks = [patcher.network for patcher in self._patchers if getattr(patcher, "is_sana", False)]
+        return any(version.has_changed() for network in networks for version in network.sources)

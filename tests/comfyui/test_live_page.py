@@ -1,0 +1,256 @@
+"""The Live node in Chromium, with the miniature, under both node renderers."""
+
+import math
+
+import pytest
+from PIL import Image
+
+from benchmarks.measures import psnr
+from benchmarks.server import serve
+from sana_core.cli import main
+from support.browser import PACK, Frontend, find_chromium, frontend_of
+from support.compare import level_gap
+from support.graphs import asking, shown
+from support.live_page import NODE, LivePage
+from tools.training.judge import COLOURS, judge
+
+WATCH_CAMERA = """() => {
+    const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+    window.tracks = [];
+    navigator.mediaDevices.getUserMedia = async wish => {
+        const stream = await ask(wish);
+        tracks.push(...stream.getTracks());
+        return stream;
+    };
+}"""
+CAMERA_STATES = "tracks.map(track => track.readyState)"
+
+
+def serve_miniature(comfyui_dir, base, port=0):
+    (base / "models").mkdir(exist_ok=True)
+    assert main(["download", "mini", "--comfyui", str(base)]) == 0
+    return serve(comfyui_dir, base, ["--cpu"], frontend=True, pack_name=PACK, port=port)
+
+
+@pytest.fixture(scope="module")
+def browser(comfyui_dir, tmp_path_factory):
+    chromium = find_chromium()
+    with serve_miniature(comfyui_dir, tmp_path_factory.mktemp("live")) as server, frontend_of(server, chromium) as ui:
+        yield ui
+
+
+@pytest.fixture(scope="module", params=["canvas", "nodes 2"])
+def renderer(browser, request):
+    if request.param == "nodes 2" and browser.server.ask("/system_stats")["system"]["comfyui_version"][:4] == "0.3.":
+        pytest.skip("Nodes 2.0 is a hidden experiment in this frontend")
+    browser.open(nodes_2=request.param == "nodes 2")
+    return request.param
+
+
+@pytest.fixture
+def live(browser, renderer, request):
+    browser.errors.clear()
+    page = LivePage(browser)
+    page.load()
+    yield page
+    browser.photograph(request.node.name)
+    assert browser.our_errors() == []
+
+
+def test_typing_changes_the_colour(live):
+    assert live.sent == []
+    live.press("Live")
+    assert shown(live.settled()) == ("red", "circle", "white")
+    live.type(asking("green", "square", "blue"))
+    assert shown(live.settled()) == ("green", "square", "blue")
+    assert len(live.sent) > 5
+    assert "frames a second" in live.rate.inner_text()
+    assert (live.ui.server.ask("/history"), live.ui.toasts("Sana").count()) == ({}, 0)
+
+
+def test_a_blob_becomes_the_prompted_shape_where_it_was_painted(live):
+    live.ui.set_widgets(prompt=asking("red", "square", "white"), strength=0.5)
+    live.press("Live")
+    for place in ((112, 112), (144, 144)):
+        live.press("Clear")
+        live.blob(*place)
+        assert judge(live.sketch().convert("RGB")).shape != "square"
+        reading = judge(live.settled())
+        assert (reading.colour, reading.shape) == ("red", "square")
+        assert math.dist(reading.centre, place) < 12
+
+
+def test_the_pads_tools(live):
+    live.stroke((20, 128), (236, 128))
+    live.panel.get_by_label("Colour").fill("#2850dc")
+    live.stroke((0, 60), (255, 60))
+    live.press("Fill")
+    live.stroke((128, 20))
+    assert [live.sketch().getpixel((128, y)) for y in (20, 100, 128)] == [
+        (*COLOURS["blue"], 255),
+        (0, 0, 0, 0),
+        (*COLOURS["red"], 255),
+    ]
+    live.press("Eraser")
+    live.stroke((128, 128))
+    assert live.sketch().getpixel((128, 128))[3] == 0
+    live.page.keyboard.press("Control+z")
+    assert live.sketch().getpixel((128, 128))[3] == 255
+    painted = live.value("sketch")
+    live.press("Clear")
+    assert live.value("sketch") == ""
+    live.press("Undo")
+    assert live.value("sketch") == painted
+
+
+@pytest.mark.parametrize("pointer", ["pen", "touch"])
+def test_a_pen_and_a_finger_paint(live, pointer):
+    devtools = live.page.context.new_cdp_session(live.page)
+    for kind, place in (("Start", (60, 60)), ("Move", (120, 120)), ("Move", (190, 190)), ("End", (190, 190))):
+        point = dict(zip("xy", live.point(*place), strict=True))
+        if pointer == "touch":
+            devtools.send(
+                "Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": [point] * (kind != "End")}
+            )
+        else:
+            name = {"Start": "mousePressed", "Move": "mouseMoved", "End": "mouseReleased"}[kind]
+            pen = {"pointerType": "pen", "force": 0.5, "button": "left", "clickCount": 1}
+            devtools.send("Input.dispatchMouseEvent", {"type": name} | point | pen)
+    assert [live.sketch().getpixel(place)[3] for place in ((150, 150), (60, 190))] == [255, 0]
+
+
+def test_a_dropped_picture_takes_the_pads_place(live, tmp_path):
+    Image.new("RGB", (3000, 2000), COLOURS["green"]).save(tmp_path / "photo.png")
+    live.ui.set_widgets(strength=0.2)
+    live.press("Live")
+    live.pad.dispatch_event("drop", {"dataTransfer": live.ui.transfer_of(tmp_path / "photo.png")})
+    assert judge(live.settled()).background == "green"
+    assert live.page.evaluate("app.graph.nodes.length") == 6
+
+
+def test_the_camera_drives_it_and_stops_with_the_node(live):
+    live.page.evaluate(WATCH_CAMERA)
+    live.ui.set_widgets(strength=0.3)
+    live.press("Live")
+    before = live.settled()
+    assert live.page.evaluate(CAMERA_STATES) == []
+    live.press("Camera")
+    seen = set()
+    live.until(lambda: seen.add(live.result().tobytes()) or len(seen - {before.tobytes()}) > 3)
+    assert judge(live.result()).background == "green"  # the fake camera's
+    live.ui.photograph("camera")
+    live.press("Live")
+    assert live.page.evaluate(CAMERA_STATES) == ["ended"]
+    live.press("Camera")
+    live.until(lambda: live.page.evaluate(CAMERA_STATES) == ["ended", "live"])
+    live.page.evaluate(f"app.graph.remove({NODE})")
+    assert live.page.evaluate(CAMERA_STATES) == ["ended", "ended"]
+    live.until(lambda: all(socket.is_closed() for socket in live.sockets))
+    live.until(lambda: not live.ui.server.ask("/queue")["queue_running"])
+
+
+def test_a_kept_png_draws_the_same_pixels_on_a_fresh_page(live, renderer):
+    live.press("Live")
+    live.type(asking("red", "square", "white"))
+    live.blob(140, 120)
+    on_show = live.settled()
+    live.press("Live")
+    live.ui.set_widgets(prompt="something else", seed=7)  # not what is on show
+    kept = live.keep()
+    assert psnr(Image.open(kept), on_show) > 35  # a frame is a JPEG
+
+    live.ui.server.ask("/free", {"free_memory": True})
+    fresh = LivePage(Frontend(live.page.context.browser.new_page(), live.ui.server))
+    fresh.ui.open(nodes_2=renderer == "nodes 2")
+    fresh.ui.drop(kept)
+    fresh.bring_into_view()
+    assert fresh.value("sketch") == live.value("sketch")
+    assert fresh.pad.evaluate("pad => pad.getContext('2d').getImageData(420, 360, 1, 1).data[3]") == 255
+    assert level_gap(Image.open(fresh.ui.run()), Image.open(kept)) == 0
+    fresh.bring_into_view()
+    fresh.press("Live")
+    assert level_gap(fresh.settled(), on_show) == 0
+    fresh.page.close()
+    live.ui.server.ask("/history", {"clear": True})
+
+
+def test_the_sketch_survives_a_reload(live):
+    live.blob(128, 128)
+    sketch = live.value("sketch")
+    live.page.wait_for_timeout(2000)  # the page saves its draft after a pause
+    live.page.on("dialog", lambda dialog: dialog.accept())
+    live.page.reload()
+    live.page.wait_for_function(f"window.app?.graph && {NODE}")
+    assert live.value("sketch") == sketch
+
+
+def test_nothing_is_sent_while_nothing_changes_or_the_tab_is_hidden(live):
+    live.press("Live")
+    live.settled()
+    live.page.evaluate("Object.defineProperty(document, 'hidden', {value: true, configurable: true})")
+    live.ui.set_widgets(prompt=asking("blue", "circle", "white"))
+    live.page.wait_for_timeout(700)
+    assert len(live.sent) == 1
+    live.page.evaluate("delete document.hidden")
+    assert shown(live.settled()) == ("blue", "circle", "white")
+    assert len(live.sent) == 2
+
+
+def test_an_error_shows_in_the_node_once_and_a_change_upstream_mends_it(live):
+    live.ui.set_widgets(unet_name="mine.gguf")
+    live.press("Live")
+    live.type(asking("blue", "circle", "white"))
+    live.until(lambda: "mine.gguf: is not in models/diffusion_models" in live.message.inner_text())
+    assert live.page.get_by_text("is not in models/diffusion_models").count() == 1
+    live.ui.photograph("error")
+    live.ui.set_widgets(unet_name="install-check-denoiser.safetensors")
+    assert shown(live.settled()) == ("blue", "circle", "white")
+    assert live.message.inner_text() == ""
+
+
+def test_a_shared_sketch_that_is_an_address_is_not_fetched(live):
+    asked = []
+    live.page.on("request", lambda request: asked.append(request.url))
+    live.ui.set_widgets(sketch=f"http://127.0.0.1:{live.ui.server.port}/spy.png")
+    live.press("Live")
+    live.until(lambda: "not a data URL" in live.message.inner_text())
+    assert not [url for url in asked if "spy" in url]
+
+
+def test_it_fills_the_window(live):
+    live.press("Live")
+    live.press("Fill the window")
+    assert live.pad.bounding_box()["height"] > 400
+    live.page.get_by_role("dialog").get_by_label("Prompt", exact=True).fill(asking("yellow", "square", "black"))
+    assert shown(live.settled()) == ("yellow", "square", "black")
+    live.ui.photograph("whole window")
+    live.page.keyboard.press("Escape")
+    live.until(lambda: live.pad.bounding_box()["height"] < 400)
+    assert live.value("prompt") == asking("yellow", "square", "black")
+
+
+def test_it_follows_the_theme(live, renderer):
+    levels = []
+    for theme in ("light", "dark"):
+        live.ui.open(nodes_2=renderer == "nodes 2", theme=theme)
+        live.load()
+        live.press("Live")
+        live.blob(128, 128)
+        live.settled()
+        live.ui.photograph(f"{theme} {renderer}")
+        levels.append(live.button("Undo").evaluate("each => getComputedStyle(each).backgroundColor.match(/\\d+/)[0]"))
+    assert int(levels[0]) > 160 > 80 > int(levels[1])
+
+
+def test_it_goes_on_after_the_server_restarts(browser, comfyui_dir, tmp_path):
+    with serve_miniature(comfyui_dir, tmp_path) as server:
+        live = LivePage(Frontend(browser.page.context.browser.new_page(), server))
+        live.ui.open()
+        live.load()
+        live.press("Live")
+        live.settled()
+    live.until(lambda: live.rate.inner_text() == "Waiting for the server")
+    live.ui.set_widgets(prompt=asking("green", "triangle", "black"))
+    with serve_miniature(comfyui_dir, tmp_path, server.port):
+        live.until(lambda: shown(live.result()) == ("green", "triangle", "black"))
+    live.page.close()

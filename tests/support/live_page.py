@@ -1,0 +1,102 @@
+"""The Live node in the page, handled as a user handles it."""
+
+import base64
+import io
+import json
+import time
+
+from PIL import Image
+
+from benchmarks.server import ROOT
+
+NODE = """app.graph.nodes.find(node => node.type === "SanaSprintLive")"""
+
+
+class LivePage:
+    def __init__(self, ui):
+        self.ui, self.page, self.sent, self.sockets = ui, ui.page, [], []
+        self.panel = ui.page.locator(".sana-live")
+        self.message, self.rate = self.panel.locator(".sana-live-message"), self.panel.locator(".sana-live-rate")
+        self.pad = self.panel.get_by_label("Sketch pad")
+        ui.page.on("websocket", self._on_socket)
+
+    def _on_socket(self, socket):
+        if socket.url.endswith("/sana_sprint/live"):
+            self.sockets.append(socket)
+            socket.on("framesent", lambda text: self.sent.append(json.loads(text)))
+
+    def load(self, name="live_miniature"):
+        self.ui.load(json.loads((ROOT / f"workflows/{name}.json").read_bytes()))
+        self.bring_into_view()
+
+    def bring_into_view(self):
+        self.ui.close_dialogs()
+        script = f"""() => {{
+            const [left, top] = {NODE}.pos;
+            Object.assign(app.canvas.ds, {{scale: 0.7, offset: [640 - left, 170 - top]}});
+            app.canvas.setDirty(true, true);
+        }}"""
+        self.page.wait_for_timeout(500)  # the page fits the view once more after loading
+        self.page.evaluate(script)
+        self.page.wait_for_timeout(300)
+        self.pad.wait_for()
+
+    def button(self, name):
+        return self.panel.get_by_role("button", name=name, exact=True)
+
+    def press(self, name):
+        self.button(name).click()
+
+    def value(self, name):
+        return self.page.evaluate(f"name => {NODE}.widgets.find(widget => widget.name === name).value", name)
+
+    def type(self, text, delay=15):
+        prompt = self.page.locator("textarea:visible").first
+        prompt.fill("")
+        prompt.press_sequentially(text, delay=delay)
+
+    def point(self, x, y):
+        """From the picture's pixels, of 256."""
+        box = self.pad.bounding_box()
+        return box["x"] + box["width"] * x / 256, box["y"] + box["height"] * y / 256
+
+    def stroke(self, *points):
+        self.page.mouse.move(*self.point(*points[0]))
+        self.page.mouse.down()
+        for point in points[1:]:
+            self.page.mouse.move(*self.point(*point), steps=4)
+        self.page.mouse.up()
+
+    def blob(self, x, y):
+        self.panel.get_by_label("Brush size").fill("228")
+        self.stroke((x - 15, y - 15), (x + 18, y - 5), (x - 8, y + 18), (x - 15, y - 15))
+
+    def sketch(self):
+        return _picture(self.value("sketch")).convert("RGBA").resize((256, 256))
+
+    def result(self):
+        return _picture(self.panel.get_by_label("Result").evaluate("canvas => canvas.toDataURL()")).convert("RGB")
+
+    def until(self, condition, seconds=30):
+        deadline = time.monotonic() + seconds
+        while not (outcome := condition()):
+            assert time.monotonic() < deadline, self.message.inner_text()
+            self.page.wait_for_timeout(100)
+        return outcome
+
+    def settled(self):
+        """The result, once the server has nothing more to draw."""
+        self.page.wait_for_timeout(400)
+        self.until(
+            lambda: self.result().width > 1 and not self.ui.server.ask("/prompt")["exec_info"]["queue_remaining"]
+        )
+        return self.result()
+
+    def keep(self):
+        self.press("Keep")
+        self.until(lambda: self.message.inner_text().startswith("Saved "))
+        return self.ui.server.base / "output" / self.message.inner_text().removeprefix("Saved ")
+
+
+def _picture(data_url):
+    return Image.open(io.BytesIO(base64.b64decode(data_url.partition(",")[2])))

@@ -1,0 +1,51 @@
+// As much of ComfyUI's page as the scripts use, for the type check.
+
+declare module "*/scripts/app.js" {
+  export const app: any;
+}
+
+declare module "*/scripts/api.js" {
+  export const api: {
+    apiURL(route: string): string;
+    fetchApi(route: string, options?: RequestInit): Promise<Response>;
+    queuePrompt(place: number, job: { output: object; workflow: object }): Promise<{ prompt_id: string }>;
+    addEventListener(type: string, listener: (event: CustomEvent) => void): void;
+  };
+}
+
+declare const LiteGraph: { registered_node_types: Record<string, unknown> };
+
+interface Window {
+  comfyAPI: any;
+}
+
+interface ComfyWidget {
+  name: string;
+  value: any;
+  options: Record<string, any>;
+  node?: ComfyNode;
+  serialize?: boolean;
+  callback?(...args: unknown[]): void;
+  serializeValue?(): unknown;
+}
+
+interface ComfyGraph {
+  id: string;
+  nodes: ComfyNode[];
+}
+
+interface ComfyNode {
+  id: number | string;
+  type: string;
+  comfyClass?: string;
+  mode: number;
+  graph?: ComfyGraph;
+  subgraph?: ComfyGraph;
+  widgets?: ComfyWidget[];
+  inputs?: { name: string; link: number | null }[];
+  imgs?: HTMLImageElement[];
+  addDOMWidget(name: string, type: string, element: HTMLElement, options: object): ComfyWidget;
+  setSize(size: number[]): void;
+  setDirtyCanvas(foreground: boolean): void;
+  onRemoved?(...args: unknown[]): void;
+}

@@ -1,0 +1,57 @@
+// The webcam, in the pad's place. Its last picture stays there when it stops.
+import { element } from "../dom.js";
+
+export class Camera {
+  #pad;
+  #onSwitched;
+  #video = element("video", { muted: true, playsInline: true });
+  /** @type {MediaStream | undefined} */ #stream;
+  /** @type {object | undefined} */ #request; // the click that it is on for
+  #capturedTime = -1;
+
+  /** @param {import("./pad.js").Pad} pad @param {() => void} onSwitched */
+  constructor(pad, onSwitched) {
+    this.#pad = pad;
+    this.#onSwitched = onSwitched;
+  }
+
+  get isOn() {
+    return this.#request !== undefined;
+  }
+
+  async start() {
+    if (!navigator.mediaDevices) throw new Error("Browsers give a page the camera only on localhost or over https.");
+    const request = (this.#request = {});
+    this.#onSwitched();
+    try {
+      const stream = await navigator.mediaDevices.getUserMedia({ video: true });
+      // The browser may have been asking for leave while the node was switched off.
+      if (this.#request !== request) return stream.getTracks().forEach((track) => track.stop());
+      this.#stream = this.#video.srcObject = stream;
+      stream.getVideoTracks()[0].onended = () => this.stop();
+      this.#pad.remember();
+      await this.#video.play();
+    } catch (error) {
+      if (this.#request !== request) return;
+      this.stop();
+      throw new Error(`The camera did not start (${/** @type {Error} */ (error).message}). Allow it in the browser.`);
+    }
+  }
+
+  stop() {
+    if (!this.isOn) return;
+    this.#stream?.getTracks().forEach((track) => track.stop());
+    this.#stream = this.#request = undefined;
+    this.#video.srcObject = null;
+    this.#pad.commit();
+    this.#onSwitched();
+  }
+
+  /** Put its picture on the pad, if it has a new one. */
+  capture() {
+    const video = this.#video;
+    if (!this.#stream || !video.videoWidth || video.currentTime === this.#capturedTime) return;
+    this.#capturedTime = video.currentTime;
+    this.#pad.showVideo(video);
+  }
+}

@@ -1,0 +1,52 @@
+// Keep: an ordinary job draws the frame again without loss, and saves it with the workflow that it came from.
+import { api } from "../../../scripts/api.js";
+
+const SAVE_KEY = "sana_sprint_keep";
+const POLL_MS = 200;
+
+/** @typedef {import("./session.js").Frame} Frame */
+
+/** @param {Frame} frame */
+function graphOf({ upstream: { graph, key }, values }) {
+  return {
+    ...graph,
+    [key]: { ...graph[key], inputs: { ...values, ...graph[key].inputs } },
+    [SAVE_KEY]: { class_type: "SanaSprintSave", inputs: { images: [key, 0], filename_prefix: "SanaSprintLive" } },
+  };
+}
+
+/** The widgets may have moved on since the frame was sent. @param {ComfyNode} node @param {Frame} frame */
+function workflowOf(node, { upstream, values }) {
+  const workflow = JSON.parse(JSON.stringify(upstream.workflow));
+  const subgraph = workflow.definitions?.subgraphs?.find((/** @type {any} */ each) => each.id === node.graph?.id);
+  const saved = (subgraph ?? workflow).nodes.find((/** @type {any} */ each) => String(each.id) === String(node.id));
+  saved.widgets_values = Object.values(values);
+  if (saved.widgets_values_named) saved.widgets_values_named = values;
+  return workflow;
+}
+
+/** @param {string} route */
+async function ask(route) {
+  return (await api.fetchApi(route)).json();
+}
+
+/** @param {string} job @returns {Promise<any>} its entry in the history */
+async function outcomeOf(job) {
+  for (;;) {
+    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    const { exec_info: queue } = await ask("/prompt");
+    const entry = (await ask(`/history/${job}`))[job];
+    if (entry) return entry;
+    if (!queue.queue_remaining) throw new Error("its job was taken out of the queue.");
+  }
+}
+
+/** @param {ComfyNode} node @param {Frame} frame @returns {Promise<string>} the file's name */
+export async function keep(node, frame) {
+  const front = -1;
+  const { prompt_id: job } = await api.queuePrompt(front, { output: graphOf(frame), workflow: workflowOf(node, frame) });
+  const { outputs, status } = await outcomeOf(job);
+  const name = outputs[SAVE_KEY]?.images[0].filename;
+  if (!name) throw new Error(Object.fromEntries(status.messages).execution_error?.exception_message ?? "it was cancelled.");
+  return name;
+}

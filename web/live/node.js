@@ -1,0 +1,52 @@
+// Gives the Live node its sketch widget, and ties the widget's life to the node's.
+import { app } from "../../../scripts/app.js";
+import { element } from "../dom.js";
+import { Studio } from "./studio.js";
+
+const NODE_SIZE = [680, 680];
+const STUDIO_HEIGHT = 370;
+const TEXT_HEIGHTS = { prompt: 64, negative_prompt: 44 };
+
+/** @param {ComfyNode} node @param {string} name */
+function sketchWidget(node, name) {
+  const studio = new Studio(node, () => {
+    widget.value = studio.pad.dataUrl;
+    // The page looks for changes after a click, and a stroke is not one.
+    const tracker = app.extensionManager.workflow.activeWorkflow?.changeTracker;
+    (tracker?.captureCanvasState ?? tracker?.checkState)?.call(tracker);
+  });
+  const widget = node.addDOMWidget(name, "sana_sprint_sketch", studio.root, {
+    getValue: () => studio.pad.dataUrl,
+    setValue: (/** @type {unknown} */ value) => studio.pad.load(value),
+    getMinHeight: () => STUDIO_HEIGHT,
+    hideOnZoom: false,
+  });
+  const onRemoved = node.onRemoved;
+  node.onRemoved = function (...args) {
+    studio.close();
+    return onRemoved?.apply(this, args);
+  };
+  return { widget, minWidth: NODE_SIZE[0] };
+}
+
+/** A larger node should give its room to the pictures. @param {ComfyNode} node */
+function keepPromptsLow(node) {
+  for (const [name, height] of Object.entries(TEXT_HEIGHTS)) {
+    const widget = node.widgets?.find((each) => each.name === name);
+    if (widget) Object.assign(widget.options, { getMinHeight: () => height, getMaxHeight: () => height });
+  }
+}
+
+app.registerExtension({
+  name: "SanaSprint.Live",
+  init() {
+    document.head.append(element("link", { rel: "stylesheet", href: new URL("live.css", import.meta.url).href }));
+  },
+  getCustomWidgets: () => ({ SANA_SPRINT_SKETCH: sketchWidget }),
+  /** @param {ComfyNode} node */
+  nodeCreated(node) {
+    if (node.comfyClass !== "SanaSprintLive") return;
+    keepPromptsLow(node);
+    node.setSize(NODE_SIZE);
+  },
+});

@@ -1,0 +1,143 @@
+// From switching Live on to switching it off: watch the node, send what changes, and hand on the frames.
+import { toast } from "../messages.js";
+import { filesArrived } from "../missing_files.js";
+import { Connection } from "./connection.js";
+import { FrameRate } from "./frame_rate.js";
+import { exportUpstream, workflowFingerprint } from "./upstream.js";
+
+const SEND_MS = 30;
+const WORKFLOW_CHECK_MS = 100;
+const SLOW_MS = 1000;
+const UNANSWERED_CAMERA_FRAMES = 2;
+
+/**
+ * @typedef {object} Frame what a picture was drawn from
+ * @property {import("./upstream.js").Upstream} upstream
+ * @property {Record<string, unknown>} values of the Live node's widgets
+ * @property {number} sentAt
+ *
+ * @typedef {object} Listener
+ * @property {(frame: Frame, picture: ImageBitmap) => void} onFrame
+ * @property {(text: string) => void} onError
+ * @property {(text: string) => void} onStatus
+ */
+
+export class Session {
+  #node;
+  #camera;
+  #listener;
+  #connection;
+  #rate = new FrameRate();
+  #isStopped = false;
+
+  /** @type {import("./upstream.js").Upstream | undefined} */ #upstream;
+  #fingerprint = "";
+  #checkedAt = -Infinity;
+  #isExporting = false;
+
+  /** @type {Frame | undefined} */ #lastSent;
+  /** @type {Map<number, Frame>} */ #unanswered = new Map();
+  #lastId = 0;
+  #shownId = 0;
+  #sendAll = () => (this.#lastSent = undefined);
+
+  /** @param {ComfyNode} node @param {import("./camera.js").Camera} camera @param {Listener} listener */
+  constructor(node, camera, listener) {
+    this.#node = node;
+    this.#camera = camera;
+    this.#listener = listener;
+    this.#connection = new Connection({
+      onOpen: this.#sendAll,
+      onLost: () => {
+        this.#unanswered.clear();
+        listener.onStatus("Waiting for the server");
+      },
+      onPicture: (id, file) => this.#onPicture(id, file),
+      onMessage: ({ id, error, notice }) => {
+        if (id !== undefined) this.#answered(id);
+        if (notice) toast("warn", notice);
+        if (error) this.#fail(error);
+      },
+    });
+    filesArrived.addEventListener("arrived", this.#sendAll);
+    requestAnimationFrame((now) => this.#watch(now));
+  }
+
+  stop() {
+    this.#isStopped = true;
+    this.#connection.close();
+    filesArrived.removeEventListener("arrived", this.#sendAll);
+  }
+
+  /** Widgets change in many ways, of which few raise an event, so they are compared on every repaint. @param {number} now */
+  #watch(now) {
+    if (this.#isStopped) return;
+    requestAnimationFrame((later) => this.#watch(later));
+    if (document.hidden) return;
+    if (now - this.#checkedAt >= WORKFLOW_CHECK_MS && !this.#isExporting) this.#checkWorkflow(now);
+    const sinceLast = now - (this.#lastSent?.sentAt ?? -Infinity);
+    if (this.#upstream && this.#connection.isReady && sinceLast >= SEND_MS) {
+      if (this.#unanswered.size < UNANSWERED_CAMERA_FRAMES || sinceLast > SLOW_MS) this.#camera.capture();
+      this.#sendChanges(this.#upstream, now);
+    }
+    const [oldest] = this.#unanswered.values();
+    if (oldest && now - oldest.sentAt > SLOW_MS) this.#listener.onStatus("Drawing");
+  }
+
+  /** @param {number} now */
+  async #checkWorkflow(now) {
+    this.#checkedAt = now;
+    const fingerprint = workflowFingerprint();
+    if (fingerprint === this.#fingerprint) return;
+    this.#fingerprint = fingerprint;
+    this.#isExporting = true;
+    try {
+      const exported = await exportUpstream(this.#node);
+      const isSameGraph = this.#upstream && JSON.stringify(exported.graph) === JSON.stringify(this.#upstream.graph);
+      if (this.#upstream && isSameGraph) this.#upstream.workflow = exported.workflow;
+      else this.#upstream = exported;
+    } catch (error) {
+      this.#upstream = undefined;
+      this.#fail(/** @type {Error} */ (error).message);
+    }
+    this.#isExporting = false;
+  }
+
+  /** @param {import("./upstream.js").Upstream} upstream @param {number} now */
+  #sendChanges(upstream, now) {
+    const widgets = (this.#node.widgets ?? []).filter((widget) => widget.serialize !== false);
+    const values = Object.fromEntries(widgets.map((widget) => [widget.name, widget.value]));
+    const sent = this.#lastSent?.upstream === upstream ? this.#lastSent.values : undefined;
+    const changes = Object.entries(values).filter(([name, value]) => !sent || !Object.is(sent[name], value));
+    if (!changes.length) return;
+    this.#lastSent = { upstream, values, sentAt: now };
+    this.#unanswered.set(++this.#lastId, this.#lastSent);
+    this.#connection.send({ id: this.#lastId, graph: sent ? undefined : upstream.graph, inputs: Object.fromEntries(changes) });
+  }
+
+  /** The inputs before it were passed over. @param {number} id */
+  #answered(id) {
+    const frame = this.#unanswered.get(id);
+    for (const each of this.#unanswered.keys()) if (each <= id) this.#unanswered.delete(each);
+    return frame;
+  }
+
+  /** @param {number} id @param {Blob} file */
+  async #onPicture(id, file) {
+    const frame = this.#answered(id);
+    const picture = await createImageBitmap(file);
+    if (frame && id > this.#shownId && !this.#isStopped) {
+      this.#shownId = id;
+      this.#listener.onFrame(frame, picture);
+      this.#listener.onStatus(this.#rate.count(frame.sentAt, performance.now()));
+    }
+    picture.close();
+  }
+
+  /** @param {string} text */
+  #fail(text) {
+    if (this.#isStopped) return;
+    this.#listener.onStatus("");
+    this.#listener.onError(text);
+  }
+}

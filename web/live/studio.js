@@ -1,0 +1,151 @@
+// What the Live node shows: its buttons, the pad, the result and a line of status.
+import { app } from "../../../scripts/app.js";
+import { element } from "../dom.js";
+import { withoutFolders } from "../messages.js";
+import { button, setPressed } from "./buttons.js";
+import { Camera } from "./camera.js";
+import { FullWindow } from "./full_window.js";
+import { keep } from "./keep.js";
+import { Pad } from "./pad.js";
+import { padTools } from "./pad_tools.js";
+import { Session } from "./session.js";
+import { onChange, setValue, widgetOf } from "../widgets.js";
+
+/** @typedef {import("./session.js").Frame} Frame */
+
+export class Studio {
+  #node;
+  #camera;
+  #fullWindow;
+  /** @type {Session | undefined} */ #session;
+  /** @type {Frame | undefined} */ #shown;
+
+  #result = element("canvas", { className: "sana-live-picture", width: 1, height: 1, ariaLabel: "Result" });
+  #hint = element("span", { className: "sana-live-hint" }, "Switch on Live, then type or paint");
+  #rate = element("span", { className: "sana-live-rate" });
+  #message = element("span", { className: "sana-live-message", role: "status" });
+  #switch = button("Live", "power", () => this.#setLive(!this.#session), { hasText: true });
+  #cameraButton = button("Camera", "camera", () => this.#toggleCamera());
+  #keepButton = button("Keep", "keep", () => this.#keep(), { hasText: true });
+
+  /** @param {ComfyNode} node @param {() => void} onSketchChanged */
+  constructor(node, onSketchChanged) {
+    this.#node = node;
+    this.pad = new Pad(onSketchChanged);
+    this.#camera = new Camera(this.pad, () => setPressed(this.#cameraButton, this.#camera.isOn));
+    this.pad.onTouched = () => this.#camera.stop();
+    this.#keepButton.disabled = true;
+    this.#switch.classList.add("sana-live-switch");
+    for (const toggle of [this.#switch, this.#cameraButton]) setPressed(toggle, false);
+
+    const panel = this.#panel();
+    this.root = element("div", { className: "sana-live-widget" }, panel);
+    this.#fullWindow = new FullWindow(node, panel);
+    this.#takeEvents(panel);
+    // The node has its other widgets by now. A saved workflow gives them their values later.
+    for (const name of ["width", "height"]) onChange(widgetOf(node, name), () => this.#fitPanes());
+    new ResizeObserver(() => this.#fitPanes()).observe(panel);
+  }
+
+  close() {
+    this.#setLive(false);
+    this.#fullWindow.close();
+  }
+
+  #panel() {
+    const newSeed = () => setValue(widgetOf(this.#node, "seed"), Math.floor(Math.random() * 2 ** 32));
+    const showError = (/** @type {Error} */ error) => this.#say(error.message, true);
+    const bar = element(
+      "div",
+      { className: "sana-live-bar" },
+      this.#switch,
+      element("div", { className: "sana-live-tools" }, ...padTools(this.pad, showError), this.#cameraButton),
+      button("New seed", "dice", newSeed),
+      this.#keepButton,
+      button("Fill the window", "expand", () => this.#fullWindow.toggle()),
+    );
+    const pane = (/** @type {Node[]} */ ...children) => element("div", { className: "sana-live-pane" }, ...children);
+    const panes = element("div", { className: "sana-live-panes" }, pane(this.pad.root), pane(this.#result, this.#hint));
+    const status = element("div", { className: "sana-live-status" }, this.#message, this.#rate);
+    return element("div", { className: "sana-live" }, bar, panes, status);
+  }
+
+  /** Left alone, the page would drag the node and open a dropped picture as a workflow. @param {HTMLElement} panel */
+  #takeEvents(panel) {
+    panel.addEventListener("pointerdown", (event) => event.button === 0 && event.stopPropagation());
+    panel.addEventListener("wheel", (event) => {
+      if (!this.#fullWindow.isOpen && !panel.closest(".lg-node")) app.canvas.processMouseWheel(event);
+    });
+    for (const type of /** @type {const} */ (["dragover", "drop"])) {
+      this.pad.root.addEventListener(type, (event) => {
+        event.preventDefault();
+        event.stopPropagation();
+        const file = type === "drop" && event.dataTransfer?.files[0];
+        if (file) this.pad.open(file).catch((error) => this.#say(error.message, true));
+      });
+    }
+  }
+
+  /** @param {number} [ratio] width over height */
+  #fitPanes(ratio) {
+    ratio ??= widgetOf(this.#node, "width").value / widgetOf(this.#node, "height").value;
+    for (const each of [this.pad.root, this.#result]) each.style.setProperty("--ratio", String(ratio));
+    this.pad.ratio = ratio;
+  }
+
+  /** @param {boolean} isOn */
+  #setLive(isOn) {
+    this.#session?.stop();
+    this.#session = undefined;
+    if (isOn) {
+      this.#session = new Session(this.#node, this.#camera, {
+        onFrame: (frame, picture) => this.#show(frame, picture),
+        onError: (text) => this.#say(text, true),
+        onStatus: (text) => (this.#rate.textContent = text),
+      });
+    } else {
+      this.#camera.stop();
+    }
+    setPressed(this.#switch, isOn);
+    this.#hint.hidden = isOn || Boolean(this.#shown);
+    this.#rate.textContent = "";
+    this.#say("");
+  }
+
+  async #toggleCamera() {
+    if (this.#camera.isOn) return this.#camera.stop();
+    if (!this.#session) this.#setLive(true);
+    try {
+      await this.#camera.start();
+    } catch (error) {
+      this.#say(/** @type {Error} */ (error).message, true);
+    }
+  }
+
+  /** @param {Frame} frame @param {ImageBitmap} picture */
+  #show(frame, picture) {
+    Object.assign(this.#result, { width: picture.width, height: picture.height });
+    this.#result.getContext("2d")?.drawImage(picture, 0, 0);
+    this.#fitPanes(picture.width / picture.height);
+    this.#shown = frame;
+    this.#keepButton.disabled = false;
+    if (this.#message.classList.contains("sana-live-error")) this.#say("");
+  }
+
+  async #keep() {
+    if (!this.#shown) return;
+    this.#say("Saving");
+    try {
+      this.#say(`Saved ${await keep(this.#node, this.#shown)}`);
+    } catch (error) {
+      this.#say(`The picture was not saved: ${/** @type {Error} */ (error).message}`, true);
+    }
+  }
+
+  /** @param {string} text */
+  #say(text, isError = false) {
+    const shown = withoutFolders(text);
+    if (this.#message.textContent !== shown) this.#message.textContent = shown;
+    this.#message.classList.toggle("sana-live-error", isError);
+  }
+}

@@ -1,0 +1,57 @@
+// The part of the workflow that feeds a Live node, in API format.
+import { app } from "../../../scripts/app.js";
+
+/**
+ * @typedef {Record<string, { class_type: string, inputs: Record<string, any> }>} ApiGraph
+ * @typedef {object} Upstream
+ * @property {ApiGraph} graph in which the Live node has only its links
+ * @property {string} key the Live node's
+ * @property {any} workflow the whole of it, as the page saves it
+ */
+
+const rootGraph = () => app.rootGraph ?? app.graph;
+const isLink = (/** @type {unknown} */ value) => Array.isArray(value) && value.length === 2;
+
+/**
+ * Every node with its key in the API graph. Inside a subgraph, that begins with the ids of the nodes around it.
+ * @returns {Generator<[string, ComfyNode]>}
+ */
+function* keyedNodes(graph = rootGraph(), prefix = "") {
+  for (const node of graph.nodes) {
+    yield [`${prefix}${node.id}`, node];
+    if (node.subgraph) yield* keyedNodes(node.subgraph, `${prefix}${node.id}:`);
+  }
+}
+
+/** Changes with any link, mode or widget but a Live node's own. An export is dear, and some nodes upload a file for it. */
+export function workflowFingerprint() {
+  const plainValues = (/** @type {ComfyNode} */ node) =>
+    node.widgets?.map((widget) => widget.value).filter((value) => typeof value !== "object");
+  return JSON.stringify(
+    [...keyedNodes()].map(([key, node]) => [
+      key,
+      node.mode,
+      node.inputs?.map((input) => input.link),
+      node.comfyClass === "SanaSprintLive" ? null : plainValues(node),
+    ]),
+  );
+}
+
+/** @param {ComfyNode} node @returns {Promise<Upstream>} */
+export async function exportUpstream(node) {
+  const { output, workflow } = await app.graphToPrompt();
+  const [key] = [...keyedNodes()].find(([, each]) => each === node) ?? [""];
+  if (!output[key]) throw new Error("This node is muted or bypassed.");
+  const links = Object.entries(output[key].inputs).filter(([, value]) => isLink(value));
+  /** @type {ApiGraph} */
+  const graph = { [key]: { ...output[key], inputs: Object.fromEntries(links) } };
+  const waiting = [key];
+  for (const each of waiting) {
+    for (const [source] of Object.values(graph[each].inputs).filter(isLink)) {
+      if (source in graph || !(source in output)) continue;
+      graph[source] = output[source];
+      waiting.push(source);
+    }
+  }
+  return { graph, key, workflow };
+}

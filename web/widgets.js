@@ -1,0 +1,24 @@
+// Reading and changing a node's widgets.
+
+/** @param {ComfyNode} node @param {string} name */
+export function widgetOf(node, name) {
+  const widget = node.widgets?.find((each) => each.name === name);
+  if (!widget) throw new Error(`${node.type} has no widget ${name}`);
+  return widget;
+}
+
+/** As if the user had. @param {ComfyWidget} widget @param {unknown} value */
+export function setValue(widget, value) {
+  widget.value = value;
+  widget.callback?.(value);
+  widget.node?.setDirtyCanvas(true);
+}
+
+/** @param {ComfyWidget} widget @param {() => void} listener */
+export function onChange(widget, listener) {
+  const previous = widget.callback;
+  widget.callback = function (...args) {
+    previous?.apply(this, args);
+    listener();
+  };
+}
