@@ -64,7 +64,7 @@ def test_typing_changes_the_colour(live):
     live.type(asking("green", "square", "blue"))
     assert shown(live.settled()) == ("green", "square", "blue")
     assert len(live.sent) > 5
-    assert "frames a second" in live.rate.inner_text()
+    assert " fps" in live.rate.inner_text()
     assert (live.ui.server.ask("/history"), live.ui.toasts("Sana").count()) == ({}, 0)
 
 

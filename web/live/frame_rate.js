@@ -14,6 +14,6 @@ export class FrameRate {
     const earlier = this.#arrivals.filter((time) => now - time < WINDOW_MS);
     this.#arrivals = [...earlier, now];
     const rate = 1000 / (earlier.length ? (now - earlier[0]) / earlier.length : now - sentAt);
-    return `${rate.toFixed(rate < 1 ? 2 : rate < 10 ? 1 : 0)} frames a second · ${Math.round(now - sentAt)} ms`;
+    return `${rate.toFixed(rate < 1 ? 2 : rate < 10 ? 1 : 0)} fps · ${Math.round(now - sentAt)} ms`;
   }
 }

@@ -5,7 +5,7 @@ import { Studio } from "./studio.js";
 
 const NODE_SIZE = [680, 680];
 const STUDIO_HEIGHT = 370;
-const TEXT_HEIGHTS = { prompt: 64, negative_prompt: 44 };
+const TEXT_HEIGHTS = { prompt: 72, negative_prompt: 54 };
 
 /** @param {ComfyNode} node @param {string} name */
 function sketchWidget(node, name) {

@@ -1,7 +1,8 @@
-// What the Live node shows: its buttons, the pad, the result and a line of status.
+// What the Live node shows: its buttons, the pad, the result and its messages.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
 import { withoutFolders } from "../messages.js";
+import { onChange, setValue, widgetOf } from "../widgets.js";
 import { button, setPressed } from "./buttons.js";
 import { Camera } from "./camera.js";
 import { FullWindow } from "./full_window.js";
@@ -9,7 +10,8 @@ import { keep } from "./keep.js";
 import { Pad } from "./pad.js";
 import { padTools } from "./pad_tools.js";
 import { Session } from "./session.js";
-import { onChange, setValue, widgetOf } from "../widgets.js";
+
+const READING_MS = 4000;
 
 /** @typedef {import("./session.js").Frame} Frame */
 
@@ -19,6 +21,7 @@ export class Studio {
   #fullWindow;
   /** @type {Session | undefined} */ #session;
   /** @type {Frame | undefined} */ #shown;
+  #saidAt = 0;
 
   #result = element("canvas", { className: "sana-live-picture", width: 1, height: 1, ariaLabel: "Result" });
   #hint = element("span", { className: "sana-live-hint" }, "Switch on Live, then type or paint");
@@ -54,20 +57,20 @@ export class Studio {
 
   #panel() {
     const newSeed = () => setValue(widgetOf(this.#node, "seed"), Math.floor(Math.random() * 2 ** 32));
-    const showError = (/** @type {Error} */ error) => this.#say(error.message, true);
+    const showError = (/** @type {Error} */ error) => this.#say(error.message, { isError: true });
     const bar = element(
       "div",
       { className: "sana-live-bar" },
       this.#switch,
       element("div", { className: "sana-live-tools" }, ...padTools(this.pad, showError), this.#cameraButton),
+      this.#rate,
       button("New seed", "dice", newSeed),
       this.#keepButton,
       button("Fill the window", "expand", () => this.#fullWindow.toggle()),
     );
     const pane = (/** @type {Node[]} */ ...children) => element("div", { className: "sana-live-pane" }, ...children);
-    const panes = element("div", { className: "sana-live-panes" }, pane(this.pad.root), pane(this.#result, this.#hint));
-    const status = element("div", { className: "sana-live-status" }, this.#message, this.#rate);
-    return element("div", { className: "sana-live" }, bar, panes, status);
+    const panes = [pane(this.pad.root), pane(this.#result, this.#hint, this.#message)];
+    return element("div", { className: "sana-live" }, bar, element("div", { className: "sana-live-panes" }, ...panes));
   }
 
   /** Left alone, the page would drag the node and open a dropped picture as a workflow. @param {HTMLElement} panel */
@@ -81,7 +84,7 @@ export class Studio {
         event.preventDefault();
         event.stopPropagation();
         const file = type === "drop" && event.dataTransfer?.files[0];
-        if (file) this.pad.open(file).catch((error) => this.#say(error.message, true));
+        if (file) this.pad.open(file).catch((error) => this.#say(error.message, { isError: true }));
       });
     }
   }
@@ -100,7 +103,7 @@ export class Studio {
     if (isOn) {
       this.#session = new Session(this.#node, this.#camera, {
         onFrame: (frame, picture) => this.#show(frame, picture),
-        onError: (text) => this.#say(text, true),
+        onError: (text) => this.#say(text, { isFrameError: true }),
         onStatus: (text) => (this.#rate.textContent = text),
       });
     } else {
@@ -118,7 +121,7 @@ export class Studio {
     try {
       await this.#camera.start();
     } catch (error) {
-      this.#say(/** @type {Error} */ (error).message, true);
+      this.#say(/** @type {Error} */ (error).message, { isError: true });
     }
   }
 
@@ -129,7 +132,7 @@ export class Studio {
     this.#fitPanes(picture.width / picture.height);
     this.#shown = frame;
     this.#keepButton.disabled = false;
-    if (this.#message.classList.contains("sana-live-error")) this.#say("");
+    if (performance.now() - this.#saidAt > READING_MS) this.#say("");
   }
 
   async #keep() {
@@ -138,14 +141,15 @@ export class Studio {
     try {
       this.#say(`Saved ${await keep(this.#node, this.#shown)}`);
     } catch (error) {
-      this.#say(`The picture was not saved: ${/** @type {Error} */ (error).message}`, true);
+      this.#say(`The picture was not saved: ${/** @type {Error} */ (error).message}`, { isError: true });
     }
   }
 
-  /** @param {string} text */
-  #say(text, isError = false) {
+  /** A frame's error goes with the next good frame. Other messages stay long enough to be read. @param {string} text */
+  #say(text, { isError = false, isFrameError = false } = {}) {
     const shown = withoutFolders(text);
+    this.#saidAt = isFrameError ? -Infinity : performance.now();
     if (this.#message.textContent !== shown) this.#message.textContent = shown;
-    this.#message.classList.toggle("sana-live-error", isError);
+    this.#message.classList.toggle("sana-live-error", isError || isFrameError);
   }
 }
