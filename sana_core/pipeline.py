@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from typing import Any, Literal
 
 import torch
@@ -16,7 +17,7 @@ from .models.conditioning import Conditioning
 from .models.control_net import ControlNet
 from .models.denoiser import Denoiser
 from .models.gemma import Gemma
-from .models.network import FiniteChecks
+from .models.network import FiniteChecks, Network
 from .pictures import fitting
 from .pictures.reading import Picture
 from .pictures.sizes import untrained_area_notice
@@ -108,7 +109,7 @@ class Pipeline:
         mask: Picture | Sequence[Picture] | None = None,
         trained_size: bool = False,
         tile_size: int | None = None,
-        output: Literal["pil", "tensor"] = "pil",
+        output: Literal["pil", "tensor", "iterator"] = "pil",
         negative_scale: float | None = None,
         variation_seed: int | Sequence[int] | None = None,
         variation_strength: float | None = None,
@@ -126,6 +127,7 @@ class Pipeline:
         `angles` replaces the schedule of `steps`. `progress` gets a stage's name and the share of it that is done.
         `tile_size` holds the autoencoder to the memory of a picture with such sides.
         The result is a list of PIL images, or with `output="tensor"` floats (pictures, height, width, 3) on the CPU.
+        With `output="iterator"` the images are drawn as they are asked for, a few at a time.
         """
         request = Request.checked(
             prompt, width=width, height=height, steps=steps, guidance=guidance, seed=seed, batch_size=batch_size,
@@ -134,8 +136,8 @@ class Pipeline:
             variation_strength=variation_strength, control_image=control_image, control_strength=control_strength,
             model=self._denoiser.sizes,
         )  # fmt: skip
-        if not isinstance(output, str) or output not in ("pil", "tensor"):
-            raise SanaError(f"output cannot be {output!r}; use 'pil' or 'tensor'")
+        if not isinstance(output, str) or output not in ("pil", "tensor", "iterator"):
+            raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor' or 'iterator'")
         if not (progress is None or callable(progress)):
             raise SanaError(f"progress must be a function of a stage and a share, not {type(progress).__name__}")
         if tile_size is not None:
@@ -154,17 +156,28 @@ class Pipeline:
         if request.needs_a_model:
             self._prepare()
             self._give_notices(request)
-            pictures = self._draw(request, instruction, tile_size, progress or (lambda *_: None))
+            batches = self._draw(request, instruction, tile_size, progress or (lambda *_: None))
         else:
-            pictures = (source.pixels for source in request.sources or ())
-        return torch.cat([each.cpu() for each in pictures]) if output == "tensor" else to_images(pictures)
+            batches = ([source.pixels] for source in request.sources or ())
+        if output == "tensor":
+            return torch.cat([picture.cpu() for picture in chain.from_iterable(batches)])
+        images = chain.from_iterable(map(to_images, batches))
+        return images if output == "iterator" else list(images)
 
-    def _prepare(self) -> None:
-        for network in filter(None, (self._denoiser, self._gemma, self._vae, self._control_net)):
+    @property
+    def _networks(self) -> list[Network]:
+        return [each for each in (self._denoiser, self._gemma, self._vae, self._control_net) if each is not None]
+
+    def _check_files(self) -> None:
+        for network in self._networks:
             require_unchanged(network.sources)
-            network.prepare()
         for lora in self._denoiser.loras:
             require_unchanged(lora.sources)
+
+    def _prepare(self) -> None:
+        self._check_files()
+        for network in self._networks:
+            network.prepare()
 
     def _has_classifier_free_guidance(self, request: Request) -> bool:
         return not self.is_sprint and request.guidance > 1
@@ -187,8 +200,10 @@ class Pipeline:
             log.warning("The mask has no white, so nothing is repainted")
 
     @torch.inference_mode()
-    def _draw(self, request: Request, instruction: str, tile_size: int | None, progress: Progress) -> Iterator[Tensor]:
-        """Each picture from 0 to 1, on the device. One that is not finite is an error before the last is through."""
+    def _draw(
+        self, request: Request, instruction: str, tile_size: int | None, progress: Progress
+    ) -> Iterator[Iterable[Tensor]]:
+        """Batches of pictures from 0 to 1, on the device. One that is not finite is an error before its batch ends."""
         checks, device = FiniteChecks(), self._denoiser.device
         start, mask = self._start(request, tile_size, checks, progress)
         batch_size = self._denoiser.pictures_at_once(start, len(request.seeds))
@@ -196,6 +211,7 @@ class Pipeline:
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
+            self._check_files()  # an iterator may have rested for long
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
             checks.add(self._gemma, conditioning.text)
@@ -206,10 +222,16 @@ class Pipeline:
             latents = self._sample(batch, conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             decoded = inference.decode(self._vae, latents / LATENT_SCALE, tile_size, partial(progress, "decode"))
-            for place, picture in zip(batch.pictures, decoded, strict=True):
-                checks.add(self._vae, picture)
-                yield _finished(picture, request, place)
-            checks.settle()
+            yield self._checked(decoded, batch.pictures, request, checks)
+
+    @torch.inference_mode()
+    def _checked(
+        self, decoded: Iterator[Tensor], places: range, request: Request, checks: FiniteChecks
+    ) -> Iterator[Tensor]:
+        for place, picture in zip(places, decoded, strict=True):
+            checks.add(self._vae, picture)
+            yield _finished(picture, request, place)
+        checks.settle()
 
     def _start(
         self, request: Request, tile_size: int | None, checks: FiniteChecks, progress: Progress

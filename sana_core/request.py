@@ -80,16 +80,22 @@ class Request:
         whole_cells = mask is None and not trained_size
         width = None if width is None else limits.check_side("width", width, whole_cells)
         height = None if height is None else limits.check_side("height", height, whole_cells)
-        pictures = [reading.to_pixels(each) for each in _one_or_one_each("images", image, len(prompts))]
-        masks = [reading.to_mask(each) for each in _one_or_one_each("masks", _unstacked(mask, prompts), len(prompts))]
-        given = _one_or_one_each("control images", control_image, len(prompts))
-        controls = [reading.to_pixels(each, "control_image", ground="black") for each in given]
+        pictures = _one_or_one_each("images", image, len(prompts))
+        masks = _one_or_one_each("masks", _unstacked(mask, prompts), len(prompts))
+        controls = _one_or_one_each("control images", control_image, len(prompts))
+        own_size = None
+        if sizing := pictures or controls:
+            sizing[0] = reading.opened(sizing[0]) if pictures else reading.opened(sizing[0], "control_image", "black")
+            own_size = reading.size_of(sizing[0])
         native_side = limits.DEFAULT_SIDE if model is None else model.native_side
-        size, drawn_size = _sizes(width, height, pictures or controls, bool(masks), native_side)
+        size, drawn_size = _sizes(width, height, own_size, bool(masks), native_side)
         if trained_size:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
         limits.check_size(*drawn_size)
+        pictures = [reading.to_pixels(each, cover=size) for each in pictures]
+        masks = [reading.to_mask(each, size) for each in masks]
+        controls = [reading.to_map(each, "control_image", size) for each in controls]
 
         sources = None
         # At strength 1 nothing of the picture is left, unless there is a mask or custom angles start lower.
@@ -207,13 +213,12 @@ def _one_or_one_each(name: str, given: Any, prompts: int) -> list[Any]:
 
 
 def _sizes(
-    width: int | None, height: int | None, pictures: list[Tensor], is_masked: bool, native_side: int
+    width: int | None, height: int | None, own: Size | None, is_masked: bool, native_side: int
 ) -> tuple[Size, Size]:
-    """Of the result, and to draw at. The first picture fills in the sides that were not asked for."""
-    if not pictures:
+    """Of the result, and to draw at. The first picture's `own` size fills in the sides that were not asked for."""
+    if own is None:
         size = (width or native_side, height or native_side)
         return size, size
-    own = (pictures[0].shape[2], pictures[0].shape[1])
     size = sizes.size_like(own, width, height)
     if is_masked and width is None and height is None:
         return own, size

@@ -18,6 +18,7 @@ from ...sana_core.models.autoencoder import Autoencoder, check_latent
 from ...sana_core.models.building import build_autoencoder
 from ...sana_core.pictures import fitting, sizes
 from ...sana_core.pictures.transfer import from_signed
+from ...sana_core.runtime.host_memory import check_pictures_fit
 from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.weights.components import Component
 from . import current_prompt
@@ -78,9 +79,10 @@ class SanaVAE(comfy.sd.VAE):
         if not current_prompt.sources_of_type(current_prompt.running_node(), "MODEL"):  # else it has just sampled
             advice.check_pixel_counts(latents)
         self._round_trip.note_decoding(latents)
-        self._load(latents.shape[-2] * CELL, latents.shape[-1] * CELL, tile)
-        pictures = inference.decode(self._network, latents, tile, _slow_progress())
         height, width = (side * CELL for side in latents.shape[2:])
+        check_pictures_fit(len(latents), width, height)
+        self._load(height, width, tile)
+        pictures = inference.decode(self._network, latents, tile, _slow_progress())
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
             finite, pixels = finite_flag(picture), from_signed(picture)

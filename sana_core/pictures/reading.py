@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from ..errors import SanaError, log
+from .colour import in_srgb
+from .sizes import Size
 
 Picture = str | os.PathLike | Image.Image | np.ndarray | Tensor
 
 MAX_INPUT_PIXELS = 2**27
 CHANNEL_COUNTS = (1, 3, 4)
+_LARGE_PIXELS = 2**22
 _OVERSHOOT = 0.1  # what a sharp resize can add beyond 0 to 1
 
 
@@ -37,20 +40,34 @@ def open_image(path: str | Path) -> Image.Image:
         raise SanaError(f"{path}: is not a picture that can be read ({error}); save it as PNG or JPEG") from error
 
 
-def to_pixels(picture: Picture, name: str = "image", ground: str = "white") -> Tensor:
-    """Upright RGB. What is transparent shows the `ground`, white or black. `name` is for errors."""
+def opened(picture: Picture, name: str = "image", ground: str = "white") -> Image.Image | Tensor:
+    """An upright PIL image, whose pixels are still bytes, or an array's pixels. `name` is for errors."""
     if isinstance(picture, str | os.PathLike):
         picture = open_image(os.fsdecode(picture))
     if isinstance(picture, Image.Image):
-        return _from_pil(picture, name, ground)
+        return _upright(picture, name)
     if isinstance(picture, np.ndarray | Tensor):
         return _from_array(picture, name, ground)
     raise SanaError(f"{name} must be a path, a PIL image or an array, not {type(picture).__name__}")
 
 
-def to_mask(picture: Picture) -> Tensor:
+def size_of(picture: Image.Image | Tensor) -> Size:
+    return picture.size if isinstance(picture, Image.Image) else (picture.shape[2], picture.shape[1])
+
+
+def to_pixels(picture: Picture, name: str = "image", cover: Size | None = None) -> Tensor:
+    """Upright sRGB, on white. A large picture is shrunk until it just covers `cover`."""
+    return _pixels(picture, name, "white", cover, is_photo=True)
+
+
+def to_map(picture: Picture, name: str, cover: Size | None = None) -> Tensor:
+    """The same for a picture whose values are data: it lies on black, and its colour profile is ignored."""
+    return _pixels(picture, name, "black", cover, is_photo=False)
+
+
+def to_mask(picture: Picture, cover: Size | None = None) -> Tensor:
     """One channel. White is 1, and what is transparent counts as black."""
-    mask = to_pixels(picture, "mask", ground="black").amax(-1, keepdim=True)
+    mask = to_map(picture, "mask", cover).amax(-1, keepdim=True)
     if isinstance(picture, np.ndarray | Tensor) and mask.any() and picture.max() == 1:
         return mask / mask.max()  # whole numbers 0 and 1 mean no and yes, not two shades of black
     return mask
@@ -62,24 +79,46 @@ def as_list(pictures: Any) -> list[Any]:
     return list(pictures) if is_batch or isinstance(pictures, list | tuple) else [pictures]
 
 
-def _from_pil(image: Image.Image, name: str, ground: str) -> Tensor:
+def _upright(image: Image.Image, name: str) -> Image.Image:
     _check_area(image.width, image.height, name)
     try:
         image.load()
     except (OSError, ValueError, SyntaxError, AttributeError, AssertionError) as error:  # Pillow reads lazily
         raise SanaError(f"{name} cannot be read ({error}); its file is cut short or has been closed") from error
     try:
-        image = ImageOps.exif_transpose(image) or image
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only be copied
+            return ImageOps.exif_transpose(image) or image
     except (SyntaxError, ValueError, TypeError, struct.error):  # how Pillow meets a damaged EXIF block
         log.warning("The picture's EXIF data is damaged, so it is taken as it lies")
-    if image.mode.startswith(("I", "F")):
-        return _from_deep_grey(image)
+    return image
+
+
+def _pixels(picture: Picture, name: str, ground: str, cover: Size | None, is_photo: bool) -> Tensor:
+    image = opened(picture, name, ground)
+    if isinstance(image, Tensor):
+        return image
     try:
+        image = _shrunk(image, cover) if cover else image
+        if image.mode.startswith(("I", "F")):
+            return _from_deep_grey(image)
+        image = in_srgb(image) if is_photo else image
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA"))
         return torch.from_numpy(np.array(image.convert("RGB")))[None].div(255)
     except ValueError as error:
         raise SanaError(f"{name} has the colour mode {image.mode}; convert it to RGB") from error
+
+
+def _shrunk(image: Image.Image, cover: Size) -> Image.Image:
+    """While its pixels are bytes. As floats, a photograph of 48 megapixels takes gigabytes to resize."""
+    zoom = max(cover[0] / image.width, cover[1] / image.height)
+    if zoom >= 1 or image.width * image.height <= _LARGE_PIXELS:
+        return image
+    if image.mode.startswith("I"):
+        image = image.convert("I")
+    elif image.mode in ("1", "P", "PA") or "transparency" in image.info:  # their values cannot be blended
+        image = image.convert("RGBA")
+    return image.resize((round(image.width * zoom), round(image.height * zoom)), Image.Resampling.BICUBIC)
 
 
 def _from_deep_grey(image: Image.Image) -> Tensor:

@@ -1,13 +1,40 @@
-"""Large tensors on a CPU, where touching fresh memory can take longer than the arithmetic."""
+"""Large tensors on the host: whether they fit, and getting their memory quickly."""
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
+from ..errors import SanaError
+
 _LARGE_VALUES = 2**22  # the allocator reuses smaller blocks, and maps larger ones afresh each time
+_PIXEL_BYTES = 12  # three floats
+_ALWAYS_FITS_BYTES = 2**28
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def available_bytes() -> int:
+    available = psutil.virtual_memory().available + psutil.swap_memory().free
+    for path in _CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):  # no container, or one without a limit
+            limit, held = int(Path(path).read_text()), psutil.Process().memory_info()
+            available = min(available, limit - (held.rss - held.shared))
+    return available
+
+
+def check_pictures_fit(count: int, width: int, height: int) -> None:
+    """As one tensor of floats. The system would hand out the memory, and kill the process once it is used."""
+    each = width * height * _PIXEL_BYTES
+    if count > 1 and count * each > _ALWAYS_FITS_BYTES and count * each > (available := available_bytes()):
+        raise SanaError(
+            f"{count} pictures of {width} x {height} take {count * each / 1e9:.1f} GB of RAM, and"
+            f" {available / 1e9:.1f} GB is free; ask for at most {max(1, available // each // 2)} at a time"
+        )
 
 
 def is_plain_on_cpu(x: Tensor) -> bool:

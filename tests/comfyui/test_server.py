@@ -6,15 +6,23 @@ import shutil
 import pytest
 from PIL import Image
 
-from benchmarks.server import ROOT, set_inputs, workflow
+from benchmarks.server import ROOT, serve, set_inputs, workflow
 from sana_core import Pipeline
 from sana_core.cli import main
 from sana_core.hub.catalogue import BUNDLED
+from support.comfy_base import furnish
 from support.compare import level_gap, psnr
 from support.graphs import MINI, RELEASED, SAFETENSORS, add, mini, output_of, swap, text_to_image
+from support.listener import listening
 from support.models import random_lora, tensors_of, write_lora, write_plain
 
 TILES = {"tile_size": 64, "overlap": 0, "temporal_size": 64, "temporal_overlap": 8}
+LITTLE_MEMORY = """
+import psutil
+memory, swap = psutil.virtual_memory()._replace(available=10**9), psutil.swap_memory()._replace(free=0)
+psutil.virtual_memory, psutil.swap_memory = lambda: memory, lambda: swap
+NODE_CLASS_MAPPINGS = {}
+"""
 
 
 def at_its_own_size(name):
@@ -182,3 +190,15 @@ def test_no_shipped_workflow_gets_a_notice(server, client, tiny, tmp_path, name)
     for inputs in (node["inputs"] for node in graph.values()):
         inputs |= {key: value for key, value in own.items() if not isinstance(inputs.get(key, []), list)}
     assert client.notices(graph) == []
+
+
+@pytest.mark.parametrize("name", ["install_check", "ksampler"])
+def test_a_batch_whose_pictures_cannot_fit_is_refused_before_sampling(comfyui_dir, tiny, tmp_path, name):
+    base = furnish(tmp_path, tiny)
+    (base / "custom_nodes").mkdir(exist_ok=True)
+    (base / "custom_nodes/little_memory.py").write_text(LITTLE_MEMORY)
+    with serve(comfyui_dir, base, ["--cpu"]) as server, listening(server) as client:
+        job = client.queue(mini(name, width=1024, height=1024, batch_size=200))
+        events = client.until("execution_error", prompt_id=job)
+    assert "200 pictures of 1024 x 1024 take 2.5 GB of RAM, and 1.0 GB is free" in events[-1][1]["exception_message"]
+    assert "Sampler" in events[-1][1]["node_type"] and "progress" not in dict(events)

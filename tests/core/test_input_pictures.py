@@ -5,10 +5,11 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw
+from PIL import Image, ImageCms, ImageDraw
 
 from sana_core import SanaError
-from sana_core.pictures.reading import open_image
+from sana_core.pictures import fitting
+from sana_core.pictures.reading import open_image, to_pixels
 
 GROUND, DISC = (120, 20, 60), (40, 200, 250)
 
@@ -83,3 +84,55 @@ def test_a_header_of_100000_pixels_a_side_is_refused_unread(tmp_path):
     (tmp_path / "a.png").write_bytes(data)
     with pytest.raises(SanaError, match="scale it down"):
         open_image(tmp_path / "a.png")
+
+
+def adobe_rgb():
+    """A matrix profile with Adobe RGB's published primaries and gamma."""
+
+    def xyz(*values):
+        return b"XYZ \0\0\0\0" + struct.pack(">3i", *(round(each * 65536) for each in values))
+
+    curve, d50 = b"curv\0\0\0\0" + struct.pack(">IH2x", 1, 563), (0.9642, 1, 0.8249)
+    tags = {b"rXYZ": xyz(0.60974, 0.31111, 0.01947), b"gXYZ": xyz(0.20528, 0.62567, 0.06087)}
+    tags |= {
+        b"bXYZ": xyz(0.14919, 0.06322, 0.74457),
+        b"wtpt": xyz(*d50),
+        b"rTRC": curve,
+        b"gTRC": curve,
+        b"bTRC": curve,
+    }
+    table, body, start = struct.pack(">I", len(tags)), b"", 132 + 12 * len(tags)
+    for name, data in tags.items():
+        table += name + struct.pack(">II", start + len(body), len(data))
+        body += data
+    header = struct.pack(">I4xI12s12x4s28x", start + len(body), 0x02100000, b"mntrRGB XYZ ", b"acsp") + xyz(*d50)[8:]
+    return header.ljust(128, b"\0") + table + body
+
+
+@pytest.mark.parametrize(("mode", "side"), [("RGB", 32), ("RGBA", 32), ("P", 32), ("RGB", 2100)])
+def test_a_colour_profile_is_converted_to_srgb(pipeline, tmp_path, mode, side):
+    stored = np.array([180, 90, 60])
+    picture = Image.new("RGB", (side, side), tuple(stored)).convert(mode, palette=Image.Palette.ADAPTIVE)
+    picture.save(tmp_path / "a.png", icc_profile=adobe_rgb())
+    linear = np.array([[1.3983, -0.3983, 0], [0, 1, 0], [0, -0.0429, 1.0429]]) @ (stored / 255) ** (563 / 256)
+    (result,) = pipeline("a", image=tmp_path / "a.png", strength=0, width=32)
+    assert np.abs(result.getpixel((5, 5)) - 255 * (1.055 * linear ** (1 / 2.4) - 0.055)).max() <= 1
+
+
+@pytest.mark.parametrize(
+    "profile", [ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"junk"], ids=[0, 1]
+)
+def test_srgb_and_a_broken_profile_change_nothing(pipeline, tmp_path, profile):
+    drawing(64, 64).save(tmp_path / "a.png", icc_profile=profile)
+    assert pipeline("a", image=tmp_path / "a.png", strength=0)[0].tobytes() == drawing(64, 64).tobytes()
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "CMYK", "1", "I;16"])
+def test_a_large_picture_is_shrunk_before_it_becomes_floats(mode):
+    picture = drawing(2560, 1920)
+    if mode == "I;16":
+        picture = Image.fromarray(np.asarray(picture.convert("L")).astype(np.uint16) * 257)
+    picture = picture.convert(mode, dither=Image.Dither.NONE)
+    small, whole = to_pixels(picture, cover=(96, 96)), to_pixels(picture)
+    assert small.shape == (1, 96, 128, 3)
+    assert (small - fitting.stretch(whole, 128, 96)).abs().mean() < 1 / 255

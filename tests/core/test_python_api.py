@@ -109,7 +109,7 @@ def test_a_picture_for_each_prompt_and_tensors_out(pipeline, tmp_path):
         ({"mask": PHOTO}, "a mask needs a picture"),
         ({"image": PHOTO, "mask": 1}, "mask must be a path"),
         ({"progress": True}, "progress must be a function"),
-        ({"output": "numpy"}, "use 'pil' or 'tensor'"),
+        ({"output": "numpy"}, "use 'pil', 'tensor' or"),
         ({"tile_size": 0}, "tile size must be"),
     ],
 )
@@ -190,3 +190,12 @@ def test_a_stack_of_masks_of_zeros_and_ones(pipeline, count, dtype):
         masks[number, :, 32 * number : 32 * (number + 1)] = True
     settings = {"prompt": ["a cat"] * count, "image": torch.full((64, 96, 3), 0.5), "output": "tensor"}
     assert torch.equal(pipeline(**settings, mask=masks.to(dtype)), pipeline(**settings, mask=list(masks)))
+
+
+def test_an_iterator_draws_its_pictures_as_they_are_asked_for(pipeline, monkeypatch):
+    monkeypatch.setattr(type(pipeline._denoiser), "pictures_at_once", lambda *_: 2)
+    settings, stages = {"width": 32, "height": 32, "batch_size": 5}, []
+    images = pipeline("cat", output="iterator", progress=lambda *stage: stages.append(stage), **settings)
+    first = next(images)
+    assert (stages.count(("sample", 0)), torch.is_inference_mode_enabled()) == (1, False)
+    assert [each.tobytes() for each in (first, *images)] == [each.tobytes() for each in pipeline("cat", **settings)]

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from ....sana_core.limits import CELL
 from ....sana_core.pictures.sizes import untrained_area_notice
+from ....sana_core.runtime.host_memory import check_pictures_fit
 from .. import current_prompt
 from ..current_prompt import Node
 from ..notices import say
@@ -31,6 +32,10 @@ def check_start(latent: Tensor, mask: Tensor | None, first_level: float) -> None
 
 
 def check_size(latent: Tensor, native_side: int) -> None:
+    if any(
+        current_prompt.sources_of_type(node, "VAE") for node in current_prompt.graph().values()
+    ):  # it will be decoded
+        check_pictures_fit(len(latent), *_size_of(latent))
     if not check_pixel_counts(latent) and (notice := untrained_area_notice(*_size_of(latent), native_side)):
         say(f"{notice} Draw near that area and scale the picture afterwards; for a photo, set Encode's fit to trained.")
 

@@ -27,7 +27,7 @@ def around_sampling(
     guider, node = executor.class_obj, current_prompt.running_node()
     guider.model_patcher.check_lora_was_added()
     sizes = guider.model_patcher.model.diffusion_model.sizes
-    is_our_node = node.get("class_type") == "SanaSprintSampler"
+    is_our_node = node.get("class_type") in ("SanaSprintSampler", "SanaSprintLive")
     if not is_our_node:
         source = current_prompt.source_of(node, "latent_image")
         if not _HOST_RESIZES_EMPTY_LATENTS and source.get("class_type") in _STOCK_EMPTY_LATENTS:
