@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     source = parser.add_mutually_exclusive_group(required=True).add_argument
     source("-p", "--prompt", help="what to draw, in English or Chinese; (word:1.3) stresses a word")
-    source("--prompts", type=Path, metavar="FILE", help="one prompt a line, or JSON Lines with settings for each")
+    source("--prompts", type=Path, metavar="FILE", help="one prompt a line; or JSON, CSV, TSV or Parquet with settings")
     add(
         "-o",
         "--output",
@@ -43,6 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--variation-seed", type=int, help="the seed that it strays towards (default: the next one)")
     add("--control-image", type=Path, metavar="PICTURE", help="what --control-net is to follow, such as a scribble")
     add("--control-strength", type=float, help="how closely (default: 1)")
+    add("--format", choices=["png", "jpg", "webp"], help="default: as -o ends, or png")
+    add = parser.add_argument_group("with --prompts").add_argument
+    add("--prompt-column", metavar="NAME", help="the column or key of the prompt (default: prompt, text or caption)")
+    add("--encoding", help="of the file, such as gbk or cp1252 (default: UTF-8 or UTF-16)")
+    add("--captions", action="store_true", help="write each prompt to a .txt beside its picture")
+    add("--ray", nargs="?", const="local", metavar="ADDRESS", help="use every GPU of this machine, or of a Ray cluster")
     add_model_flags(parser)
     parser.epilog = sd_cpp_flags.HELP
 
@@ -95,16 +101,20 @@ def run(args: argparse.Namespace) -> int:
     if args.prompts is None:
         _draw_one(args, settings)
         return 0
-    from .batch import draw_all
+    from .batch.run import draw_all
 
     return draw_all(args, settings)
 
 
 def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
     from .lazy_pipeline import LazyPipeline, check_settings, with_seed
-    from .pictures import output_paths, record_of, save_picture
+    from .pictures import output_paths, save_picture
     from .progress import StageBars
+    from .records import PICTURE_KEYS, record_of
 
+    for flag in ("prompt_column", "encoding", "captions", "ray"):
+        if getattr(args, flag):
+            raise SanaError(f"--{flag.replace('_', '-')} is for a file of prompts; give --prompts FILE")
     if args.init_img is None and args.strength not in (None, 1):
         raise SanaError("--strength needs a picture to start from; add -i PICTURE")
     if args.init_img is None and args.mask is not None:
@@ -112,11 +122,12 @@ def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
     if args.control_net is not None and args.control_image is None:
         raise SanaError("--control-net needs a picture to follow; add --control-image PICTURE")
     request = check_settings(settings, args.batch_count)
-    paths = output_paths(args.output or Path("output.png"), args.batch_count)
+    inputs = [settings[key] for key in PICTURE_KEYS if settings[key]]
+    paths = output_paths(args.output, args.format, args.batch_count, inputs)
     pipeline = LazyPipeline(args)
     with closing(StageBars()) as bars:
-        pictures = pipeline(settings, args.batch_count, bars)
-    for picture, path, seed in zip(pictures, paths, request.seeds, strict=True):
-        record = record_of(with_seed(settings, seed), args) if args.writes_record else None
-        save_picture(picture, path, record, pipeline.default_steps)
-        log.info("Saved %s", path)
+        for picture, path, seed in zip(pipeline(settings, args.batch_count, bars), paths, request.seeds, strict=True):
+            record = record_of(with_seed(settings, seed), args) if args.writes_record else None
+            save_picture(picture, path, record, pipeline.default_steps)
+            bars.close()
+            log.info("Saved %s", path)

@@ -3,6 +3,7 @@
 import argparse
 import os
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -13,7 +14,6 @@ from ..limits import CELL, MAX_SIDE
 from ..pictures.transfer import to_images
 from ..pipeline import Pipeline, Progress
 from ..request import Request
-from ..runtime.devices import choose_device
 from ..sampling.noise import Seed
 from ..sampling.schedule import DEFAULT_PLAIN_STEPS, DEFAULT_STEPS
 from .model_flags import load_from_flags
@@ -59,18 +59,19 @@ class LazyPipeline:
         return self._pipeline
 
     @property
-    def is_on_gpu(self) -> bool:
-        return self._pipeline is not None and choose_device(self._args.device).type == "cuda"
-
-    @property
     def default_steps(self) -> int | None:
         if self._pipeline is None:
             return None
         return DEFAULT_STEPS if self._pipeline.is_sprint else DEFAULT_PLAIN_STEPS
 
-    def __call__(self, settings: Settings, batch_size: int = 1, progress: Progress | None = None) -> list[Image.Image]:
+    def __call__(
+        self, settings: Settings, batch_size: int = 1, progress: Progress | None = None
+    ) -> Iterator[Image.Image]:
+        """Each picture as soon as it is done."""
         if settings["strength"] == 0:
-            return to_images(source.pixels for source in check_settings(settings, batch_size).sources or ())
+            for source in check_settings(settings, batch_size).sources or ():
+                yield from to_images([source.pixels])
+            return
         args, pipeline, arguments = self._args, self.load(), _without_loras(settings)
         if settings["loras"] != self._prompt_loras:
             pipeline.use_loras(args.lora + settings["loras"])
@@ -80,6 +81,6 @@ class LazyPipeline:
         if args.vae_tile_cells:
             arguments["tile_size"] = min(MAX_SIDE, args.vae_tile_cells * CELL)
         start = time.perf_counter()
-        pictures = pipeline(**arguments, batch_size=batch_size, progress=progress)
-        log.debug("Drew %d at %d x %d in %.3f s", len(pictures), *pictures[0].size, time.perf_counter() - start)
-        return pictures
+        for picture in pipeline(**arguments, batch_size=batch_size, progress=progress, output="iterator"):
+            log.debug("Drew %d x %d after %.3f s", *picture.size, time.perf_counter() - start)
+            yield picture

@@ -127,6 +127,22 @@ def _locate(args: argparse.Namespace) -> dict[str, Any]:
     return given
 
 
+def files_by_flag(args: argparse.Namespace) -> dict[str, list[Path]]:
+    """The files that each flag leads to. A package's name stands for its files, so those are left out."""
+    from ..weights.folders import open_component
+
+    folder = args.model if _package_name(args) is None else None
+    flags = {Component.DENOISER: "diffusion_model", Component.GEMMA: "llm", Component.VAE: "vae"}
+    files: dict[str, list[Path]] = {"tokenizer": [Path(args.tokenizer)]} if args.tokenizer else {}
+    for component, flag in (flags | {Component.CONTROL_NET: "control_net"}).items():
+        location = getattr(args, flag)
+        if location is None and component in flags:
+            flag, location = "model", folder
+        if location is not None and not (flag == "vae" and _is_an_autoencoders_name(location)):
+            files.setdefault(flag, []).extend(source.path for source in open_component(location, component).sources)
+    return files
+
+
 def load_from_flags(args: argparse.Namespace) -> "Model":
     from ..loading import load_model
     from ..runtime.devices import choose_device

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..errors import SanaError, log
 from ..limits import MAX_STEPS, check_whole
+from ..prompt_files.decoding import read_text
 from ..sampling import schedule
-from .prompt_file import read_text
 
 _IGNORED_SWITCHES = """
     --auto-fit --canny --circular --circularx --circulary --clip-on-cpu --color --control-net-cpu --convert-name
@@ -78,7 +78,7 @@ def split_off(words: Sequence[str]) -> tuple[list[str], Given]:
             left.append(word)
     for flag, ours in (("--prompt-file", "--prompt"), ("--negative-prompt-file", "--negative-prompt")):
         if flag in given:
-            left.append(f"{ours}={_text_of(Path(given[flag]))}")
+            left.append(f"{ours}={read_text(Path(given[flag]))}")
     return left, given
 
 
@@ -155,10 +155,3 @@ def _whole(flag: str, text: str) -> int:
         return int(text)
     except ValueError:
         raise SanaError(f"{flag} must be a whole number, not {text!r}") from None
-
-
-def _text_of(path: Path) -> str:
-    text = read_text(path)
-    if "\ufffd" in text:
-        raise SanaError(f"{path}: is not UTF-8 or UTF-16 text; save it as UTF-8")
-    return "\n".join(text.strip("\ufeff\x1a\0").splitlines())

@@ -35,7 +35,9 @@ def encode(pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quali
         image.save(file, "WEBP", quality=quality, exif=exif)
         return file.getvalue()
     if len(exif) > _JPEG_EXIF_BYTES:
-        log.warning("The workflow is too large for a JPEG file to hold, so it is left out; choose png or webp")
+        log.warning(
+            "The workflow or the prompt is too large for a JPEG file to hold, so it is left out; choose png or webp"
+        )
         exif = b""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")

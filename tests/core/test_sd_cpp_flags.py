@@ -41,7 +41,7 @@ def generate(tiny, tmp_path, capsys, monkeypatch):
         ("--rng cuda", "as with --rng cpu"),
         ("--clip-skip -1 --vae-conv-direct", "--clip-skip is ignored"),
         ("--extra-sample-args apg_eta=1", "apg_eta in --extra-sample-args is ignored"),
-        ("-v", "Drew 1 at 64 x 64 in"),
+        ("-v", "Drew 64 x 64 after"),
         ("--offload-to-cpu", ""),
         ("--vae-tile-size 8x8", "it needs --vae-tiling"),
     ],

@@ -1,0 +1,72 @@
+"""A whole run: read, plan, draw, and write the manifest."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from itertools import chain
+from pathlib import Path
+
+from ...errors import SanaError, log
+from ...files import check_writable, remove_scraps
+from ...limits import check_number
+from ...prompt_files.decoding import check_encoding
+from ...prompt_files.reading import read_rows
+from ...runtime.devices import choose_device
+from ..lazy_pipeline import Settings, check_settings
+from .drawer import GPU_GROUP, Drawer
+from .jobs import Job, JobMaker, ModelError, groups
+from .ledger import opened_ledger
+from .manifest import write_manifest
+from .plan import Planner
+from .tally import Tally
+
+
+def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
+    folder: Path = args.output or Path("output")
+    _check_flags(args, defaults, folder)
+    rows = read_rows(args.prompts, args.encoding, args.prompt_column)
+    first_row = next(rows)  # a file that cannot be read leaves no folder behind
+    with opened_ledger(folder) as ledger, closing(Tally(args.prompts)) as tally:
+        remove_scraps(folder)
+        planner = Planner(JobMaker(args, defaults, folder), ledger, tally, folder, args.captions)
+        jobs = planner.jobs(chain([first_row], rows))
+        try:
+            if args.ray:
+                from .on_ray import draw_on_ray
+
+                draw_on_ray(args, jobs, tally, folder)
+            else:
+                _draw_here(args, jobs, tally)
+        except (SanaError, ModelError, KeyboardInterrupt) as error:
+            with suppress(SanaError):  # the first error is the one to tell
+                write_manifest(folder, ledger)
+            raise (error.__cause__ or error) if isinstance(error, ModelError) else error from None
+        write_manifest(folder, ledger)
+    log.info("%s: %d drawn, %d there already, %d bad lines", folder, tally.drawn, tally.done, tally.faults)
+    return int(tally.faults > 0)
+
+
+def _check_flags(args: argparse.Namespace, defaults: Settings, folder: Path) -> None:
+    """A bad flag is one error, not one for each line. Lines may bring the picture that --strength and --mask need."""
+    check_number("strength", defaults["strength"] or 0, 0, 1)
+    check_settings(defaults | {"strength": None, "mask": defaults["mask"] if defaults["image"] else None})
+    if args.encoding is not None:
+        check_encoding(args.encoding)
+    if not args.writes_record:
+        log.warning("--disable-image-metadata is ignored: --prompts resumes by the pictures' records")
+    check_writable(folder / "picture.png")
+
+
+def _group_size(args: argparse.Namespace) -> int:
+    return GPU_GROUP if choose_device(args.device).type == "cuda" else 1
+
+
+def _draw_here(args: argparse.Namespace, jobs: Iterator[Job], tally: Tally) -> None:
+    drawer = Drawer(args)
+    with closing(drawer.writer):
+        for group in groups(jobs, _group_size(args)):
+            faults = drawer.draw(group)
+            tally.add_drawn(len(group) - len(faults))
+            for line, fault in faults:
+                tally.report(line, fault)
+        drawer.writer.flush()

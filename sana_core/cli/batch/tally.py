@@ -1,0 +1,52 @@
+"""How a run is going, on the terminal."""
+
+from pathlib import Path
+
+from tqdm import tqdm
+
+from ...errors import log
+
+_FAULTS_SHOWN = 200
+
+
+class Tally:
+    def __init__(self, prompts: Path) -> None:
+        self._prompts = prompts
+        self._bar = tqdm(unit="picture", delay=0.5)  # the total is known once the whole file has been read
+        self._last_fault = (0, "")
+        self._notices: set[str] = set()
+        self._to_draw = self.drawn = self.done = self.faults = 0
+
+    def add_planned(self, to_draw: int, done: int) -> None:
+        self._to_draw += to_draw
+        self.done += done
+        self._bar.update(done)
+
+    def finish_planning(self) -> None:
+        self._bar.total = self._to_draw + self.done
+
+    def add_drawn(self, count: int) -> None:
+        self.drawn += count
+        self._bar.update(count)
+
+    def report(self, line: int, fault: str) -> None:
+        """Once for a line, however many pictures it has."""
+        if (line, fault) == self._last_fault:
+            return
+        self._last_fault = (line, fault)
+        self.faults += 1
+        if self.faults <= _FAULTS_SHOWN:
+            with tqdm.external_write_mode():
+                log.error("error: %s, line %d: %s", self._prompts, line, fault)
+                if self.faults == _FAULTS_SHOWN:
+                    log.error("Further bad lines are only counted")
+
+    def notice(self, text: str) -> None:
+        """Once, though every worker has it."""
+        if text not in self._notices and len(self._notices) < _FAULTS_SHOWN:
+            self._notices.add(text)
+            with tqdm.external_write_mode():
+                log.warning("%s", text)
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,136 @@
+"""A folder goes on after its file of prompts has been edited, and nothing finished is touched."""
+
+import random
+import shutil
+
+import pytest
+from PIL import Image
+
+from sana_core.cli import records
+from sana_core.cli.batch.ledger import STATE_FOLDER, opened_ledger
+from support.batches import Batch
+from support.cli import run
+from support.graphs import RELEASED
+from support.models import random_lora, tensors_of, write_lora
+
+
+@pytest.fixture
+def batch(tiny, tmp_path):
+    return Batch(tiny, tmp_path)
+
+
+@pytest.mark.parametrize("ledger", ["kept", "lost", "damaged"])
+def test_only_new_lines_are_drawn(batch, ledger):
+    named = '{"prompt": "owl", "name": "bird"}'
+    assert batch.run(["cat", "# a comment", named, "dog", "cat"]) == 0
+    first = {"00001": ("cat", 42), "bird": ("owl", 44), "00004": ("dog", 45), "00005": ("cat", 46)}
+    assert batch.drawn == first
+    before = batch.versions
+    if ledger == "lost":
+        shutil.rmtree(batch.folder / STATE_FOLDER)
+    elif ledger == "damaged":
+        (batch.folder / STATE_FOLDER / "ledger.sqlite").write_bytes(b"junk" * 999)
+    assert batch.run(["fox", "cat", "cat", "cat", named]) == 0
+    assert batch.drawn == first | {"00006": ("fox", 47), "00007": ("cat", 48)}
+    assert batch.versions.items() >= before.items()
+
+
+def test_random_edits(batch):
+    rng, lines, most = random.Random(0), ["a", "b"], {}
+    for _ in range(8):
+        before = batch.versions if batch.folder.exists() else {}
+        assert batch.run(lines, "-b", 2) == 0
+        most |= {line: max(most.get(line, 0), lines.count(line)) for line in lines}
+        prompts, seeds = zip(*batch.drawn.values(), strict=True)
+        assert sorted(prompts) == sorted(line for line, count in most.items() for _ in range(2 * count))
+        assert len(set(seeds)) == len(seeds) and batch.versions.items() >= before.items()
+        assert [row["file_name"] for row in batch.manifest] == [path.name for path in batch.files]
+        lines = rng.sample(lines, len(lines))[rng.randrange(2) :]
+        lines.insert(rng.randrange(len(lines) + 1), rng.choice("abcd"))
+
+
+def test_a_mended_line_takes_its_own_number(batch):
+    assert batch.run(["cat", '{"prompt": "dog", "width": 50}', "fox"]) == 1
+    assert batch.run(["cat", '{"prompt": "dog", "width": 64}', "fox"]) == 0
+    assert batch.drawn["00002"] == ("dog", 43)
+
+
+def test_a_random_seed_is_drawn_once(batch):
+    lines = ['{"prompt": "cat", "seed": -1}'] * 2
+    assert batch.run(lines) == 0
+    drawn = batch.drawn
+    assert len({seed for _, seed in drawn.values()} | {42, 43}) == 4
+    (batch.folder / "00001.png").unlink()
+    assert (batch.run(lines), batch.drawn) == (0, drawn)
+
+
+@pytest.mark.parametrize("file_format", ["png", "jpg", "webp"])
+def test_a_cut_off_picture_is_drawn_again(batch, file_format):
+    lines = ["cat", "dog", "fox", "owl", "bee"]
+    assert batch.run(lines, "--format", file_format) == 0
+    whole = {path: path.read_bytes() for path in batch.files}
+    cuts = (lambda data: b"", lambda data: data[:-20], lambda data: data[:-200] + bytes(200), lambda data: data[:5])
+    for (path, data), cut in zip(whole.items(), cuts, strict=False):
+        path.write_bytes(cut(data))
+    assert batch.run(lines, "--format", file_format) == 0
+    assert {path: path.read_bytes() for path in batch.files} == whole
+
+
+def test_someone_elses_picture_is_kept(batch, capsys):
+    batch.folder.mkdir()
+    Image.new("RGB", (8, 8)).save(batch.folder / "00001.png")
+    before = batch.versions
+    assert batch.run(["cat"]) == 1
+    assert "has no record" in capsys.readouterr().err and batch.versions == before
+
+
+def test_files_are_known_by_their_content(batch, tiny, tmp_path, capsys):
+    lora = random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_q"])
+    for name, tensors in (("500", lora), ("1000", {key: (down * 2, up) for key, (down, up) in lora.items()})):
+        (tmp_path / name).mkdir()
+        write_lora(tmp_path / name / "lora.safetensors", tensors)
+    shutil.copy(tmp_path / "500/lora.safetensors", tmp_path / "renamed.safetensors")
+    assert batch.run(["cat"], "--lora", tmp_path / "500/lora.safetensors") == 0
+    assert batch.run(["cat"], "--lora", tmp_path / "renamed.safetensors") == 0
+    assert batch.run(["cat"], "--lora", tmp_path / "1000/lora.safetensors") == 1
+    assert "other settings (loras)" in capsys.readouterr().err
+    shutil.copytree(tiny / "gguf", tmp_path / "diffusers")
+    assert batch.run(["cat"], "--lora", tmp_path / "renamed.safetensors", "--model", tmp_path / "diffusers") == 1
+    assert "other settings (model)" in capsys.readouterr().err
+
+
+def test_a_large_file_is_sampled_throughout(tmp_path, monkeypatch):
+    monkeypatch.setattr(records, "_HASHED_WHOLE_BYTES", 0)
+    digests = set()
+    for place in (None, 0, 2**24, 2**25 - 2**17):
+        with (tmp_path / str(place)).open("wb") as file:
+            file.truncate(2**25)
+            if place is not None:
+                file.seek(place)
+                file.write(b"1" * 2**17)
+        digests.add(records.digest(tmp_path / str(place)))
+    assert len(digests) == 4
+
+
+def test_a_second_run_is_refused_and_harms_nothing(batch, capsys):
+    with opened_ledger(batch.folder):
+        (scratch := batch.folder / f".{'a' * 32}.part").touch()
+        assert batch.run(["cat"]) == 1
+        assert "another run is drawing" in capsys.readouterr().err and scratch.exists()
+
+
+def test_a_released_folder_resumes_after_a_new_first_line(tmp_path, capsys):
+    folder = shutil.copytree(RELEASED / "half-drawn", tmp_path / "out")
+    shutil.copy(RELEASED / "install_check.png", tmp_path)
+    lines = (RELEASED / "prompts.txt").read_text("utf-8").splitlines()
+    (tmp_path / "p.txt").write_text("\n".join(["a new line", *lines[:2]]), "utf-8")
+    assert run("generate", "-m", "mini", "--device", "cpu", "--prompts", tmp_path / "p.txt", "-o", folder) == 0
+    assert "1 drawn, 2 there already" in capsys.readouterr().err
+    assert sorted(path.name for path in folder.glob("*.png")) == ["00001.png", "00003.png", "redrawn.png"]
+
+
+def test_a_record_without_fingerprints_matches_by_name():
+    released = {"prompt": "a\xa0cat", "model": "folder", "loras": [["a.safetensors", 1.0]]}
+    now = released | {"prompt": "a cat", "contents": {"model": "12", "loras": [["34", 1.0]]}}
+    assert records.differences(released, now) == []
+    assert records.differences(released, now | {"loras": [["b.safetensors", 1.0]]}) == ["loras"]

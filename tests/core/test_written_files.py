@@ -1,0 +1,106 @@
+"""What `generate` leaves on the disk, and what it leaves alone."""
+
+import json
+
+import pytest
+from PIL import Image
+
+from sana_core.cli import pictures
+from sana_core.cli.batch import manifest
+from sana_core.models.denoiser import Denoiser
+from support.batches import Batch
+from support.cli import run
+
+
+@pytest.fixture
+def batch(tiny, tmp_path):
+    return Batch(tiny, tmp_path)
+
+
+@pytest.mark.parametrize(("file_format", "kind"), [("png", "PNG"), ("jpg", "JPEG"), ("webp", "WEBP")])
+def test_each_format_has_its_record_its_caption_and_its_row(batch, file_format, kind):
+    lines = ["id,text,seed", '007,"雪林\n狐狸",3', "008,dog,"]
+    assert batch.run(lines, "--format", file_format, "--captions", name="p.csv") == 0
+    assert [Image.open(path).format for path in batch.files] == [kind] * 2
+    assert batch.drawn == {"00001": ("雪林\n狐狸", 3), "00002": ("dog", 43)}
+    assert (batch.folder / "00001.txt").read_text("utf-8") == "雪林 狐狸"
+    assert batch.manifest[1] == {"file_name": f"00002.{file_format}", "text": "dog", "seed": 43, "id": "008"}
+
+
+def test_captions_are_added_later_and_an_edited_one_stays(batch):
+    assert batch.run(["cat", "dog"]) == 0
+    (batch.folder / "00001.txt").write_text("my cat")
+    assert batch.run(["cat", "dog"], "--captions") == 0
+    assert [path.read_text() for path in sorted(batch.folder.glob("*.txt"))] == ["my cat", "dog"]
+
+
+def test_the_manifest_follows_the_folder_and_spares_someone_elses(batch):
+    assert batch.run(["cat", "dog"]) == 0
+    (batch.folder / "00001.png").unlink()
+    assert (batch.run(["dog"]), [row["text"] for row in batch.manifest]) == (0, ["dog"])
+    batch.folder = batch.base / "theirs"
+    batch.folder.mkdir()
+    (batch.folder / "metadata.jsonl").write_text('{"mine": 1}')
+    assert (batch.run(["dog"]), batch.manifest) == (0, [{"mine": 1}])
+
+
+def test_hugging_face_reads_the_folder(batch, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    datasets = pytest.importorskip("datasets", reason="needs Hugging Face's datasets")
+    monkeypatch.setattr(manifest, "_ROWS_THAT_SET_TYPES", 2)
+    rows = [
+        {"prompt": "cat", "score": 1, "tag": 5, "file_name": "theirs.jpg", "text": "other"},
+        {"prompt": "雪", "score": 0.5, "tag": ["a"], "seed": 2**64 - 1},
+        {"prompt": "dog", "late": True},
+    ]
+    assert batch.run(map(json.dumps, rows), "--captions") == 0
+    (loaded,) = datasets.load_dataset("imagefolder", data_dir=str(batch.folder), cache_dir=str(tmp_path / "c")).values()
+    assert [row["image"].tobytes() for row in loaded] == [Image.open(path).tobytes() for path in batch.files]
+    assert loaded.remove_columns("image").to_dict() == {
+        "text": ["cat", "雪", "dog"],
+        "seed": ["42", str(2**64 - 1), "44"],
+        "score": [1, 0.5, None],
+        "tag": ["5", '["a"]', ""],
+        "file_name_given": ["theirs.jpg", "", ""],
+        "text_given": ["other", "", ""],
+        "late": ["", "", "true"],
+    }
+
+
+@pytest.mark.parametrize("flag", ["-i", "--mask"])
+def test_an_input_is_never_the_output(batch, tmp_path, monkeypatch, capsys, flag):
+    monkeypatch.chdir(tmp_path)
+    for name in ("photo.jpg", "other.jpg"):
+        Image.new("RGB", (32, 32), "white").save(name)
+    before = (tmp_path / "photo.jpg").read_bytes()
+    assert run(*batch.flags, "-p", "cat", "-i", "other.jpg", flag, "photo.jpg", "-o", tmp_path / "photo.jpg") == 1
+    assert "is also an input" in capsys.readouterr().err and (tmp_path / "photo.jpg").read_bytes() == before
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_a_numbered_picture_is_replaced_only_if_it_is_ours(batch, tmp_path, suffix):
+    command = [*batch.flags, "-p", "cat", "-b", 2, "-o", tmp_path / f"fox.{suffix}"]
+    assert (run(*command), run(*command, "-s", 7)) == (0, 0)
+    assert pictures.recorded_in(tmp_path / f"fox_2.{suffix}")["seed"] == 8
+    Image.new("RGB", (8, 8)).save(tmp_path / f"fox_2.{suffix}")
+    assert (run(*command), Image.open(tmp_path / f"fox_2.{suffix}").size) == (1, (8, 8))
+
+
+def test_an_interrupt_keeps_the_pictures_that_are_done(batch, tmp_path, monkeypatch):
+    def interrupt_the_third(self, *args):
+        if len(list(tmp_path.glob("*.png"))) == 2:
+            raise KeyboardInterrupt
+        return forward(self, *args)
+
+    forward = Denoiser.forward
+    monkeypatch.setattr(Denoiser, "pictures_at_once", lambda *_: 1)
+    monkeypatch.setattr(Denoiser, "forward", interrupt_the_third)
+    assert run(*batch.flags, "-p", "cat", "-b", 60, "-o", tmp_path / "fox.png") == 130
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["fox.png", "fox_2.png"]
+
+
+def test_the_format_names_the_output_or_agrees_with_it(batch, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = [*batch.flags, "-p", "cat", "--format", "webp"]
+    assert (run(*command, "-o", "fox.png"), run(*command, "--captions"), run(*command)) == (1, 1, 0)
+    assert [path.name for path in tmp_path.iterdir()] == ["output.webp"]

@@ -1,0 +1,47 @@
+"""Runs a command against a cluster of two nodes, and kills one of its workers halfway. Only for `run_isolated`."""
+
+import os
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from sana_core.cli.batch.ray_cluster import private_home
+
+ADDRESS = "127.0.0.1:6399"
+RAY = [sys.executable, "-m", "ray.scripts.scripts", "start", "--num-cpus=1", "--object-store-memory=100000000"]
+
+
+def workers():
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if "_Worker" in " ".join(process.cmdline()):
+                found.append(process)
+    return found
+
+
+def main(folder, halfway, *command):
+    assert [name for _, name in socket.if_nameindex()] == ["lo"]
+    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    with private_home() as home:
+        os.environ |= home
+        head = ["--head", f"--port={ADDRESS.partition(':')[2]}", "--include-dashboard=false"]
+        for role in (head, [f"--address={ADDRESS}"]):
+            subprocess.run([*RAY, *role, "--disable-usage-stats"], check=True, stdout=subprocess.DEVNULL)
+        with subprocess.Popen([*command, "--ray", ADDRESS]) as run:
+            while run.poll() is None and len(list(Path(folder).glob("*.png"))) < int(halfway):
+                time.sleep(0.02)
+            running = workers()
+            print(f"workers on {len({each.ppid() for each in running})} nodes")
+            running[0].kill()
+            print(f"killed one at {len(list(Path(folder).glob('*.png')))} pictures")
+    return run.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
