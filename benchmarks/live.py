@@ -22,6 +22,7 @@ from sana_core.cli import main as command_line
 
 from .flags import parser_for, prepare
 from .measures import Report
+from .prompts import new_prompt
 from .server import Graph, Server, serve, set_inputs, workflow
 from .waits import install
 
@@ -72,6 +73,8 @@ async def stream(server: Server, graph: Graph, frames: int, label: str, report: 
         for _ in range(_READINGS):
             times += [await seconds_for_a_frame() for _ in range(max(1, frames // _READINGS))]
             readings.append(footprint(server))
+        typing = [await seconds_for_a_frame(inputs={"prompt": new_prompt()}) for _ in range(2 * _WARM_UP)]
+    report.add(f"{label}, ms for a new prompt", 1000 * float(np.median(typing[_WARM_UP:])))
     report.add(f"{label}, frames a second", len(times) / sum(times))
     for percentile in (50, 95):
         report.add(f"{label}, ms at the {percentile}th percentile", 1000 * float(np.percentile(times, percentile)))

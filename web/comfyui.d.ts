@@ -39,6 +39,7 @@ interface ComfyNode {
   type: string;
   comfyClass?: string;
   mode: number;
+  flags?: { collapsed?: boolean };
   graph?: ComfyGraph;
   subgraph?: ComfyGraph;
   widgets?: ComfyWidget[];

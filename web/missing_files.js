@@ -15,11 +15,8 @@ export const FOLDERS = {
 };
 const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
 
-export const filesArrived = new EventTarget();
-
 export const panel = new DownloadPanel(async () => {
   await app.refreshComboInNodes();
-  filesArrived.dispatchEvent(new Event("arrived"));
   return offerMissingFiles();
 });
 

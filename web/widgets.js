@@ -7,6 +7,11 @@ export function widgetOf(node, name) {
   return widget;
 }
 
+/** By another node, or by the subgraph around it. @param {ComfyNode} node @param {string} name */
+export function isFed(node, name) {
+  return Boolean(node.inputs?.some((each) => each.name === name && each.link != null));
+}
+
 /** As if the user had. @param {ComfyWidget} widget @param {unknown} value */
 export function setValue(widget, value) {
   widget.value = value;

@@ -24,6 +24,7 @@ from . import current_prompt, notices
 
 MAX_FRAMES_A_SECOND = 60
 _LINGER_SECONDS = 1.0  # longer than the pause between two keystrokes; starting a job costs as much as a frame
+_TURN_SECONDS = 0.15  # among live clients, so that each frame is not a job of its own
 _POLL_SECONDS = 0.005
 _CANCEL_POLL_SECONDS = 0.25
 _RETRY_SECONDS = 0.5  # ComfyUI logs each failure at length, and a camera sends 30 inputs a second
@@ -76,7 +77,7 @@ class LiveJob:
         """Of `node_values`, those count that other nodes feed."""
         import comfy.model_management
 
-        frame_input = self._stream.take(self._graph)
+        frame_input, turn_ends = self._stream.take(self._graph), time.monotonic() + _TURN_SECONDS
         while frame_input:
             self._in_hand, self._has_drawn, started = frame_input, True, time.monotonic()
             linked = {name: value for name, value in node_values.items() if self._graph.is_linked(name)}
@@ -88,12 +89,15 @@ class LiveJob:
             self._in_hand = frame_input = None
             time.sleep(max(0.0, started + 1 / MAX_FRAMES_A_SECOND - time.monotonic()))
             deadline = time.monotonic() + _LINGER_SECONDS
-            while not frame_input and time.monotonic() < deadline and self._may_go_on(drawer):
+            while not frame_input and time.monotonic() < deadline and self._may_go_on(drawer, turn_ends):
                 comfy.model_management.throw_exception_if_processing_interrupted()
                 frame_input = self._stream.take(self._graph, _POLL_SECONDS)
 
-    def _may_go_on(self, drawer: FrameDrawer) -> bool:
-        is_needed_elsewhere = self._queue.get_tasks_remaining() > 1 or self._queue.get_flags(reset=False)
+    def _may_go_on(self, drawer: FrameDrawer, turn_ends: float) -> bool:
+        waiting = [job for _, job, *_ in self._queue.get_current_queue_volatile()[1]]
+        if time.monotonic() < turn_ends:
+            waiting = [job for job in waiting if job not in _jobs]
+        is_needed_elsewhere = waiting or self._queue.get_flags(reset=False)
         return not (is_needed_elsewhere or self._stream.has_left(self._graph) or drawer.has_a_changed_file())
 
     async def _enqueue(self) -> None:
@@ -116,8 +120,8 @@ class LiveJob:
     def _nodes(self) -> dict[str, Any]:
         """Any client can read the queue, so the prompt and the sketch stay out of it."""
         nodes, key = copy.deepcopy(self._graph.nodes), self._graph.key
-        blank = DEFAULTS | {"sketch": self._id}  # never the same twice, or ComfyUI would answer from its cache
-        nodes[key]["inputs"] |= {name: value for name, value in blank.items() if not self._graph.is_linked(name)}
+        nodes[key]["inputs"] |= {name: value for name, value in DEFAULTS.items() if not self._graph.is_linked(name)}
+        nodes[key]["inputs"]["job"] = self._id  # an unknown input is ignored, but keeps ComfyUI from using its cache
         # ComfyUI runs only what feeds an output. This one is blocked, and writes nothing.
         inputs = {"images": [key, 0], "filename_prefix": "", "keep": False}
         return nodes | {_OUTPUT_KEY: {"class_type": "SanaSprintSave", "inputs": inputs}}

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ...sana_core.pictures import fitting
-from ...sana_core.runtime.devices import upload
+from ...sana_core.runtime.devices import CPU
 from ..latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode, check_vae
 from ..sampling import SanaSprintSampler
 from ..text import SanaSprintTextEncode
@@ -33,9 +33,10 @@ class FrameDrawer:
 
         @lru_cache(maxsize=1)
         def encode_sketch(sketch: str, width: int, height: int) -> Latent | None:
-            if (pixels := read_sketch(sketch)) is None:
+            # Other devices lack the resize.
+            if (pixels := read_sketch(sketch, vae.device if vae.device.type == "cuda" else CPU)) is None:
                 return None
-            fitted = fitting.crop(upload(pixels, vae.device) if vae.device.type == "cuda" else pixels, width, height)
+            fitted = fitting.crop(pixels, width, height)
             return {"samples": SanaSprintEncode.execute(on_device, fitted).args[0]["samples"].cpu()}
 
         self._encode_text, self._encode_sketch = encode_text, encode_sketch

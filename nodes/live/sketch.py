@@ -4,11 +4,13 @@ import base64
 import io
 import re
 
+import torch
 from PIL import Image
 from torch import Tensor
 
 from ...sana_core.errors import SanaError, first_line
 from ...sana_core.pictures.reading import to_pixels
+from ...sana_core.runtime.devices import CPU
 from .settings import MAX_SIDE
 
 MAX_CHARACTERS = 2**23
@@ -17,7 +19,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP")
 _MEND = "clear the pad, or give a PNG, JPEG or WebP file as data:image/png;base64,..."
 
 
-def read_sketch(data_url: str) -> Tensor | None:
+def read_sketch(data_url: str, device: torch.device = CPU) -> Tensor | None:
     """Its pixels on white, or None for a pad with nothing on it."""
     if not data_url.strip():
         return None
@@ -37,4 +39,4 @@ def read_sketch(data_url: str) -> Tensor | None:
         cause = "it is of another kind" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
         raise SanaError(f"the sketch cannot be read ({cause}); {_MEND}") from error
     is_blank = image.has_transparency_data and image.convert("RGBA").getbbox(alpha_only=True) is None
-    return None if is_blank else to_pixels(image, "the sketch")
+    return None if is_blank else to_pixels(image, "the sketch", device=device)

@@ -13,6 +13,10 @@ from .settings import NAMES, NODE_ID
 MAX_ID = 2**32 - 1
 
 
+class _BadGraphError(SanaError):
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class LiveGraph:
     """An API graph, and which of its nodes is the Live one."""
@@ -46,7 +50,11 @@ class Stream:
 
     def put(self, message: str) -> None:
         """What a message leaves out stays as it was, until another graph comes."""
-        self._latest = _parsed(message, self._latest)
+        try:
+            self._latest = _parsed(message, self._latest)
+        except _BadGraphError:
+            self._latest = None  # what follows is not meant for the graph before
+            raise
         with self._changed:
             self.waiting = self._latest
             self._changed.notify()
@@ -93,8 +101,12 @@ def _parsed(text: str, latest: FrameInput | None) -> FrameInput:
 
 def _live_graph(nodes: Any) -> LiveGraph:
     if not isinstance(nodes, dict) or not all(map(is_a_node, nodes.values())):
-        raise SanaError("the graph is not in API format; take workflows/api/live.json, or use ComfyUI's Export (API)")
+        raise _BadGraphError(
+            "the graph is not in API format; take workflows/api/live.json, or use ComfyUI's Export (API)"
+        )
     keys = [key for key, node in nodes.items() if node["class_type"] == NODE_ID]
     if len(keys) != 1:
-        raise SanaError(f"the graph has {len(keys)} Sana Sprint Live nodes; it must have one")
+        raise _BadGraphError(f"the graph has {len(keys)} Sana Sprint Live nodes; it must have one")
+    if unplugged := [name for name in ("model", "clip", "vae") if name not in nodes[keys[0]]["inputs"]]:
+        raise _BadGraphError(f"connect {', '.join(unplugged)}, from the Sana Sprint Denoiser, Gemma and VAE Loaders")
     return LiveGraph(nodes, keys[0])

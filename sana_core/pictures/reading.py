@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from ..errors import SanaError, log
+from ..runtime.devices import CPU, upload
 from .colour import in_srgb
 from .sizes import Size
 
@@ -55,9 +56,9 @@ def size_of(picture: Image.Image | Tensor) -> Size:
     return picture.size if isinstance(picture, Image.Image) else (picture.shape[2], picture.shape[1])
 
 
-def to_pixels(picture: Picture, name: str = "image", cover: Size | None = None) -> Tensor:
+def to_pixels(picture: Picture, name: str = "image", cover: Size | None = None, device: torch.device = CPU) -> Tensor:
     """Upright sRGB, on white. A large picture is shrunk until it just covers `cover`."""
-    return _pixels(picture, name, "white", cover, is_photo=True)
+    return _pixels(picture, name, "white", cover, is_photo=True, device=device)
 
 
 def to_map(picture: Picture, name: str, cover: Size | None = None) -> Tensor:
@@ -93,18 +94,20 @@ def _upright(image: Image.Image, name: str) -> Image.Image:
     return image
 
 
-def _pixels(picture: Picture, name: str, ground: str, cover: Size | None, is_photo: bool) -> Tensor:
+def _pixels(
+    picture: Picture, name: str, ground: str, cover: Size | None, is_photo: bool, device: torch.device = CPU
+) -> Tensor:
     image = opened(picture, name, ground)
     if isinstance(image, Tensor):
-        return image
+        return upload(image, device)
     try:
         image = _shrunk(image, cover) if cover else image
         if image.mode.startswith(("I", "F")):
-            return _from_deep_grey(image)
+            return upload(_from_deep_grey(image), device)
         image = in_srgb(image) if is_photo else image
         if image.has_transparency_data:
             image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA"))
-        return torch.from_numpy(np.array(image.convert("RGB")))[None].div(255)
+        return upload(torch.from_numpy(np.array(image.convert("RGB"))), device)[None].div(255)
     except ValueError as error:
         raise SanaError(f"{name} has the colour mode {image.mode}; convert it to RGB") from error
 

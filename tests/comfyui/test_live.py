@@ -95,6 +95,14 @@ def test_a_lora_and_a_linked_prompt_apply(server, live):
     assert shown(live.draw(workflow, prompt="a red circle")) == ("blue", "square", "black")
 
 
+def test_a_linked_sketch_is_not_answered_from_the_cache(server, live):
+    workflow = graph()
+    set_inputs(workflow, sketch=add(workflow, "PrimitiveString", value=data_url(sketch())))
+    first = live.draw(workflow)
+    wait_until_idle(server)
+    assert level_gap(live.draw(), first) == 0
+
+
 def test_the_newest_input_wins(live):
     live.draw(graph())
     for seed in range(300):
@@ -195,7 +203,10 @@ def test_errors_name_their_cause_and_the_stream_goes_on(live):
     assert "must be JSON" in live.receive()[1]
     unplugged = graph()
     del unplugged[node_id(unplugged, LIVE)]["inputs"]["clip"]
-    assert "clip" in live.draw(unplugged)
+    live.send(unplugged)
+    assert "connect clip" in live.receive()[1]
+    live.send(seed=1)
+    assert "must have a" in live.receive()[1]  # and is not drawn with the graph before
     assert isinstance(live.draw(graph(clip=["99", 0])), str)
     assert shown(live.draw(graph())) == ("red", "circle", "white")
 

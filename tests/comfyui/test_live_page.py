@@ -15,7 +15,7 @@ from support.live_page import NODE, LivePage
 from tools.training.judge import COLOURS, judge
 
 WATCH_CAMERA = """() => {
-    const ask = navigator.mediaDevices.getUserMedia.bind(navigator.mediaDevices);
+    const ask = MediaDevices.prototype.getUserMedia.bind(navigator.mediaDevices);
     window.tracks = [];
     navigator.mediaDevices.getUserMedia = async wish => {
         const stream = await ask(wish);
@@ -103,6 +103,60 @@ def test_the_pads_tools(live):
     assert live.value("sketch") == painted
 
 
+def test_keys_after_a_click_on_a_button(live):
+    live.press("Live")
+    live.blob(128, 128)
+    painted = live.value("sketch")
+    live.press("Clear")
+    live.page.keyboard.press("Space")
+    live.page.keyboard.press("Control+z")
+    live.page.wait_for_timeout(300)
+    assert (live.value("sketch"), live.button("Live").get_attribute("aria-pressed")) == (painted, "true")
+
+
+def test_keep_writes_each_time_with_the_workflow_as_it_is_now(live):
+    live.press("Live")
+    live.settled()
+    live.keep().unlink()
+    live.page.evaluate("app.graph.nodes[0].title = 'Renamed'")
+    assert "Renamed" in Image.open(live.keep()).info["workflow"]
+    live.ui.server.ask("/history", {"clear": True})
+
+
+def test_inside_a_subgraph(live):
+    live.page.evaluate(WATCH_CAMERA)
+    live.page.evaluate(f"app.canvas.selectItems([{NODE}])")
+    live.ui.command("Comfy.Graph.ConvertToSubgraph")
+    live.page.wait_for_function("window.outer = app.graph.nodes.find(node => node.subgraph)")
+    live.page.evaluate("outer.widgets?.filter(each => /seed/.test(each.name)).forEach(each => each.value = 777)")
+    live.page.evaluate("app.canvas.openSubgraph(outer.subgraph, outer)")
+    live.bring_into_view()
+    live.press("Live")
+    on_show = live.settled()
+    live.ui.command("Comfy.Graph.ExitSubgraph")
+    assert psnr(Image.open(live.ui.run()), on_show) > 35
+    live.page.evaluate("app.canvas.openSubgraph(outer.subgraph, outer)")
+    live.bring_into_view()
+    live.press("Camera")
+    live.until(lambda: live.page.evaluate(CAMERA_STATES) == ["live"])
+    live.ui.command("Comfy.NewBlankWorkflow")
+    live.until(lambda: live.page.evaluate(CAMERA_STATES) == ["ended"])
+    live.until(lambda: all(socket.is_closed() for socket in live.sockets))
+    live.ui.server.ask("/history", {"clear": True})
+
+
+def test_a_bypassed_node_says_so_and_stops_the_camera(live):
+    live.page.evaluate(WATCH_CAMERA)
+    live.press("Camera")
+    live.until(lambda: live.result().width > 1)
+    live.page.evaluate(f"{NODE}.mode = 4")
+    live.page.wait_for_timeout(1500)
+    assert (live.message.inner_text(), live.page.evaluate(CAMERA_STATES)) == (
+        "This node is muted or bypassed.",
+        ["ended"],
+    )
+
+
 @pytest.mark.parametrize("pointer", ["pen", "touch"])
 def test_a_pen_and_a_finger_paint(live, pointer):
     devtools = live.page.context.new_cdp_session(live.page)
@@ -180,7 +234,7 @@ def test_the_sketch_survives_a_reload(live):
     live.page.wait_for_timeout(2000)  # the page saves its draft after a pause
     live.page.on("dialog", lambda dialog: dialog.accept())
     live.page.reload()
-    live.page.wait_for_function(f"window.app?.graph && {NODE}")
+    live.page.wait_for_function(f"window.app?.canvas?.graph && {NODE}")
     assert live.value("sketch") == sketch
 
 

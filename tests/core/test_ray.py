@@ -57,13 +57,13 @@ def test_a_local_ray_stays_on_loopback(tiny, tmp_path):
     strace = shutil.which("strace") or pytest.skip("needs strace")
     batch = Batch(tiny, tmp_path)
     (tmp_path / "p.txt").write_text('cat\n{"prompt": "dog", "image": "absent.png"}\nfox')
-    trace = [strace, "--follow-forks", "--seccomp-bpf", "--trace=connect,sendto,bind,listen", "--output=calls"]
+    trace = [strace, "--follow-forks", "--seccomp-bpf", "--trace=connect,sendto,bind", "--output=calls"]
     flags = [*batch.flags, "--prompts", "p.txt", "-o", "out", "--ray"]
     result = run_isolated([*trace, *COMMAND, *flags], cwd=tmp_path, env=ENVIRONMENT)
     assert "p.txt, line 2: " in result.stderr and "2 drawn" in result.stderr, result.stderr
     assert batch.drawn == {"00001": ("cat", 42), "00003": ("fox", 44)}
     calls = (tmp_path / "calls").read_text()
-    reached = re.findall(r'(?:connect|sendto)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
+    reached = re.findall(r'(?:connect|sendto|bind)\(.*(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', calls)
     assert reached and set(reached) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmarks.server import ROOT
 
-NODE = """app.graph.nodes.find(node => node.type === "SanaSprintLive")"""
+NODE = """app.canvas.graph.nodes.find(node => node.type === "SanaSprintLive")"""
 
 
 class LivePage:

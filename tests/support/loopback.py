@@ -13,4 +13,4 @@ _ISOLATED = [*_UNSHARE, "sh", "-c", 'ip link set lo up && "$@"', "sh"]
 def run_isolated(command, **options):
     if not shutil.which("unshare") or subprocess.run([*_ISOLATED, "true"], capture_output=True).returncode:
         pytest.skip("needs a network namespace: Linux, with unshare and ip")
-    return subprocess.run([*_ISOLATED, *map(str, command)], capture_output=True, text=True, timeout=400, **options)
+    return subprocess.run([*_ISOLATED, *map(str, command)], capture_output=True, text=True, timeout=240, **options)

@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from sana_core.cli.batch.ray_cluster import private_home
+from sana_core.cli.batch.ray_cluster import NO_STATISTICS, local_variables, private_home
 
-ADDRESS = "127.0.0.1:6399"
+ADDRESS = "127.0.0.2:6399"
 RAY = [sys.executable, "-m", "ray.scripts.scripts", "start", "--num-cpus=1", "--object-store-memory=100000000"]
 
 
@@ -27,11 +27,16 @@ def workers():
 
 def main(folder, halfway, *command):
     assert [name for _, name in socket.if_nameindex()] == ["lo"]
-    os.environ |= {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    os.environ |= NO_STATISTICS | local_variables() | {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "1"}
     with private_home() as home:
         os.environ |= home
-        head = ["--head", f"--port={ADDRESS.partition(':')[2]}", "--include-dashboard=false"]
-        for role in (head, [f"--address={ADDRESS}"]):
+        head = [
+            "--head",
+            f"--port={ADDRESS.partition(':')[2]}",
+            "--include-dashboard=false",
+            "--node-ip-address=127.0.0.2",
+        ]
+        for role in (head, [f"--address={ADDRESS}", "--node-ip-address=127.0.0.3"]):
             subprocess.run([*RAY, *role, "--disable-usage-stats"], check=True, stdout=subprocess.DEVNULL)
         with subprocess.Popen([*command, "--ray", ADDRESS]) as run:
             while run.poll() is None and len(list(Path(folder).glob("*.png"))) < int(halfway):

@@ -1,6 +1,6 @@
 // The Live node's panel over the whole window. The node's widgets are hidden then, so it brings fields for them.
 import { element } from "../dom.js";
-import { setValue, widgetOf } from "../widgets.js";
+import { isFed, setValue, widgetOf } from "../widgets.js";
 
 const FIELDS = {
   prompt: { label: "Prompt" },
@@ -17,7 +17,7 @@ function fieldFor(node, name, { label, slider }) {
   const shown = element("span", {}, slider ? String(widget.value) : "");
   input.value = widget.value;
   input.ariaLabel = label;
-  input.disabled = Boolean(node.inputs?.some((each) => each.name === name && each.link != null));
+  input.disabled = isFed(node, name);
   input.oninput = () => {
     setValue(widget, slider ? Number(input.value) : input.value);
     if (slider) shown.textContent = input.value;

@@ -1,5 +1,6 @@
 // Keep: an ordinary job draws the frame again without loss, and saves it with the workflow that it came from.
 import { api } from "../../../scripts/api.js";
+import { drawAlike, exportUpstream } from "./upstream.js";
 
 const SAVE_KEY = "sana_sprint_keep";
 const POLL_MS = 200;
@@ -8,16 +9,19 @@ const POLL_MS = 200;
 
 /** @param {Frame} frame */
 function graphOf({ upstream: { graph, key }, values }) {
+  // ComfyUI ignores an unknown input but for its cache, from which it would answer without writing a file.
+  const saving = { images: [key, 0], filename_prefix: "SanaSprintLive", kept_at: Date.now() };
   return {
     ...graph,
     [key]: { ...graph[key], inputs: { ...values, ...graph[key].inputs } },
-    [SAVE_KEY]: { class_type: "SanaSprintSave", inputs: { images: [key, 0], filename_prefix: "SanaSprintLive" } },
+    [SAVE_KEY]: { class_type: "SanaSprintSave", inputs: saving },
   };
 }
 
 /** The widgets may have moved on since the frame was sent. @param {ComfyNode} node @param {Frame} frame */
-function workflowOf(node, { upstream, values }) {
-  const workflow = JSON.parse(JSON.stringify(upstream.workflow));
+async function workflowOf(node, { upstream, values }) {
+  const now = await exportUpstream(node).catch(() => upstream);
+  const workflow = JSON.parse(JSON.stringify((drawAlike(now, upstream) ? now : upstream).workflow));
   const subgraph = workflow.definitions?.subgraphs?.find((/** @type {any} */ each) => each.id === node.graph?.id);
   const saved = (subgraph ?? workflow).nodes.find((/** @type {any} */ each) => String(each.id) === String(node.id));
   saved.widgets_values = Object.values(values);
@@ -44,7 +48,8 @@ async function outcomeOf(job) {
 /** @param {ComfyNode} node @param {Frame} frame @returns {Promise<string>} the file's name */
 export async function keep(node, frame) {
   const front = -1;
-  const { prompt_id: job } = await api.queuePrompt(front, { output: graphOf(frame), workflow: workflowOf(node, frame) });
+  const workflow = await workflowOf(node, frame);
+  const { prompt_id: job } = await api.queuePrompt(front, { output: graphOf(frame), workflow });
   const { outputs, status } = await outcomeOf(job);
   const name = outputs[SAVE_KEY]?.images[0].filename;
   if (!name) throw new Error(Object.fromEntries(status.messages).execution_error?.exception_message ?? "it was cancelled.");

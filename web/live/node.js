@@ -1,7 +1,7 @@
 // Gives the Live node its sketch widget, and ties the widget's life to the node's.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
-import { Studio } from "./studio.js";
+import { Studio, liveStudios } from "./studio.js";
 
 const NODE_SIZE = [680, 680];
 const STUDIO_HEIGHT = 370;
@@ -42,6 +42,9 @@ app.registerExtension({
   init() {
     document.head.append(element("link", { rel: "stylesheet", href: new URL("live.css", import.meta.url).href }));
   },
+  // A node inside a subgraph is not told when its workflow is closed.
+  beforeConfigureGraph: () => liveStudios.forEach((studio) => studio.close()),
+  refreshComboInNodes: () => liveStudios.forEach((studio) => studio.redraw()),
   getCustomWidgets: () => ({ SANA_SPRINT_SKETCH: sketchWidget }),
   /** @param {ComfyNode} node */
   nodeCreated(node) {

@@ -82,6 +82,10 @@ export class Pad {
     if (this.#history.length > UNDO_STEPS) this.#history.shift();
   }
 
+  takeKeys() {
+    this.#keys.focus({ preventScroll: true });
+  }
+
   commit() {
     this.#onChanged();
   }
@@ -150,7 +154,7 @@ export class Pad {
   #begin(event) {
     if (event.button !== 0 || this.#stroke) return;
     event.preventDefault();
-    this.#keys.focus({ preventScroll: true });
+    this.takeKeys();
     this.#touch();
     if (this.#dataUrl === "") this.#reshape(this.ratio);
     const point = this.#pointOf(event);

@@ -1,9 +1,8 @@
 // From switching Live on to switching it off: watch the node, send what changes, and hand on the frames.
 import { toast } from "../messages.js";
-import { filesArrived } from "../missing_files.js";
 import { Connection } from "./connection.js";
 import { FrameRate } from "./frame_rate.js";
-import { exportUpstream, workflowFingerprint } from "./upstream.js";
+import { drawAlike, exportUpstream, workflowFingerprint } from "./upstream.js";
 
 const SEND_MS = 30;
 const WORKFLOW_CHECK_MS = 100;
@@ -39,7 +38,7 @@ export class Session {
   /** @type {Map<number, Frame>} */ #unanswered = new Map();
   #lastId = 0;
   #shownId = 0;
-  #sendAll = () => (this.#lastSent = undefined);
+  #wasRefused = false; // so the server may not have the graph
 
   /** @param {ComfyNode} node @param {import("./camera.js").Camera} camera @param {Listener} listener */
   constructor(node, camera, listener) {
@@ -47,32 +46,40 @@ export class Session {
     this.#camera = camera;
     this.#listener = listener;
     this.#connection = new Connection({
-      onOpen: this.#sendAll,
+      onOpen: () => this.sendAll(),
       onLost: () => {
         this.#unanswered.clear();
         listener.onStatus("Waiting for the server");
       },
       onPicture: (id, file) => this.#onPicture(id, file),
       onMessage: ({ id, error, notice }) => {
-        if (id !== undefined) this.#answered(id);
+        if (id !== undefined) {
+          this.#answered(id);
+          this.#shownId = id;
+        } else if (error) {
+          this.#forgetUnanswered();
+        }
         if (notice) toast("warn", notice);
         if (error) this.#fail(error);
       },
     });
-    filesArrived.addEventListener("arrived", this.#sendAll);
     requestAnimationFrame((now) => this.#watch(now));
   }
 
   stop() {
     this.#isStopped = true;
     this.#connection.close();
-    filesArrived.removeEventListener("arrived", this.#sendAll);
+  }
+
+  sendAll() {
+    this.#lastSent = undefined;
   }
 
   /** Widgets change in many ways, of which few raise an event, so they are compared on every repaint. @param {number} now */
   #watch(now) {
     if (this.#isStopped) return;
     requestAnimationFrame((later) => this.#watch(later));
+    if (this.#node.flags?.collapsed) this.#camera.stop(); // its button is out of sight
     if (document.hidden) return;
     if (now - this.#checkedAt >= WORKFLOW_CHECK_MS && !this.#isExporting) this.#checkWorkflow(now);
     const sinceLast = now - (this.#lastSent?.sentAt ?? -Infinity);
@@ -93,11 +100,12 @@ export class Session {
     this.#isExporting = true;
     try {
       const exported = await exportUpstream(this.#node);
-      const isSameGraph = this.#upstream && JSON.stringify(exported.graph) === JSON.stringify(this.#upstream.graph);
-      if (this.#upstream && isSameGraph) this.#upstream.workflow = exported.workflow;
+      if (this.#upstream && drawAlike(exported, this.#upstream)) this.#upstream.workflow = exported.workflow;
       else this.#upstream = exported;
     } catch (error) {
       this.#upstream = undefined;
+      this.#forgetUnanswered();
+      this.#camera.stop();
       this.#fail(/** @type {Error} */ (error).message);
     }
     this.#isExporting = false;
@@ -107,12 +115,23 @@ export class Session {
   #sendChanges(upstream, now) {
     const widgets = (this.#node.widgets ?? []).filter((widget) => widget.serialize !== false);
     const values = Object.fromEntries(widgets.map((widget) => [widget.name, widget.value]));
+    const own = Object.entries(values).filter(([name]) => !(name in upstream.graph[upstream.key].inputs));
     const sent = this.#lastSent?.upstream === upstream ? this.#lastSent.values : undefined;
-    const changes = Object.entries(values).filter(([name, value]) => !sent || !Object.is(sent[name], value));
-    if (!changes.length) return;
+    const changes = own.filter(([name, value]) => !Object.is(sent?.[name], value));
+    if (sent && !changes.length) return;
+    const id = ++this.#lastId;
+    if (sent && !this.#wasRefused) this.#connection.send({ id, inputs: Object.fromEntries(changes) });
+    else this.#connection.send({ id, graph: upstream.graph, inputs: Object.fromEntries(own) });
+    this.#wasRefused = false;
     this.#lastSent = { upstream, values, sentAt: now };
-    this.#unanswered.set(++this.#lastId, this.#lastSent);
-    this.#connection.send({ id: this.#lastId, graph: sent ? undefined : upstream.graph, inputs: Object.fromEntries(changes) });
+    this.#unanswered.set(id, this.#lastSent);
+  }
+
+  /** A frame that still comes for them is dropped, so that it does not wipe an error. */
+  #forgetUnanswered() {
+    this.#unanswered.clear();
+    this.#shownId = this.#lastId;
+    this.#wasRefused = true;
   }
 
   /** The inputs before it were passed over. @param {number} id */

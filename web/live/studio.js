@@ -2,7 +2,7 @@
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
 import { withoutFolders } from "../messages.js";
-import { onChange, setValue, widgetOf } from "../widgets.js";
+import { isFed, onChange, setValue, widgetOf } from "../widgets.js";
 import { button, setPressed } from "./buttons.js";
 import { Camera } from "./camera.js";
 import { FullWindow } from "./full_window.js";
@@ -14,6 +14,9 @@ import { Session } from "./session.js";
 const READING_MS = 4000;
 
 /** @typedef {import("./session.js").Frame} Frame */
+
+/** @type {Set<Studio>} those that are switched on */
+export const liveStudios = new Set();
 
 export class Studio {
   #node;
@@ -55,8 +58,17 @@ export class Studio {
     this.#fullWindow.close();
   }
 
+  /** A file that was missing may have come. */
+  redraw() {
+    this.#session?.sendAll();
+  }
+
+  #newSeed() {
+    if (isFed(this.#node, "seed")) this.#say("The seed comes from outside this node. Change it there.");
+    else setValue(widgetOf(this.#node, "seed"), Math.floor(Math.random() * 2 ** 32));
+  }
+
   #panel() {
-    const newSeed = () => setValue(widgetOf(this.#node, "seed"), Math.floor(Math.random() * 2 ** 32));
     const showError = (/** @type {Error} */ error) => this.#say(error.message, { isError: true });
     const bar = element(
       "div",
@@ -64,7 +76,7 @@ export class Studio {
       this.#switch,
       element("div", { className: "sana-live-tools" }, ...padTools(this.pad, showError), this.#cameraButton),
       this.#rate,
-      button("New seed", "dice", newSeed),
+      button("New seed", "dice", () => this.#newSeed()),
       this.#keepButton,
       button("Fill the window", "expand", () => this.#fullWindow.toggle()),
     );
@@ -76,6 +88,10 @@ export class Studio {
   /** Left alone, the page would drag the node and open a dropped picture as a workflow. @param {HTMLElement} panel */
   #takeEvents(panel) {
     panel.addEventListener("pointerdown", (event) => event.button === 0 && event.stopPropagation());
+    // A button that kept the focus after a click would take Space, the key for panning, and pass Ctrl+Z to the page.
+    panel.addEventListener("click", ({ detail: clicks, target }) => {
+      if (clicks && target instanceof Element && target.closest("button, [type=range]")) this.pad.takeKeys();
+    });
     panel.addEventListener("wheel", (event) => {
       if (!this.#fullWindow.isOpen && !panel.closest(".lg-node")) app.canvas.processMouseWheel(event);
     });
@@ -89,9 +105,11 @@ export class Studio {
     }
   }
 
-  /** @param {number} [ratio] width over height */
-  #fitPanes(ratio) {
-    ratio ??= widgetOf(this.#node, "width").value / widgetOf(this.#node, "height").value;
+  #fitPanes() {
+    const [width, height] = /** @type {const} */ (["width", "height"]).map((side) =>
+      this.#shown && isFed(this.#node, side) ? this.#result[side] : widgetOf(this.#node, side).value,
+    );
+    const ratio = width / height;
     for (const each of [this.pad.root, this.#result]) each.style.setProperty("--ratio", String(ratio));
     this.pad.ratio = ratio;
   }
@@ -101,12 +119,14 @@ export class Studio {
     this.#session?.stop();
     this.#session = undefined;
     if (isOn) {
+      liveStudios.add(this);
       this.#session = new Session(this.#node, this.#camera, {
         onFrame: (frame, picture) => this.#show(frame, picture),
         onError: (text) => this.#say(text, { isFrameError: true }),
         onStatus: (text) => (this.#rate.textContent = text),
       });
     } else {
+      liveStudios.delete(this);
       this.#camera.stop();
     }
     setPressed(this.#switch, isOn);
@@ -129,8 +149,8 @@ export class Studio {
   #show(frame, picture) {
     Object.assign(this.#result, { width: picture.width, height: picture.height });
     this.#result.getContext("2d")?.drawImage(picture, 0, 0);
-    this.#fitPanes(picture.width / picture.height);
     this.#shown = frame;
+    this.#fitPanes();
     this.#keepButton.disabled = false;
     if (performance.now() - this.#saidAt > READING_MS) this.#say("");
   }

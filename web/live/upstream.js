@@ -1,10 +1,11 @@
 // The part of the workflow that feeds a Live node, in API format.
 import { app } from "../../../scripts/app.js";
+import { isFed } from "../widgets.js";
 
 /**
  * @typedef {Record<string, { class_type: string, inputs: Record<string, any> }>} ApiGraph
  * @typedef {object} Upstream
- * @property {ApiGraph} graph in which the Live node has only its links
+ * @property {ApiGraph} graph in which the Live node has only the inputs that come from outside it
  * @property {string} key the Live node's
  * @property {any} workflow the whole of it, as the page saves it
  */
@@ -23,18 +24,32 @@ function* keyedNodes(graph = rootGraph(), prefix = "") {
   }
 }
 
+/** @param {ComfyWidget} widget */
+function valueAsText(widget) {
+  try {
+    return JSON.stringify(widget.value);
+  } catch {
+    return ""; // it holds a cycle, so it is no input of a job
+  }
+}
+
 /** Changes with any link, mode or widget but a Live node's own. An export is dear, and some nodes upload a file for it. */
 export function workflowFingerprint() {
-  const plainValues = (/** @type {ComfyNode} */ node) =>
-    node.widgets?.map((widget) => widget.value).filter((value) => typeof value !== "object");
   return JSON.stringify(
     [...keyedNodes()].map(([key, node]) => [
       key,
       node.mode,
       node.inputs?.map((input) => input.link),
-      node.comfyClass === "SanaSprintLive" ? null : plainValues(node),
+      node.comfyClass === "SanaSprintLive" ? null : node.widgets?.map(valueAsText),
     ]),
   );
+}
+
+/** @param {Upstream} one @param {Upstream} other */
+export function drawAlike(one, other) {
+  const inputsOf = (/** @type {Upstream} */ { graph }) =>
+    JSON.stringify(Object.entries(graph).map(([key, node]) => [key, node.class_type, node.inputs]));
+  return inputsOf(one) === inputsOf(other);
 }
 
 /** @param {ComfyNode} node @returns {Promise<Upstream>} */
@@ -42,9 +57,9 @@ export async function exportUpstream(node) {
   const { output, workflow } = await app.graphToPrompt();
   const [key] = [...keyedNodes()].find(([, each]) => each === node) ?? [""];
   if (!output[key]) throw new Error("This node is muted or bypassed.");
-  const links = Object.entries(output[key].inputs).filter(([, value]) => isLink(value));
+  const fed = Object.entries(output[key].inputs).filter(([name, value]) => isLink(value) || isFed(node, name));
   /** @type {ApiGraph} */
-  const graph = { [key]: { ...output[key], inputs: Object.fromEntries(links) } };
+  const graph = { [key]: { ...output[key], inputs: Object.fromEntries(fed) } };
   const waiting = [key];
   for (const each of waiting) {
     for (const [source] of Object.values(graph[each].inputs).filter(isLink)) {

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,8 +13,15 @@ from ...errors import SanaError, first_line
 
 LOCAL = "local"
 _HOME_VARIABLES = ("HOME", "USERPROFILE")
-_QUIET = {"RAY_USAGE_STATS_ENABLED": "0"}
-_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}  # Ray reads it on import, on Linux too
+# Some clusters report even that statistics are off, unless the address for that is none.
+NO_STATISTICS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_USAGE_STATS_REPORT_URL": "none"}
+
+
+def local_variables() -> dict[str, str]:
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # loopback only. Ray reads it on import, on Linux too
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),  # it would keep one in the private home, where no worker looks
+    }
 
 
 @contextmanager
@@ -46,7 +54,7 @@ def connected(address: str) -> Iterator[Any]:
     """Yields the module `ray`."""
     if "://" in address:
         raise SanaError(f"--ray {address}: Ray Data cannot work through a client; run on a node, with --ray auto")
-    with _environment(_QUIET | (_ON_LOOPBACK if address == LOCAL else {})), private_home() as home:
+    with _environment(NO_STATISTICS | (local_variables() if address == LOCAL else {})), private_home() as home:
         try:
             import ray
             import ray.data
