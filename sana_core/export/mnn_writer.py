@@ -52,7 +52,8 @@ def _write_onnx(path: Path, graph: Graph) -> None:
     assert program is not None
     model = program.model
     # All that depends on the weights alone is worked out now, whatever its size, and in float32.
-    optimizer.fold_constants(model, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
+    # That includes zeros: the converter fills a ConstantOfShape that names no value with whatever its memory holds.
+    optimizer.fold_constants(model, output_size_limit=sys.maxsize, should_fold=lambda _: True)
     optimizer.remove_unused_nodes(model)
     for value in model.graph.initializers.values():
         if (exact := value.const_value) is not None and exact.dtype == ir.DataType.FLOAT:

@@ -97,6 +97,21 @@ def test_the_other_autoencoders(tmp_path, kind):
     assert decoder_error(tmp_path / "decoder.mnn", vae, 2) < 0.01
 
 
+def test_zeros_are_not_left_to_the_converter(tmp_path):
+    """It gets them wrong in some runs only, so the pictures above can miss it."""
+    import onnx
+
+    vae = build_autoencoder(open_component(BUNDLED_TAESANA, Component.VAE), torch.float32)
+    mnn_writer._write_onnx(tmp_path / "graph.onnx", DecoderGraph(vae, 2))
+    graph = onnx.load(tmp_path / "graph.onnx").graph
+    varying = {"latent"}
+    for node in graph.node:
+        if node.op_type != "Constant":
+            assert varying & set(node.input), f"{node.op_type} is not folded"
+            varying |= set(node.output)
+    assert "image" in varying
+
+
 def test_the_licence_of_an_installed_wheel(tmp_path, monkeypatch):
     monkeypatch.setattr(local_dream, "__file__", str(tmp_path / "sana_core" / "export" / "local_dream.py"))
     installed = tmp_path / "sana_sprint-0.1.0.dist-info"
