@@ -28,7 +28,9 @@ _NO_ENGLISH = re.compile(r"(?<![A-Za-z\x80-\U0010ffff])[\x80-\U0010ffff]+(?![A-Z
 
 Line = tuple[int, str]  # its number, as an editor counts, and its text
 
-UNDECODED = "it is not UTF-8 or UTF-16 text; save the file as UTF-8, or give --encoding, such as gbk or cp1252"
+UNDECODED = (
+    "it has bytes that are not UTF-8 or UTF-16 text; save the file as UTF-8, or give --encoding, such as gbk or cp1252"
+)
 
 
 def is_damaged(text: str) -> bool:

@@ -3,28 +3,31 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 from ..errors import SanaError
 from .rows import Columns, Row
 
 MAX_VALUE_CHARACTERS = 2**26
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\0]+|(?:#|//)[^\n]*\n)*")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\0]+|(?:#|//|```)[^\n]*\n)*")
 _DECODER = json.JSONDecoder(strict=False)
 
 
 class _Scanner:
     def __init__(self, chunks: Iterable[str]) -> None:
-        self._chunks, self._text, self._at = iter(chunks), "", 0
+        self._chunks, self._text, self._at = chain(chunks, ["\n"]), "", 0
         self.line = 1
 
     def next_character(self) -> str:
-        """Past blanks and commas; "" at the end of the file."""
+        """Past blanks, commas and comments; "" at the end of the file."""
         while True:
             skipped = _BETWEEN_VALUES.match(self._text, self._at)
             self._move_to(skipped.end() if skipped else self._at)
-            if self._at < len(self._text) or not self._read_more():
-                return self._text[self._at : self._at + 1]
+            character = self._text[self._at : self._at + 1]
+            may_be_cut_off = character in "#/`" and self._text.find("\n", self._at) < 0  # also true of no character
+            if not (may_be_cut_off and self._read_more()):
+                return character
 
     def skip(self) -> None:
         self._at += 1

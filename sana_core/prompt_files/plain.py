@@ -9,7 +9,8 @@ from .rows import Columns, Row, is_comment
 from .values import clean
 
 _LOOKS_LIKE_JSON = re.compile(r"""\{\s*("|\S?prompt\S?\s*:|'\w+'\s*:)""", re.IGNORECASE)  # {red|blue} is a prompt
-_MARKUP = re.compile(r"[\[\]{}]+,?|-{3,}|={3,}|```\w*")
+_LAST_COMMAS = re.compile(r"(,\s*)?\}\s*,?$")
+_MARKUP = re.compile(r"[\[\]{}]+,?|-{3,}|={3,}")
 _ENDS_IN_CELLS = re.compile(r"(\t\s*[\d.]+|[^\W\d][\"']?([,;]-?[\d.]+){2,})$")
 
 
@@ -17,7 +18,7 @@ def plain_rows(lines: Iterable[Line], columns: Columns, is_all_json: bool) -> It
     for number, line in lines:
         if not (text := clean(line)):
             continue
-        if is_comment(text):
+        if is_comment(text) or (is_all_json and text.startswith("//")):
             yield Row(number)
         elif is_damaged(text):
             yield Row(number, fault=UNDECODED)
@@ -33,6 +34,6 @@ def plain_rows(lines: Iterable[Line], columns: Columns, is_all_json: bool) -> It
 
 def _json_row(number: int, text: str, columns: Columns) -> Row:
     try:
-        return columns.row(number, json.loads(text.removesuffix(","), strict=False))
+        return columns.row(number, json.loads(_LAST_COMMAS.sub("}", text), strict=False))
     except (ValueError, RecursionError) as error:
         return Row(number, fault=f"it is not valid JSON ({getattr(error, 'msg', 'too large')})")

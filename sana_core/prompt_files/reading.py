@@ -60,7 +60,7 @@ def _rows(file: BinaryIO, suffix: str, encoding: str | None, columns: Columns) -
     start = next(chunks)
     chunks = chain([start], chunks)
     first_lines = list(islice(decoding.lines_of([start]), _FIRST_LINES))
-    content = [text for _, line in first_lines if (text := clean(line)) and not is_comment(text)]
+    content = [text for _, line in first_lines if (text := clean(line)) and not is_comment(text) and text[:2] != "//"]
     _refuse_markup(content, suffix)
     if _is_a_json_document(content, suffix):
         return json_rows(chunks, columns)

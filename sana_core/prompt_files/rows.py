@@ -10,8 +10,9 @@ from ..errors import SanaError, log
 from . import values
 from .decoding import UNDECODED, is_damaged
 
-_COMMENT = re.compile(r"\s*#+(\s|$)")
+_COMMENT = re.compile(r"\s*(#+(\s|$)|```\w*\s*$)")  # or the fence around a chatbot's answer
 _INDEX_COLUMN = re.compile(r"(unnamed: \d+|__index_level_\d+__|)", re.IGNORECASE)  # that pandas adds
+_TOTALS = ("total", "totals", "grand total", "subtotal", "sum", "合计", "总计")
 _NAMES_IN_A_NOTICE = 8
 
 
@@ -78,9 +79,11 @@ class Columns:
         """In a table, an empty cell is no value."""
         filled = [None if isinstance(cell, str) and not cell.strip() else cell for cell in cells]
         try:
-            return self._row(line, zip(self.meanings(header), header, filled, strict=False))
+            row = self._row(line, zip(self.meanings(header), header, filled, strict=False))
         except SanaError as error:
             return Row(line, fault=str(error))
+        is_a_sum = row.settings["prompt"].casefold().rstrip(":") in _TOTALS and len(row.settings) + len(row.extras) > 1
+        return Row(line, fault="it looks like a spreadsheet's row of totals; remove it") if is_a_sum else row
 
     def _row(self, line: int, fields: Iterable[tuple[str | None, str, Any]]) -> Row:
         settings, extras = {}, {}

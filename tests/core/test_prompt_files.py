@@ -142,6 +142,29 @@ def test_one_column_needs_no_quotes_and_sentences_no_header(settings):
     assert settings("p.csv", 'a red fox\n"a cat, asleep"') == prompts("a red fox", "a cat, asleep")
 
 
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("p.csv", "prompt,seed\ncat,1"),
+        ("p.txt", '[\n{"prompt": "cat", "seed": 1},\n]'),
+        ("p.jsonl", '// notes\n{"prompt": "cat", "seed": 1,}'),
+    ],
+)
+def test_a_chatbots_answer(settings, name, content):
+    assert list(filter(None, settings(name, f"```json\n{content}\n```"))) == [{"prompt": "cat", "seed": 1}]
+
+
+def test_json_reads_the_same_wherever_its_chunks_end():
+    text = '```json\n[ // first\n{"prompt": "cat"},\n# second\n"dog"]\n```'
+    for cut in range(1, len(text)):
+        found = json_rows([text[:cut], text[cut:]], Columns(None))
+        assert [(row.line, row.settings["prompt"]) for row in found] == [(3, "cat"), (5, "dog")]
+
+
+def test_a_row_of_totals_is_no_prompt(settings):
+    assert "row of totals" in settings("p.csv", "prompt,seed\ncat,1\nTotal,1")[1]
+
+
 def test_a_stray_quote_or_comma_harms_only_its_row(rows):
     found = rows("p.csv", 'prompt,seed\n"a fox,1\na cat, asleep,2\n"two\nlines",3\ndog,4')
     assert [(row.line, row.settings.get("prompt")) for row in found] == [
