@@ -1,5 +1,6 @@
 """How a run is going, on the terminal."""
 
+import sys
 from pathlib import Path
 
 from tqdm import tqdm
@@ -7,12 +8,15 @@ from tqdm import tqdm
 from ...errors import log
 
 _FAULTS_SHOWN = 200
+_SECONDS_BETWEEN_LOGGED_BARS = 10
 
 
 class Tally:
     def __init__(self, prompts: Path) -> None:
         self._prompts = prompts
-        self._bar = tqdm(unit="picture", delay=0.5)  # the total is known once the whole file has been read
+        interval = 0.1 if sys.stderr.isatty() else _SECONDS_BETWEEN_LOGGED_BARS
+        # The total is known once the whole file has been read.
+        self._bar = tqdm(unit="picture", delay=0.5, mininterval=interval)
         self._last_fault = (0, "")
         self._notices: set[str] = set()
         self._to_draw = self.drawn = self.done = self.faults = 0
