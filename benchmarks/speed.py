@@ -12,7 +12,7 @@ from PIL import Image
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.loading import Model, load_model, replace_vae
+from sana_core.loading import Model, in_float8, load_model, replace_vae
 from sana_core.models.conditioning import Conditioning
 from sana_core.runtime.fast_paths import fast_paths
 from sana_core.text.instruction import INSTRUCTION
@@ -87,6 +87,14 @@ def other_autoencoders(bench: Bench, model: Model, folder: Path) -> None:
         redrawing(bench, label, Pipeline(*other))
 
 
+def float8(bench: Bench, label: str, model: Model) -> None:
+    with in_float8(model):
+        bench.report.add(f"{label}, precisions", [model.denoiser.precision, model.vae.precision])
+        our_stages(bench, label, model)
+        pipeline = Pipeline(*model)
+        bench.ours(f"{label}, 8 prompts", lambda: pipeline([new_prompt() for _ in range(8)]))
+
+
 def redrawing(bench: Bench, label: str, pipeline: Pipeline) -> None:
     prompt = new_prompt()
     (photo,) = pipeline(prompt)
@@ -145,6 +153,7 @@ def main(args: argparse.Namespace) -> None:
         their_stages(bench, "0.6B BF16", reference)
     other_uses(bench, Pipeline(*model), reference)
     redrawing(bench, "DC-AE", Pipeline(*model))
+    float8(bench, "0.6B float8", model)
     other_autoencoders(bench, model, args.random)
     changing_shapes(bench, model)
     fast_paths.kernels = False
@@ -156,7 +165,9 @@ def main(args: argparse.Namespace) -> None:
     if args.large is None:
         ensure_models(args.random, args.tokenizer, large=True)
     large = args.large or args.random / "1.6b"
-    our_stages(bench, "1.6B BF16", load_model(args.diffusers, denoiser=large, dtype="bfloat16"))
+    model = load_model(args.diffusers, denoiser=large, dtype="bfloat16")
+    our_stages(bench, "1.6B BF16", model)
+    float8(bench, "1.6B float8", model)
     if reference:
         their_stages(bench, "1.6B BF16", peer(large))
 

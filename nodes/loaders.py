@@ -6,7 +6,7 @@ from comfy_api.latest import io
 
 from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
-from ..sana_core.runtime.precision import DTYPES
+from ..sana_core.runtime.precision import DTYPES, FLOAT8
 from ..sana_core.weights.components import Component
 from .host import folders
 from .inputs import CATEGORY, check_choice
@@ -24,9 +24,12 @@ def _file_input(name: str, folder: str) -> io.Combo.Input:
     return io.Combo.Input(name, options=folders.names(folder), tooltip=tooltip)
 
 
-def _dtype_input() -> io.Combo.Input:
-    tooltip = "The precision to compute in. Auto suits the device."
-    return io.Combo.Input("dtype", options=["auto", *DTYPES], default="auto", optional=True, tooltip=tooltip)
+def _dtype_input(has_float8: bool = True) -> io.Combo.Input:
+    tooltip, options = "The precision to compute in. Auto suits the device.", ["auto", *DTYPES]
+    if has_float8:
+        tooltip += " float8 rounds more coarsely in some layers, on NVIDIA cards from the RTX 40 series on."
+        options.append(FLOAT8)
+    return io.Combo.Input("dtype", options=options, default="auto", optional=True, tooltip=tooltip)
 
 
 class SanaSprintDenoiserLoader(io.ComfyNode):
@@ -79,7 +82,7 @@ class SanaSprintGemmaLoader(io.ComfyNode):
             description="Loads Gemma 2 2B IT, which reads Sana's prompts.",
             inputs=[
                 _file_input("clip_name", _TEXT_ENCODERS),
-                _dtype_input(),
+                _dtype_input(has_float8=False),
                 io.Combo.Input(
                     "device", options=list(_DEVICES), default="default", optional=True, tooltip=device_tooltip
                 ),

@@ -2,8 +2,9 @@
 
 import gc
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,13 @@ from .models.autoencoder import Autoencoder
 from .models.building import build_autoencoder, build_control_net, build_denoiser, build_gemma, dtype_for
 from .models.control_net import ControlNet
 from .models.denoiser import Denoiser
+from .models.float8 import apply_float8
 from .models.gemma import Gemma
 from .models.gpu_memory import GpuMemory, Residency
 from .models.network import Network, parameter_shapes
 from .models.rehearsal import start_building_kernels
 from .runtime.devices import choose_device
+from .runtime.precision import FLOAT8
 from .text.tokenizer import Tokenizer, find_tokenizer
 from .weights.checkpoint import Checkpoint
 from .weights.components import Component, MissingComponentError
@@ -76,6 +79,7 @@ def load_model(
         control = build_control_net(files[Component.CONTROL_NET], dtypes[Component.CONTROL_NET])
         control.check_fits(built)
         networks.append(control)
+    apply_float8(networks, target, dtype)
     with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
         found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer_path)
         _place(networks, target, offload)
@@ -88,11 +92,31 @@ def replace_vae(model: Model, location: Path, dtype: str | torch.dtype | None = 
     checkpoint = open_component(location, Component.VAE, mmap)
     vae = build_autoencoder(checkpoint, dtype_for(Component.VAE, device, dtype))
     _check_channels(checkpoint, Component.VAE, vae.latent_channels, model.denoiser.sizes.latent_channels)
+    apply_float8([vae], device, dtype)
     if isinstance(memory, GpuMemory):
         memory.add([vae])
     else:
         vae.to(device)
     return model._replace(vae=vae)
+
+
+@contextmanager
+def in_float8(model: Model) -> Iterator[None]:
+    """For comparing the two precisions without a second copy of the weights."""
+    networks, device, memory = [model.denoiser, model.vae], model.denoiser.device, model.denoiser.memory
+
+    def place_again() -> None:
+        if isinstance(memory, GpuMemory):
+            memory.add(networks)
+
+    apply_float8(networks, device, FLOAT8)
+    place_again()
+    try:
+        yield
+    finally:
+        for network in networks:
+            network.use_float8([])
+        place_again()
 
 
 def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> None:

@@ -13,6 +13,7 @@ from ...sana_core.limits import CELL
 from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.building import build_control_net
 from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.models.float8 import apply_float8
 from ...sana_core.pictures import fitting
 from ...sana_core.sampling import engine
 from ...sana_core.sampling.control import Control
@@ -99,4 +100,5 @@ def prepare_controls(cond: dict[str, Any], latent: Tensor) -> None:
 def load_control_net(path: Path, dtype: str) -> SanaControl:
     device = comfy.model_management.get_torch_device()
     net = build_control_net(open_file(path, Component.CONTROL_NET), dtype_for(Component.CONTROL_NET, device, dtype))
+    apply_float8([net], device, dtype)
     return SanaControl(manage(Holder(net), net, device))

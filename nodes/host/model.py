@@ -20,6 +20,7 @@ from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.building import build_denoiser
 from ...sana_core.models.conditioning import Conditioning
 from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.models.float8 import apply_float8
 from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.sampling import schedule
 from ...sana_core.sampling.control import controlled
@@ -125,6 +126,7 @@ def load_model(path: Path, dtype: str, native_side: int | None = None) -> SanaPa
     device = comfy.model_management.get_torch_device()
     checkpoint = open_file(path, Component.DENOISER)
     denoiser = build_denoiser(checkpoint, dtype_for(Component.DENOISER, device, dtype), native_side)
+    apply_float8([denoiser], device, dtype)
     wrappers = comfy.patcher_extension.WrappersMP
     patcher = manage(SanaModel(denoiser), denoiser, device, DenoiserPatcher)
     patcher.add_wrapper_with_key(wrappers.OUTER_SAMPLE, WRAPPER_KEY, around_sampling)

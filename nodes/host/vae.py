@@ -16,6 +16,7 @@ from ...sana_core.autoencoder import inference
 from ...sana_core.limits import CELL
 from ...sana_core.models.autoencoder import Autoencoder, check_latent
 from ...sana_core.models.building import build_autoencoder
+from ...sana_core.models.float8 import apply_float8
 from ...sana_core.pictures import fitting, sizes
 from ...sana_core.pictures.transfer import from_signed
 from ...sana_core.runtime.host_memory import check_pictures_fit
@@ -127,4 +128,6 @@ def _slow_progress() -> inference.Progress:
 
 def load_vae(path: Path, dtype: str) -> SanaVAE:
     device = comfy.model_management.vae_device()
-    return SanaVAE(build_autoencoder(open_file(path, Component.VAE), dtype_for(Component.VAE, device, dtype)), device)
+    network = build_autoencoder(open_file(path, Component.VAE), dtype_for(Component.VAE, device, dtype))
+    apply_float8([network], device, dtype)
+    return SanaVAE(network, device)

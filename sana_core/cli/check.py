@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 _PROMPT = "a red circle on a blue background"
 _CELLS = 8  # 256 px
 _WORST_ERROR = 0.1  # rounding to bfloat16 gives a few hundredths; a faulty backend gives about 1
+_WORST_FLOAT8_ERROR = 0.3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +57,10 @@ def run(args: argparse.Namespace) -> int:
         print(f"kernel {name} could not be built: {last_line(error)}")
     if not failures:
         del exact
+        if args.dtype == "float8":  # the choices are compared with the exact path
+            del own
+            args.dtype = "auto"
+            own = load_from_flags(args)
         report_choices(own, args)
         print("All stages agree.")
         return 0
@@ -100,19 +105,17 @@ class _Comparison:
         return self._failures
 
     def _stage(self, name: str, network: "Network", work: Callable[["Model"], "Tensor"]) -> "Tensor":
-        from ..runtime.precision import dtype_name
-
         expected, agrees = work(self._exact), False
         try:
             for _ in range(self._repeats):
                 start = time.perf_counter()
                 result = work(self._own).float().cpu()
             error = float((result - expected).norm() / expected.norm())
-            agrees = error < _WORST_ERROR
+            agrees = error < (_WORST_FLOAT8_ERROR if network.precision == "float8" else _WORST_ERROR)
             outcome = f"error {error:<9.2g} {time.perf_counter() - start:7.3f} s  {'ok' if agrees else 'FAILED'}"
         except RuntimeError as fault:
             outcome = f"FAILED: {first_line(fault)}"
-        print(f"{name:<9} {dtype_name(network.dtype):<9} {outcome}", flush=True)
+        print(f"{name:<9} {network.precision:<9} {outcome}", flush=True)
         if not agrees:
             self._failures.append(name)
         return expected

@@ -13,7 +13,8 @@ from torch import Tensor
 from ..errors import log
 from ..hub import catalogue
 from ..hub.cache import RepositoryCache
-from ..loading import Model, replace_vae
+from ..loading import Model, in_float8, replace_vae
+from ..models.float8 import obstacle_on
 from ..pipeline import Pipeline
 from ..text.prompt import clear_prompt_cache
 from ..weights.variants import MINIATURE_SIDE
@@ -25,15 +26,21 @@ _GPU_RUNS = 7  # enough to record the graphs and replay them
 
 
 def report_choices(model: Model, args: argparse.Namespace) -> None:
-    """The same picture with each other autoencoder."""
+    """The same picture in FP8, and with each other autoencoder."""
     paths = [*_at_hand(model), *(locate_vae(each, args) for each in args.with_vae)]
     others = [path for path in dict.fromkeys(Path(str(each)) for each in paths) if path != model.vae.sources[0].path]
-    if not others:
+    has_float8 = obstacle_on(model.vae.device) is None
+    if not (others or has_float8):
         return
     side = _CPU_SIDE if model.vae.device.type == "cpu" else model.denoiser.sizes.native_side
     print(f"A picture of {side} px, and how close each choice comes to the first:")
     usual, seconds = _timed_picture(model, side)
     print(f"  {model.vae.kind:<11} {seconds:7.3f} s")
+    if has_float8:
+        with in_float8(model):
+            precisions = f"denoiser {model.denoiser.precision}, {model.vae.kind} {model.vae.precision}"
+            picture, seconds = _timed_picture(model, side)
+        print(f"  {'float8':<11} {seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {precisions}", flush=True)
     for path in others:
         other = replace_vae(model, path, args.dtype, args.mmap)
         picture, seconds = _timed_picture(other, side)

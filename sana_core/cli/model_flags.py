@@ -48,7 +48,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: the best one there is)")
     group.add_argument(
         "--dtype",
-        choices=["auto", "float32", "bfloat16", "float16"],
+        choices=["auto", "float32", "bfloat16", "float16", "float8"],
         default="auto",
         help="default: by device and component",
     )
@@ -160,6 +160,6 @@ def load_from_flags(args: argparse.Namespace) -> "Model":
         control_net=args.control_net,
     )
     for network in (model.denoiser, model.gemma, model.vae):
-        log.debug("%s: %s, %s on %s", network.label, network.sources[0].path, network.dtype, network.device)
+        log.debug("%s: %s, %s on %s", network.label, network.sources[0].path, network.precision, network.device)
     log.debug("Loaded in %.1f s", time.perf_counter() - start)
     return model

@@ -11,10 +11,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..limits import DEFAULT_SIDE
+from ..ops.float8 import float8_taps, in_groups
 from ..weights.checkpoint import Checkpoint
 from ..weights.variants import MINIATURE_SIDE
 from .autoencoder import Autoencoder, GlobalStage, Stage
-from .layers import HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
+from .layers import FLOAT8_COPY, HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
 from .stages import COLOURS, Halving, Upsample, to_colours
 
 LEVELS = 6  # resolutions, from the picture's to the latent's
@@ -83,9 +84,17 @@ class ResBlock(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         assert self.conv1.bias is not None
+        if self.in_float8:
+            return self.norm(self._convolved_in_float8(x, self.conv1.bias), residual=x)
         hidden = self.ops.bias_silu(self.conv1(x, with_bias=False), self.conv1.bias)
         hidden = self.conv2(hidden)
         return self.norm(hidden, residual=x)
+
+    def _convolved_in_float8(self, x: Tensor, bias: Tensor) -> Tensor:
+        weights = (conv.weight_on(x.device).to(x.dtype) for conv in (self.conv1, self.conv2))
+        first, second = self.derive(FLOAT8_COPY, lambda: [float8_taps(weight) for weight in weights])
+        hidden = self.ops.float8_conv_silu(*self.ops.to_float8(in_groups(x)), first, bias)
+        return self.ops.float8_conv(*hidden, second, x.dtype)
 
 
 class MultiscaleProjection(Layer):
@@ -277,6 +286,10 @@ class DCAE(Autoencoder):
 
     def decoder_stages(self) -> Sequence[Stage]:
         return self.decoder.stages
+
+    def float8_layers(self) -> Sequence[Layer]:
+        blocks = (stage for stage in self.decoder.stages if isinstance(stage, ResBlock | AttentionBlock))
+        return [block if isinstance(block, ResBlock) else block.conv_out.conv_inverted for block in blocks]
 
     def occasional_parts(self) -> Sequence[nn.Module]:
         return [self.encoder] if self.encoder else []

@@ -9,11 +9,14 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..ops import Operations
+from ..ops.float8 import Float8
+from ..ops.products import dense
 from ..weights.formats import DenseWeight, Weight
 from .adapters import Adapter
 
 Value = TypeVar("Value")
 HEAD_SIZE = 32  # of linear attention, in the denoiser and in DC-AE
+FLOAT8_COPY = "float8"  # a key of `Layer.derived`
 
 
 def frozen(tensor: Tensor) -> nn.Parameter:
@@ -32,6 +35,7 @@ class Layer(nn.Module):
         self.ops = Operations()
         self.adapter: Adapter | None = None  # what the LoRAs in use add
         self.derived: dict[Hashable, Any] = {}
+        self.in_float8 = False
 
     def derive(self, key: Hashable, build: Callable[[], Value]) -> Value:
         if key not in self.derived:
@@ -80,9 +84,20 @@ class Linear(Layer):
         self._format = matrix.with_data(matrix.data.to("meta"))
 
     def forward(self, x: Tensor) -> Tensor:
-        result = self.ops.linear(x, self._format.with_data(self._weight_on(x.device)), self.bias)
+        if self.in_float8:
+            result = self.ops.float8_linear(x, self._float8_weight(x), self.bias)
+        else:
+            result = self.ops.linear(x, self._format.with_data(self._weight_on(x.device)), self.bias)
         self._add_adapters(x, result)
         return result
+
+    def _float8_weight(self, x: Tensor) -> Float8:
+        """A copy, as ComfyUI's patches change the weight itself. It is kept only beside a resident weight."""
+
+        def convert() -> Float8:
+            return self.ops.to_float8(dense(self._format.with_data(self._weight_on(x.device)), self.inputs, x.dtype))
+
+        return self.derive(FLOAT8_COPY, convert) if self.weight.device == x.device else convert()
 
     def _weight_on(self, device: torch.device) -> Tensor:
         return self.weight if self.weight.device == device else self.ops.fetch(self.weight, device=device)

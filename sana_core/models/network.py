@@ -1,7 +1,6 @@
 """What the networks have in common: precision, derived state, and safety in float16."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -9,9 +8,9 @@ from torch import Tensor
 
 from ..errors import SanaError, log
 from ..ops import Operations
-from ..runtime.devices import CPU, free_memory, is_out_of_memory
+from ..runtime.devices import CPU, current, free_memory, is_out_of_memory
 from ..runtime.graphs import MAX_GRAPHS, Graphs
-from ..runtime.precision import dtype_name, finite_flag, is_finite
+from ..runtime.precision import FLOAT8, dtype_name, finite_flag, is_finite
 from ..weights.components import Component
 from ..weights.formats import DenseWeight, Weight
 from ..weights.versions import FileVersion, require_unchanged
@@ -53,6 +52,21 @@ class Network(Layer):
         self.clear_caches()
         for layer in self._layers():
             layer.ops = operations
+
+    def float8_layers(self) -> Sequence[Layer]:
+        """Those in which FP8 saves more than converting their input costs."""
+        return []
+
+    def use_float8(self, layers: Collection[Layer]) -> None:
+        """In these layers, and in no others. A network that is on a GPU leaves it."""
+        self.leave()
+        self.clear_caches()
+        for layer in self._layers():
+            layer.in_float8 = layer in layers
+
+    @property
+    def precision(self) -> str:
+        return FLOAT8 if any(layer.in_float8 for layer in self._layers()) else dtype_name(self.dtype)
 
     def clear_caches(self) -> None:
         """Drop all that was computed from the weights. Whoever changes a weight must call this."""
@@ -121,8 +135,7 @@ class Network(Layer):
     def run(self, compute: Callable[[], Tensor]) -> Tensor:
         """Compute on the network's device. What overflows float16 is run again in float32, which then stays on."""
         require_unchanged(self.sources)
-        device = self.device
-        with torch.inference_mode(), torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        with torch.inference_mode(), current(self.device):
             result = self._within_memory(compute)
             if self.dtype != torch.float16 or is_finite(result):
                 return result
@@ -151,7 +164,7 @@ class Network(Layer):
     def require_finite(self, flag: Tensor) -> None:
         """`flag` is the `finite_flag` of something that this network gave."""
         if not flag:
-            precision = "float16, and in float32 too" if self.dtype == torch.float16 else dtype_name(self.dtype)
+            precision = "float16, and in float32 too" if self.dtype == torch.float16 else self.precision
             raise SanaError(
                 f"the {self.label} gave non-finite values in {precision}, so there is no picture;"
                 f" {self._cause_of_non_finite_values()}"

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from ..ops.products import unpack
+from ..ops.products import dense
 from ..runtime.pinned import PinnedMemory
 from ..weights.formats import DenseWeight, PackedWeight, Weight
-from .layers import Conv, Layer, Linear, frozen
+from .layers import FLOAT8_COPY, Conv, Layer, Linear, frozen
 
 if TYPE_CHECKING:
     from .network import Network
@@ -30,12 +30,14 @@ class Unit:
     pinned: list[Weight] | None = None
 
     def __post_init__(self) -> None:
-        self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host)
+        copied = (layer for layer in self.layers if isinstance(layer, Linear) and layer.in_float8)
+        self._float8_bytes = sum(layer.inputs * layer.outputs for layer in copied)
+        self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host) + self._float8_bytes
 
     def device_bytes(self, unpacked_to: torch.dtype | None) -> int:
         if unpacked_to is None:
             return self._stored_bytes
-        total = 0
+        total = self._float8_bytes
         for layer, weight in zip(self.layers, self.on_host, strict=True):
             if isinstance(layer, Linear) and isinstance(weight, PackedWeight):
                 total += layer.inputs * layer.outputs * unpacked_to.itemsize
@@ -111,15 +113,16 @@ class Placement:
         return True
 
     def _on_device(self, layer: Linear | Conv, weight: Weight) -> Weight:
-        data = _laid_out(weight.data.to(self.device, non_blocking=True))
+        weight = weight.with_data(_laid_out(weight.data.to(self.device, non_blocking=True)))
         if self.unpacked_to and isinstance(layer, Linear) and isinstance(weight, PackedWeight):
-            return DenseWeight.of(unpack(data, weight.quant, layer.inputs, self.unpacked_to).contiguous())
-        return weight.with_data(data)
+            return DenseWeight.of(dense(weight, layer.inputs, self.unpacked_to))
+        return weight
 
     def _install(self, unit: Unit, weights: Sequence[Weight]) -> None:
         for layer, weight in zip(unit.layers, weights, strict=True):
             if isinstance(layer, Linear):
                 layer.matrix = weight
+                layer.derived.pop(FLOAT8_COPY, None)
             else:
                 layer.weight = frozen(weight.data)
         if unit.group:

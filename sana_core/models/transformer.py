@@ -15,7 +15,7 @@ from .autoencoder import check_latent
 from .conditioning import Conditioning
 from .denoiser_block import Block, Prompts, ResidualStream, TextKV
 from .embeddings import CaptionProjection, TimeEmbedding, add_positions
-from .layers import HEAD_SIZE, Linear, Norm
+from .layers import HEAD_SIZE, Layer, Linear, Norm
 from .network import Network
 
 GRAPH_TOKENS = 8192  # beyond this the GPU is the bottleneck, and a graph would only hold memory
@@ -103,6 +103,10 @@ class Transformer(Network):
             "keys": [block.attn2.to_k for block in self.blocks],
             "values": [block.attn2.to_v for block in self.blocks],
         }
+
+    def float8_layers(self) -> Sequence[Layer]:
+        """Queries, keys and values would pay too, but they take the miniature's worst picture below 30 dB."""
+        return [block.ff.conv_inverted for block in self.blocks]
 
     def _prompts(self, conditioning: Conditioning) -> list[Prompts]:
         """For each block. A negative prompt shares the products of the positive one."""

@@ -3,7 +3,7 @@
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """
 
-from . import attention, convolution, norms, products, streaming
+from . import attention, convolution, float8, norms, products, streaming
 
 
 class Operations:
@@ -19,10 +19,14 @@ class Operations:
     conv = staticmethod(convolution.conv)
     cross_attention = staticmethod(attention.cross_attention)
     fetch = staticmethod(streaming.fetch)
+    float8_conv = staticmethod(float8.float8_conv)
+    float8_conv_silu = staticmethod(float8.float8_conv_silu)
+    float8_linear = staticmethod(float8.float8_linear)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
     guide_attention = staticmethod(attention.guide_attention)
     linear = staticmethod(products.linear)
     multiscale = staticmethod(convolution.multiscale)
     rms_norm = staticmethod(norms.rms_norm)
     rotate = staticmethod(attention.rotate)
+    to_float8 = staticmethod(float8.to_float8)
     upsample_shuffle = staticmethod(convolution.upsample_shuffle)

@@ -39,6 +39,12 @@ def unpack(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tens
     return packed.decode(weight, quant)[:, :columns].to(dtype)
 
 
+def dense(weight: Weight, columns: int, dtype: torch.dtype) -> Tensor:
+    if isinstance(weight, PackedWeight):
+        return unpack(weight.data, weight.quant, columns, dtype).contiguous()
+    return weight.data.to(dtype)
+
+
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # oneDNN's convolutions use AVX-512 on every processor that has it; MKL's products are half as fast on AMD's.
     if x.is_cpu and _CONVOLVES_FASTER and x.dtype == torch.float32 and x.numel() > _FEW_TOKENS * x.shape[-1]:

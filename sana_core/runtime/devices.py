@@ -1,5 +1,7 @@
 """Which device to use, and how much room it has."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import torch
 from torch import Tensor
 
@@ -29,6 +31,11 @@ def _best_device() -> str:
 
 def is_nvidia(device: torch.device) -> bool:
     return device.type == "cuda" and not torch.version.hip
+
+
+def current(device: torch.device) -> AbstractContextManager:
+    """Triton and CUDA graphs work on the current GPU, wherever their tensors are."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

@@ -123,6 +123,14 @@ def test_sound_settings_get_none(client, make):
     assert client.notices(make()) == []
 
 
+def test_float8_without_the_card_for_it(client):
+    graph = mini(seed=next(SEEDS))
+    for node in graph.values():
+        if node["class_type"] in ("SanaSprintDenoiserLoader", "SanaSprintVAELoader"):
+            node["inputs"]["dtype"] = "float8"
+    assert ["float8 needs an NVIDIA card" in text for text in client.notices(graph)] == [True, True]
+
+
 def test_the_console_hears_it_once_and_each_client_only_its_own(server, client):
     with listening(server) as other:
         assert client.notices(ksampler(sampler_name="heun")) == client.notices(ksampler(sampler_name="ddim")) != []

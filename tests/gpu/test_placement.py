@@ -9,6 +9,7 @@ import torch
 from sana_core import Pipeline
 from sana_core.loading import load_model
 from sana_core.models import gpu_memory
+from sana_core.models.float8 import obstacle_on
 from sana_core.models.gpu_memory import GpuMemory, Residency
 from sana_core.runtime.fast_paths import fast_paths
 from sana_core.runtime.graphs import Graphs
@@ -137,3 +138,14 @@ def test_garbage_with_graphs_does_not_spoil_a_capture():
 
     graphs.run(dropping_the_old, [x])
     assert len(graphs) == 1
+
+
+@pytest.mark.parametrize("files", ["diffusers", "gguf"])
+def test_float8_gives_one_picture_replayed_or_streamed(tiny, files):
+    if cause := obstacle_on(torch.device("cuda")):
+        pytest.skip(cause)
+    resident = Pipeline.load(tiny / files, dtype="float8")
+    pictures = [resident("a red fox", width=224, height=160)[0] for _ in range(5)]
+    assert resident._denoiser.precision == resident._vae.precision == "float8" and resident._denoiser.graphs.replays
+    (streamed,) = Pipeline.load(tiny / files, dtype="float8", offload=True)("a red fox", width=224, height=160)
+    assert min(psnr(pictures[-1], pictures[0]), psnr(streamed, pictures[0])) > 30

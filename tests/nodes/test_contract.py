@@ -49,7 +49,7 @@ def test_the_seed_has_its_control_widget(nodes):
 @pytest.mark.parametrize(
     ("node_id", "name", "choices"),
     [
-        ("SanaSprintDenoiserLoader", "dtype", ["auto", "bfloat16", "float16", "float32"]),
+        ("SanaSprintDenoiserLoader", "dtype", ["auto", "bfloat16", "float16", "float32", "float8"]),
         ("SanaSprintDenoiserLoader", "native_size", ["auto", "512", "1024", "2048", "4096"]),
         ("SanaSprintGemmaLoader", "device", ["default", "cpu"]),
         ("SanaSprintEncode", "fit", ["crop", "stretch", "trained"]),

@@ -2,6 +2,7 @@
 
 from .convolution import bias_relu, bias_silu, upsample_shuffle
 from .depthwise import gated_depthwise, multiscale
+from .float8 import float8_conv, float8_conv_silu, to_float8
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
 from .products import packed_linear, unpack
@@ -16,12 +17,15 @@ __all__ = [
     "bias_silu",
     "causal_attention",
     "cross_attention",
+    "float8_conv",
+    "float8_conv_silu",
     "gated_depthwise",
     "guide_attention",
     "multiscale",
     "packed_linear",
     "rms_norm",
     "rotate",
+    "to_float8",
     "unpack",
     "upsample_shuffle",
 ]

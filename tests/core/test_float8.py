@@ -1,0 +1,158 @@
+"""FP8, on a card that has it. Elsewhere its arithmetic is emulated, and the kernels run in Triton's interpreter."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from benchmarks.outliers import plant_outliers
+from sana_core import Pipeline
+from sana_core.hub.catalogue import BUNDLED
+from sana_core.loading import in_float8, load_model
+from sana_core.models import float8 as choosing
+from sana_core.ops import dispatch, float8
+from sana_core.runtime.devices import choose_device
+from support.cli import run
+from support.compare import level_gap, psnr, relative_error
+from support.graphs import SCENES, asking, shown
+
+DEVICE = choose_device("cpu" if choosing.obstacle_on(choose_device()) else None)
+PROMPT = "a red circle on a blue background"
+
+
+@pytest.fixture
+def allowed(monkeypatch):
+    if DEVICE.type == "cpu" and torch.__version__ < "2.13":
+        pytest.skip("needs PyTorch 2.13, or a card with FP8")
+    for module in ("sana_core.models.float8", "sana_core.cli.choices"):
+        monkeypatch.setattr(f"{module}.obstacle_on", lambda _: None)
+    choosing._fault_of.cache_clear()
+    yield
+    choosing._fault_of.cache_clear()
+
+
+@pytest.fixture
+def kernels(monkeypatch):
+    if DEVICE.type == "cpu" and torch.cuda.is_available():
+        pytest.skip("needs a card with FP8, or Triton's interpreter")
+    interpreter = pytest.importorskip("triton.runtime.interpreter", reason="needs Triton")
+    convert = interpreter._convert_float
+
+    def convert_as_a_gpu_does(data, source, target, rounding):
+        """The interpreter loses the carry when it rounds up to a power of two."""
+        if not target.is_fp8():
+            return convert(data, source, target, rounding)
+        return torch.tensor(data).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
+
+    monkeypatch.setattr(interpreter, "_convert_float", convert_as_a_gpu_does)
+    monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
+    return pytest.importorskip("sana_core.ops.kernels")
+
+
+def uneven(*shape, seed=0):
+    """Its rows differ in size by up to a million times."""
+    generator = torch.Generator().manual_seed(seed)
+    sizes = 10 ** (6 * torch.rand(*shape[:-1], 1, generator=generator) - 3)
+    return (torch.randn(shape, generator=generator) * sizes).to(DEVICE)
+
+
+def worst_row(result, expected):
+    return float(((result.float() - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
+
+
+@given(st.integers(0, 1000), st.integers(-30, 60))
+def test_every_row_keeps_four_bits_whatever_its_size(seed, exponent):
+    x = uneven(5, 48, seed=seed).cpu() * 2.0**exponent
+    rounded = float8.to_float8(x).widened()
+    assert ((rounded - x).abs() <= x.abs() / 16 + x.abs().amax(-1, keepdim=True) * 2**-17 + 2**-56).all()
+
+
+@pytest.mark.parametrize("bad", [float("nan"), float("inf")])
+def test_zeros_stay_zeros_and_an_overflow_is_not_hidden(bad):
+    rounded = float8.to_float8(torch.tensor([[0.0] * 16, [bad] + [1.0] * 15], device=DEVICE)).widened()
+    assert not rounded[0].any() and not rounded[1].isfinite().all()
+
+
+@pytest.mark.parametrize("shape", [(3, 7, 48), (37, 128), (2, 1152)])
+def test_the_kernel_that_rounds(kernels, shape):
+    x = uneven(*shape)
+    result, expected = kernels.to_float8(x), float8.to_float8(x)
+    assert torch.equal(result.scales, expected.scales)
+    assert torch.equal(result.widened(), expected.widened())
+
+
+@pytest.mark.filterwarnings("ignore:overflow encountered in exp")
+@pytest.mark.parametrize("shape", [(2, 9, 11, 16), (1, 1, 1, 64), (1, 3, 50, 96), (1, 5, 3, 128), (1, 4, 5, 256)])
+def test_the_kernels_that_convolve(kernels, shape):
+    channels = shape[-1]
+    x = float8.to_float8(float8.in_groups(uneven(*shape)))
+    taps = float8.to_float8(uneven(channels, 9 * channels, seed=1) / 1000)
+    bias = uneven(channels, seed=2)
+    assert worst_row(kernels.float8_conv(*x, taps, torch.float32), float8.float8_conv(*x, taps, torch.float32)) < 0.01
+    result, expected = (ops.float8_conv_silu(*x, taps, bias).widened() for ops in (kernels, float8))
+    assert relative_error(result, expected) < 0.02
+
+
+def test_the_miniature_still_draws_right(allowed, record_property):
+    exact = Pipeline.load(BUNDLED, device=DEVICE, dtype="float32")
+    rounded = Pipeline.load(BUNDLED, device=DEVICE, dtype="float8")
+    assert (rounded._denoiser.precision, rounded._vae.precision) == ("float8", "float8")
+    pictures = [rounded(asking(*scene), seed=at)[0] for at, scene in enumerate(SCENES)]
+    right = sum(shown(picture) == scene for picture, scene in zip(pictures, SCENES, strict=True))
+    decibels = [psnr(pictures[at], exact(asking(*scene), seed=at)[0]) for at, scene in enumerate(SCENES)]
+    record_property(
+        "float8", f"{right} of {len(SCENES)}; worst {min(decibels):.1f} dB, median {np.median(decibels):.1f}"
+    )
+    assert right >= 88 and 30 <= min(decibels) <= max(decibels) < 60
+
+
+def test_outliers_give_a_finite_picture(allowed):
+    model = load_model(BUNDLED, device=DEVICE, dtype="float8", mmap=False)
+    plant_outliers(model)
+    assert Pipeline(*model)(PROMPT, output="tensor").std() > 0.01
+
+
+def test_packed_weights_tiles_and_batches(allowed, tiny):
+    size = {"width": 224, "height": 160}
+    rounded = Pipeline.load(tiny / "gguf", device=DEVICE, dtype=torch.float8_e4m3fn)
+    (picture,) = rounded("a red fox", **size)
+    assert 20 < psnr(picture, Pipeline.load(tiny / "gguf", device=DEVICE)("a red fox", **size)[0]) < 60
+    assert psnr(rounded("a red fox", tile_size=64, **size)[0], picture) > 25
+    assert psnr(rounded(["a red fox", "a cat"], **size)[0], picture) > 25
+
+
+def test_comparing_leaves_the_model_exact(allowed):
+    model = load_model(BUNDLED, device=DEVICE)
+    (before,) = Pipeline(*model)(PROMPT)
+    with in_float8(model):
+        assert level_gap(Pipeline(*model)(PROMPT)[0], before) > 0
+    assert level_gap(Pipeline(*model)(PROMPT)[0], before) == 0
+
+
+def test_another_device_says_so_and_draws_the_usual_picture(caplog):
+    (picture,) = Pipeline.load(BUNDLED, device="cpu", dtype="float8")(PROMPT)
+    assert "The Sana denoiser computes in float32, as float8 needs an NVIDIA card" in caplog.text
+    assert level_gap(picture, Pipeline.load(BUNDLED, device="cpu")(PROMPT)[0]) == 0
+
+
+def unsupported(*_):
+    raise RuntimeError("not built with row-wise scaling")
+
+
+@pytest.mark.parametrize(
+    ("faulty", "cause"),
+    [(unsupported, "not built with"), (lambda x, weight, bias: bias.expand(*x.shape[:-1], -1), "wrong results")],
+)
+def test_what_fails_its_trial_keeps_its_precision(allowed, monkeypatch, caplog, faulty, cause):
+    monkeypatch.setattr(float8, "float8_linear", faulty)
+    model = load_model(BUNDLED, device=DEVICE, dtype="float8")
+    assert model.denoiser.precision != "float8" == model.vae.precision
+    assert cause in caplog.text and "Part of the" in caplog.text
+
+
+def test_check_compares_it_with_the_exact_path(allowed, capsys):
+    assert run("check", "--model", "mini", "--device", DEVICE, "--dtype", "float8") == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "float8" in line]
+    assert [row[0] for row in rows] == ["denoiser", "decode", "encode", "float8"]
+    assert 30 < float(rows[-1][3]) < 60
