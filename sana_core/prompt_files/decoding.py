@@ -25,11 +25,13 @@ _LINE_END = re.compile(r"\r*\n|\r")
 _NOT_ASCII = re.compile(r"[^\x00-\x7f]")
 _TWO_BYTES = re.compile("[\x80-\u07ff]")
 _NO_ENGLISH = re.compile(r"(?<![A-Za-z\x80-\U0010ffff])[\x80-\U0010ffff]+(?![A-Za-z\x80-\U0010ffff])")
+_AMONG_WORDS = re.compile("""[A-Za-z][ "'-]+[^\x00-\x7f]|[^\x00-\x7f][ "'-]+[A-Za-z]""")  # à la mode
 
 Line = tuple[int, str]  # its number, as an editor counts, and its text
 
 UNDECODED = (
     "it has bytes that are not UTF-8 or UTF-16 text; save the file as UTF-8, or give --encoding, such as gbk or cp1252"
+    " (or utf-8, if it is that)"
 )
 
 
@@ -91,7 +93,7 @@ def _may_be_gbk(line: str) -> bool:
     if not _TWO_BYTES.search(letters):
         return False
     scripts = {unicodedata.name(letter, "").partition(" ")[0] for letter in letters}
-    stands_alone = not re.search("[A-Za-z] +[^\x00-\x7f]|[^\x00-\x7f] +[A-Za-z]", line)  # unlike à in French
+    stands_alone = not _AMONG_WORDS.search(line)
     return len(scripts) > 1 or (stands_alone and (len(letters) == 1 or scripts == {"LATIN"}))
 
 

@@ -7,7 +7,7 @@ from itertools import chain
 from typing import Any
 
 from ..errors import SanaError
-from .rows import Columns, Row
+from .rows import Columns, Row, folded, is_a_setting
 
 MAX_VALUE_CHARACTERS = 2**26
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a\0]+|(?:#|//|```)[^\n]*\n)*")
@@ -98,8 +98,19 @@ def _entries(document: Any, columns: Columns) -> Iterable[Any]:
     if lists.keys() >= {"columns", "data"} and all(isinstance(cells, list) for cells in lists["data"]):
         return (dict(zip(map(str, lists["columns"]), cells, strict=False)) for cells in lists["data"])
     if len(lists) == 1:
-        return next(iter(lists.values()))
+        (entries,) = lists.values()
+        shared = {key: value for key, value in document.items() if is_a_setting(key) and folded(key) != "name"}
+        if len(document) == 1 or any(isinstance(each, dict) for each in entries):  # and not a row's list of tags
+            return (_with_defaults(each, shared) for each in entries)
     is_indexed = bool(document) and all(isinstance(each, dict) for each in document.values())
     if is_indexed and any(map(columns.names_the_prompt, next(iter(document.values())))):
         return document.values()
     return [document]
+
+
+def _with_defaults(entry: Any, shared: dict[str, Any]) -> Any:
+    if not shared or not isinstance(entry, dict | str):
+        return entry
+    own = {"prompt": entry} if isinstance(entry, str) else entry
+    own_keys = set(map(folded, own))
+    return {key: value for key, value in shared.items() if folded(key) not in own_keys} | own

@@ -29,7 +29,7 @@ _OTHER_FILES = {
     b"{\\rtf": "is RTF; save it as plain text (in TextEdit: Format, Make Plain Text)",
 }
 _WEB_PAGE = re.compile(r"<(!doctype|html|\?xml)", re.IGNORECASE)
-_YAML = re.compile(r"---$|%YAML|- |(prompts?|text|caption):( |$)", re.IGNORECASE)
+_YAML = re.compile(r"---$|%YAML|- |(?i:prompts?):( |$)|(text|caption):( |$)")  # a prompt could begin Text: "OPEN"
 _YAML_KEY = re.compile(r"\w+:")
 _JSON_DOCUMENT = re.compile(r"""\[\s*(\{\s*["}]|"(\\.|[^"\\])*"\s*(,|\]\s*$)|\])|\{\s*\n\s*"|\[\s*\n""")
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 
 from ..errors import SanaError, log
 from .decoding import Line
-from .rows import Columns, Row, is_a_setting, is_comment
+from .rows import Columns, Row, folded, is_a_setting, is_comment
 
 _DELIMITERS = ("\t", ",", ";", "|")
 _ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 _LINES_IN_A_CELL = 200
 _TITLE_LINES = 5
 _SEPARATOR_HINT = re.compile(r'"?sep=.?"?[,;\t]*', re.IGNORECASE)  # Excel's
+_NEVER_TAGS = {"seed", "steps", "guidance", "negativeprompt", "width", "height"}
+_USUAL_COLUMNS = {"", "id", "index", "label", "filename"}
 _HEADING = re.compile(r"\S+|(\S+ ){0,2}(prompts?|captions?|descriptions?|text)( \S+)?", re.IGNORECASE | re.ASCII)
 
 
@@ -28,13 +30,14 @@ class Header:
 def find_header(first_lines: Sequence[Line], columns: Columns, is_named_a_table: bool) -> Header | None:
     """In a file of another name, only a first line that can hardly be a prompt makes a table."""
     lines = [(number, line) for number, line in first_lines if line.strip(" \t,;")]
-    lines = [(number, line) for number, line in lines if not (is_comment(line) or _SEPARATOR_HINT.fullmatch(line))]
+    lines = [(number, line) for number, line in lines if not _stands_before_a_header(line, columns)]
     for place, (number, line) in enumerate(lines[: _TITLE_LINES if is_named_a_table else 1]):
         for delimiter in sorted(_DELIMITERS, key=lambda each: -line.count(each)):
             names = tuple(_split(line, delimiter))
             if not any(map(columns.names_the_prompt, names)) or (len(names) == 1 and _could_be_cells(line)):
                 continue
-            if not (is_named_a_table or _is_surely_a_header(line, names, delimiter, columns)):
+            is_prose = delimiter == "," and ", " in line
+            if (is_prose or not is_named_a_table) and not _is_surely_a_header(names, delimiter, is_prose, columns):
                 continue
             titles = [_split(title, delimiter) for _, title in lines[:place]]
             if any(sum(map(bool, cells)) > max(1, len(names) - 1) for cells in titles):
@@ -45,15 +48,24 @@ def find_header(first_lines: Sequence[Line], columns: Columns, is_named_a_table:
     return _no_header(lines[0][1], columns) if is_named_a_table and lines else None
 
 
+def _stands_before_a_header(line: str, columns: Columns) -> bool:
+    if line.startswith("#\t") and any(map(columns.names_the_prompt, line.split("\t"))):  # a column of numbers
+        return False
+    return is_comment(line) or _SEPARATOR_HINT.fullmatch(line) is not None
+
+
 def _could_be_cells(line: str) -> bool:
     return any(delimiter in line for delimiter in _DELIMITERS)
 
 
-def _is_surely_a_header(line: str, names: tuple[str, ...], delimiter: str, columns: Columns) -> bool:
-    """A prompt could begin "text, watermark"."""
-    is_written_as_prose = delimiter == "," and ", " in line
-    has_a_setting = any(map(is_a_setting, names))
-    return bool(columns.asked_for) or not is_written_as_prose or has_a_setting
+def _is_surely_a_header(names: tuple[str, ...], delimiter: str, is_prose: bool, columns: Columns) -> bool:
+    """A list of tags could hold "text", "caption" and "mask"."""
+    keys = set(map(folded, names))
+    if columns.asked_for or delimiter == "\t" or keys & _NEVER_TAGS:
+        return True
+    if keys & {"prompt", "prompts"} and not is_prose:
+        return True
+    return all(columns.names_the_prompt(key) or is_a_setting(key) or key in _USUAL_COLUMNS for key in keys)
 
 
 def _no_header(line: str, columns: Columns) -> Header:
@@ -81,7 +93,7 @@ def _parsed(lines: Iterable[str], delimiter: str) -> list[str]:
 
 def table_rows(lines: Iterable[Line], header: Header, columns: Columns) -> Iterator[Row]:
     columns.meanings(header.names)  # a bad header is one error, not one for each row
-    width = len(header.names)
+    width = max(place for place, name in enumerate(header.names, 1) if name.strip())  # spreadsheets add empty columns
     for number, cells in _records((line for line in lines if line[0] > header.line), header.delimiter):
         if cells is None:
             yield Row(number)

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sana_core.ops import dispatch, float8, norms
+from sana_core.ops import dispatch, norms
 from sana_core.runtime.fast_paths import FastPaths
 from support.compare import relative_error
 from support.kernel_cases import CASES, plain_twin
@@ -18,7 +18,11 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2
 
 
 def test_every_kernel_has_a_case():
-    assert {name.partition("-")[0] for name in CASES} == set(kernels.__all__) - set(vars(float8))  # see test_float8.py
+    assert {name.partition("-")[0] for name in CASES} == {
+        name
+        for name in kernels.__all__
+        if "float8" not in name  # test_float8.py has those
+    }
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)

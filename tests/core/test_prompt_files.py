@@ -47,7 +47,9 @@ def test_text_reads_the_same_however_it_was_saved(settings, encoding, ending):
 @pytest.mark.parametrize(
     "prompt",
     ["#1 dad mug", "[cat:dog:0.5] photo", '["wow"] sign', "text, watermark", "a cheque for $1,000,000", "style: noir",
-     "café", "кома", "à la mode", "雪林", "C# code", "PAR1 golf"],
+     "café", "кома", "à la mode", "雪林", "C# code", "PAR1 golf", "1girl,solo,text,smile",
+     "carnival poster, mask, text, gold", "protein ribbon, α-helix",
+     'the letter "é" in neon', 'Text: "OPEN" on a neon sign'],
 )  # fmt: skip
 def test_prompts_that_only_look_like_something_else(settings, prompt):
     assert settings("p.txt", f"{prompt}\ncat") == prompts(prompt, "cat")
@@ -159,6 +161,21 @@ def test_json_reads_the_same_wherever_its_chunks_end():
     for cut in range(1, len(text)):
         found = json_rows([text[:cut], text[cut:]], Columns(None))
         assert [(row.line, row.settings["prompt"]) for row in found] == [(3, "cat"), (5, "dog")]
+
+
+def test_a_wrappers_settings_reach_its_rows(settings):
+    found = settings(
+        "p.json", '{"name": "set", "seed": 7, "prompts": [{"prompt": "cat"}, {"prompt": "dog", "Seed": 1}]}'
+    )
+    assert found == [{"prompt": "cat", "seed": 7}, {"prompt": "dog", "seed": 1}]
+    assert "--prompt-column" in settings("p.jsonl", '{"title": "a fox", "tags": ["red", "snow"]}')[0]
+
+
+def test_no_text_of_a_table_is_lost(settings):
+    assert "put quotes around" in settings("p.csv", "prompt,,\na fox, red, in snow")[0]
+    assert settings("p.tsv", "#\tprompt\n1\ta fox") == prompts("a fox")
+    with pytest.raises(SanaError, match="no header"):
+        settings("p.csv", "a neon sign, text, glowing\na cat, asleep, warm")
 
 
 def test_a_row_of_totals_is_no_prompt(settings):

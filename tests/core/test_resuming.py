@@ -134,3 +134,26 @@ def test_a_record_without_fingerprints_matches_by_name():
     now = released | {"prompt": "a cat", "contents": {"model": "12", "loras": [["34", 1.0]]}}
     assert records.differences(released, now) == []
     assert records.differences(released, now | {"loras": [["b.safetensors", 1.0]]}) == ["loras"]
+
+
+def test_a_run_with_a_wrong_flag_does_not_orphan_pictures_that_have_no_ledger(batch, capsys):
+    assert batch.run(["cat", "dog"], "-b", 2) == 0
+    drawn = batch.drawn
+    shutil.rmtree(batch.folder / STATE_FOLDER)
+    (batch.folder / "00001.png").unlink()
+    assert batch.run(["# moved down", "cat", "dog"], "-b", 2, "--guidance", 3) == 1
+    assert "0 drawn, 0 there already, 2 bad lines" in capsys.readouterr().err
+    assert (batch.run(["# moved down", "cat", "dog"], "-b", 2), batch.drawn) == (0, drawn)
+
+
+def test_another_format_does_not_double_the_set(batch, capsys):
+    assert (batch.run(["cat"]), batch.run(["cat"], "--format", "jpg"), len(batch.files)) == (0, 1, 1)
+    assert "another --format" in capsys.readouterr().err
+
+
+def test_a_picture_that_was_swapped_is_known_by_its_record(batch):
+    assert batch.run(["cat"]) == 0
+    aside = batch.files[0].rename(batch.base / "aside.png")
+    assert batch.run(["cat"], "--seed", 7) == 0
+    aside.replace(batch.files[0])
+    assert (batch.run(["cat"], "--seed", 7), batch.manifest[0]["seed"]) == (1, 42)

@@ -1,12 +1,15 @@
 """What `generate` leaves on the disk, and what it leaves alone."""
 
 import json
+import shutil
+import signal
 
 import pytest
 from PIL import Image
 
 from sana_core.cli import pictures
 from sana_core.cli.batch import manifest
+from sana_core.cli.batch.ledger import STATE_FOLDER
 from sana_core.models.denoiser import Denoiser
 from support.batches import Batch
 from support.cli import run
@@ -42,6 +45,48 @@ def test_the_manifest_follows_the_folder_and_spares_someone_elses(batch):
     batch.folder.mkdir()
     (batch.folder / "metadata.jsonl").write_text('{"mine": 1}')
     assert (batch.run(["dog"]), batch.manifest) == (0, [{"mine": 1}])
+
+
+def test_an_edited_manifest_stays_and_ours_is_known_without_the_ledger(batch):
+    assert batch.run(["cat"]) == 0
+    shutil.rmtree(batch.folder / STATE_FOLDER)
+    assert (batch.run(["cat", "dog"]), len(batch.manifest)) == (0, 2)
+    path = batch.folder / "metadata.jsonl"
+    path.write_text(path.read_text().replace("cat", "my cat"))
+    assert (batch.run(["cat", "dog", "fox"]), [row["text"] for row in batch.manifest]) == (0, ["my cat", "dog"])
+
+
+def test_a_caption_never_stays_beside_another_prompts_picture(batch):
+    def draw(prompt):
+        (batch.folder / "hero.png").unlink(missing_ok=True)
+        return batch.run([json.dumps({"prompt": prompt, "name": "hero"})], "--captions")
+
+    caption = batch.folder / "hero.txt"
+    assert (draw("fox"), draw("whale"), caption.read_text()) == (0, 0, "whale")
+    caption.write_text("my whale")
+    assert (draw("whale"), draw("owl"), caption.read_text(), batch.files) == (0, 1, "my whale", [])
+
+
+def test_sigterm_leaves_a_manifest(batch, monkeypatch):
+    def stop_at_the_second(self, *args):
+        if calls:
+            signal.raise_signal(signal.SIGTERM)
+        calls.append(args)
+        return forward(self, *args)
+
+    calls, forward = [], Denoiser.forward
+    monkeypatch.setattr(Denoiser, "forward", stop_at_the_second)
+    assert batch.run(["cat", "dog"]) == 143
+    assert [row["text"] for row in batch.manifest] == ["cat"]
+
+
+def test_a_name_that_hugging_face_takes_for_a_split(batch, tmp_path, monkeypatch, capsys):
+    assert batch.run(["prompt,name", "a car,car", "a tube,test_tube"], name="p.csv") == 0
+    assert f'data_files="{batch.folder}/*"' in capsys.readouterr().err
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    datasets = pytest.importorskip("datasets", reason="needs Hugging Face's datasets")
+    loaded = datasets.load_dataset("imagefolder", data_files=f"{batch.folder}/*", cache_dir=str(tmp_path / "c"))
+    assert list(loaded["train"]["text"]) == ["a car", "a tube"]
 
 
 def test_hugging_face_reads_the_folder(batch, tmp_path, monkeypatch):

@@ -23,10 +23,10 @@ CREATE TABLE IF NOT EXISTS lines (
     content BLOB, occurrence INTEGER, number INTEGER, random_seed TEXT, PRIMARY KEY (content, occurrence)
 ) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS numbers (number INTEGER PRIMARY KEY);
-CREATE TABLE IF NOT EXISTS pictures (name TEXT PRIMARY KEY, number INTEGER, record_digest BLOB, entry TEXT);
+CREATE TABLE IF NOT EXISTS pictures (name TEXT PRIMARY KEY, number INTEGER, entry TEXT);
 CREATE TABLE IF NOT EXISTS unclaimed (prompt BLOB, number INTEGER, random_seed TEXT, PRIMARY KEY (prompt, number));
 CREATE INDEX IF NOT EXISTS unclaimed_numbers ON unclaimed (number);
-CREATE TABLE IF NOT EXISTS facts (fact TEXT PRIMARY KEY);
+CREATE TABLE IF NOT EXISTS facts (name TEXT PRIMARY KEY, value TEXT);
 CREATE TEMP TABLE seen_lines (content BLOB PRIMARY KEY, count INTEGER) WITHOUT ROWID;
 CREATE TEMP TABLE seen_names (name TEXT PRIMARY KEY) WITHOUT ROWID;
 """
@@ -44,11 +44,12 @@ class Ledger:
     def commit(self) -> None:
         self._database.commit()
 
-    def knows(self, fact: str) -> bool:
-        return self._run("SELECT 1 FROM facts WHERE fact = ?", [fact]).fetchone() is not None
+    def fact(self, name: str) -> str | None:
+        found = self._run("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
+        return found and found[0]
 
-    def note(self, fact: str) -> None:
-        self._run("INSERT OR IGNORE INTO facts VALUES (?)", [fact])
+    def note(self, name: str, value: str = "yes") -> None:
+        self._run("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, value])
 
     def count_occurrence(self, content: bytes) -> int:
         """1 for the first line of this run with that content, and so on."""
@@ -95,17 +96,17 @@ class Ledger:
     def claim(self, prompt: bytes, number: int) -> None:
         self._run("DELETE FROM unclaimed WHERE prompt = ? AND number = ?", [prompt, number])
 
-    def record_digest(self, name: str) -> bytes | None:
-        found = self._run("SELECT record_digest FROM pictures WHERE name = ?", [name]).fetchone()
-        return found and found[0]
+    def entry(self, name: str) -> dict[str, Any] | None:
+        """A picture's row in the manifest, if it has been planned."""
+        found = self._run("SELECT entry FROM pictures WHERE name = ?", [name]).fetchone()
+        return found and json.loads(found[0])
 
-    def add_picture(self, name: str, number: int, record_digest: bytes, entry: dict[str, Any]) -> None:
-        """`entry` is its row in the manifest."""
+    def add_picture(self, name: str, number: int, entry: dict[str, Any]) -> None:
         self._run(
-            "INSERT INTO pictures VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE"
-            " SET number = excluded.number, record_digest = excluded.record_digest, entry = excluded.entry"
-            " WHERE (number, record_digest, entry) != (excluded.number, excluded.record_digest, excluded.entry)",
-            [name, number, record_digest, json.dumps(entry, default=str)],
+            "INSERT INTO pictures VALUES (?, ?, ?) ON CONFLICT (name) DO UPDATE"
+            " SET number = excluded.number, entry = excluded.entry"
+            " WHERE (number, entry) != (excluded.number, excluded.entry)",
+            [name, number, json.dumps(entry, default=str)],
         )
 
     def pictures(self) -> Iterator[tuple[str, dict[str, Any]]]:

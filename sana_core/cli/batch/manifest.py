@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,11 +11,12 @@ from typing import Any
 from ...errors import log
 from ...files import replacing
 from ...pictures.stored import is_cut_off
-from ..records import Record
+from ..records import Record, digest
 from .ledger import Ledger
 
 NAME = "metadata.jsonl"
-_IS_OURS = "writes the manifest"
+_LAST_WRITTEN = "digest of the manifest"
+_NAMES_A_SPLIT = re.compile(r"(^|[-._ \d])(train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?)[-._ \d]")
 _TAKEN = ("text", "seed", "image")
 _ROWS_THAT_SET_TYPES = 500  # `datasets` takes each column's type from the start of the file
 _LARGEST_INTEGER = 2**63 - 1
@@ -29,21 +31,34 @@ def entry_for(record: Record, extras: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_manifest(folder: Path, ledger: Ledger) -> None:
-    path = folder / NAME
-    if os.path.lexists(path) and not ledger.knows(_IS_OURS):
-        log.warning(
-            "%s was not written for this folder's runs, so it is left as it is; remove it to get a new one", path
-        )
-        return
-    types = _column_types(_entries(folder, ledger))
+    path, types = folder / NAME, _column_types(_entries(folder, ledger))
     if not types and not os.path.lexists(path):
         return
-    ledger.note(_IS_OURS)
-    ledger.commit()
-    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", errors="replace", newline="\n") as file:
+
+    def lines() -> Iterator[bytes]:
         for entry in _entries(folder, ledger):
             typed = {key: _as_type(entry.get(key), kind) for key, kind in types.items()}
-            file.write(json.dumps(typed, ensure_ascii=False) + "\n")
+            yield json.dumps(typed, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+    if os.path.lexists(path) and not _can_be_replaced(path, ledger, lines()):
+        log.warning("%s was edited or is your own, so it is left as it is; remove it to get a new one", path)
+        return
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        file.writelines(lines())
+    ledger.note(_LAST_WRITTEN, str(digest(path, is_whole=True)))
+    ledger.commit()
+    if name := next((name for name, _ in ledger.pictures() if _NAMES_A_SPLIT.search(name)), None):
+        log.warning(
+            'Hugging Face\'s datasets takes %s for a split; load the folder with data_files="%s/*"', name, folder
+        )
+
+
+def _can_be_replaced(path: Path, ledger: Ledger, new_lines: Iterator[bytes]) -> bool:
+    """It is as we wrote it, or all its lines stay, in their order."""
+    if (found := digest(path, is_whole=True)) is None:
+        return False
+    with path.open("rb") as file:
+        return found == ledger.fact(_LAST_WRITTEN) or all(line in new_lines for line in file)
 
 
 def _entries(folder: Path, ledger: Ledger) -> Iterator[dict[str, Any]]:

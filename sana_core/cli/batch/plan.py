@@ -20,14 +20,15 @@ from .jobs import Job, JobMaker, check_job
 from .ledger import Assignment, Ledger
 from .manifest import entry_for
 from .tally import Tally
-from .writer import save_caption
+from .writer import remove_stale_caption, save_caption
 
 _AHEAD = 256  # jobs whose numbers are stored at once, before any is drawn
 _ROWS_BETWEEN_COMMITS = 20_000
 _CANDIDATES = 32
+_MEND = "move it, or choose another folder"
 _HEADER_BYTES = 2**10  # a file that is cut shorter has no record left
 _MAX_NUMBER = 10**9
-_NUMBERED = re.compile(r"(\d{5,9})(_\d+)?")
+_NUMBERED = re.compile(r"(\d{5,9})(?:_(\d{1,4}))?")
 _HAS_READ_THE_FOLDER = "has read the folder"
 
 
@@ -45,7 +46,7 @@ class Planner:
         self._folder, self._has_captions = folder, has_captions
 
     def jobs(self, rows: Iterable[Row]) -> Iterator[Job]:
-        if not self._ledger.knows(_HAS_READ_THE_FOLDER):
+        if not self._ledger.fact(_HAS_READ_THE_FOLDER):
             self._read_the_folder()
         ready: list[Job] = []
         for place, row in enumerate(rows, 1):
@@ -72,41 +73,49 @@ class Planner:
         known = self._ledger.assignment(content, occurrence)
         given = known or Assignment(self._ledger.unused_number(place), secrets.randbits(32))
         jobs = self._maker.jobs(row, given)
-        if not known and (found := self._claim(row, place, jobs[0])):
-            given, jobs = found, self._maker.jobs(row, found)
+        prompt = _prompt_digest(jobs[0].record["prompt"])
+        earlier = None if known else self._drawn_without_ledger(row, place, prompt)
+        if earlier:
+            says_nothing_of_its_number = row.settings.keys() >= {"name", "seed"}
+            given = earlier._replace(number=given.number) if says_nothing_of_its_number else earlier
+            jobs = self._maker.jobs(row, given)
         for job in jobs:
             if not self._ledger.is_first_use(job.path.name):
                 raise SanaError(f"an earlier line has the name {job.path.name} too; give each its own")
-        undone = [job for job in jobs if not self._is_done(job)]
+        undone = [job for job in jobs if not self._is_done(job, given.number)]
         if undone:
             check_job(undone[0])
             if "name" in row.settings:
                 check_writable(undone[-1].path)
+        for job in undone if self._has_captions else []:
+            remove_stale_caption(job, (self._ledger.entry(job.path.name) or {}).get("text"))
+        if earlier:
+            self._ledger.claim(prompt, earlier.number)
         if not known:
             self._ledger.assign(content, occurrence, given)
         for job in jobs:
-            self._ledger.add_picture(
-                job.path.name, given.number, _digest(job.record), entry_for(job.record, row.extras)
-            )
+            self._ledger.add_picture(job.path.name, given.number, entry_for(job.record, row.extras))
             if self._has_captions and not any(job is each for each in undone):
                 save_caption(job)
         self._tally.add_planned(len(undone), len(jobs) - len(undone))
         return undone
 
-    def _is_done(self, job: Job) -> bool:
-        if not os.path.lexists(job.path):
+    def _is_done(self, job: Job, number: int) -> bool:
+        path = job.path
+        if not os.path.lexists(path):
+            in_other_formats = (path.with_suffix(suffix) for suffix in FORMATS if suffix != path.suffix)
+            if other := next((each for each in in_other_formats if os.path.lexists(each) and recorded_in(each)), None):
+                raise SanaError(f"{other} is there in another --format; {_MEND}")
             return False
-        planned = self._ledger.record_digest(job.path.name)
-        if is_cut_off(job.path) and (planned or recorded_in(job.path) or job.path.stat().st_size < _HEADER_BYTES):
+        stored, entry = recorded_in(path), self._ledger.entry(path.name)
+        if is_cut_off(path) and (entry or stored or path.stat().st_size < _HEADER_BYTES):
             return False
-        if planned == _digest(job.record):
-            return True
-        stored = recorded_in(job.path)
         if stored is None:
-            raise SanaError(f"{job.path} is there already and has no record; move it, or choose another folder")
+            raise SanaError(f"{path} is there already and has no record; {_MEND}")
         if changed := differences(stored, job.record):
-            cause = f"is there with other settings ({', '.join(changed)})"
-            raise SanaError(f"{job.path} {cause}; move it, or choose another folder")
+            if "seed" in stored and not (entry and entry.items() >= entry_for(stored, {}).items()):
+                self._ledger.add_picture(path.name, number, entry_for(stored, {}))  # it was put there since
+            raise SanaError(f"{path} is there with other settings ({', '.join(changed)}); {_MEND}")
         return True
 
     def _read_the_folder(self) -> None:
@@ -119,29 +128,22 @@ class Planner:
                 numbered = _NUMBERED.fullmatch(path.stem)
                 number = int(numbered[1]) if numbered else self._maker.number_for_seed(record["seed"])
                 number = number if number <= _MAX_NUMBER else 0
-                if not (numbered and numbered[2]):
-                    found = Assignment(number, record["seed"])
-                    self._ledger.add_unclaimed(_prompt_digest(record.get("prompt")), found)
+                place_in_batch = int(numbered[2]) - 1 if numbered and numbered[2] else 0
+                found = Assignment(number, record["seed"] - place_in_batch)
+                self._ledger.add_unclaimed(_prompt_digest(record.get("prompt")), found)
                 if numbered:  # another name's number is only inferred from its seed
                     self._ledger.reserve(number)
-                self._ledger.add_picture(path.name, number, _digest(record), entry_for(record, {}))
+                self._ledger.add_picture(path.name, number, entry_for(record, {}))
         self._ledger.note(_HAS_READ_THE_FOLDER)
 
-    def _claim(self, row: Row, place: int, any_job: Job) -> Assignment | None:
-        """The number under which this line was drawn before there was a ledger."""
-        prompt = _prompt_digest(any_job.record["prompt"])
-        candidates = self._ledger.unclaimed(prompt, place, _CANDIDATES)
-        # A line whose picture has other settings is still that line, and is reported as such.
-        fallback = (each for each in candidates if each.number == place)
-        found = next((each for each in candidates if self._was_drawn_as(row, each)), None) or next(fallback, None)
-        if found is None:
-            return None
-        self._ledger.claim(prompt, found.number)
-        if row.settings.keys() >= {"name", "seed"}:  # then the seed said nothing of its number
-            return found._replace(number=self._ledger.unused_number(place))
-        return found
-
-    def _was_drawn_as(self, row: Row, candidate: Assignment) -> bool:
-        job = self._maker.jobs(row, candidate)[0]
-        stored = recorded_in(job.path)
-        return stored is not None and not differences(stored, job.record)
+    def _drawn_without_ledger(self, row: Row, place: int, prompt: bytes) -> Assignment | None:
+        """A line whose picture has other settings is still that line, and will be reported as such."""
+        with_other_settings = None
+        for candidate in self._ledger.unclaimed(prompt, place, _CANDIDATES):
+            found = ((recorded_in(job.path), job.record) for job in self._maker.jobs(row, candidate))
+            stored, wanted = next((pair for pair in found if pair[0]), (None, {}))
+            if stored and not differences(stored, wanted):
+                return candidate
+            if stored:
+                with_other_settings = with_other_settings or candidate
+        return with_other_settings

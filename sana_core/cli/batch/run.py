@@ -1,8 +1,11 @@
 """A whole run: read, plan, draw, and write the manifest."""
 
 import argparse
+import signal
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 
@@ -26,7 +29,7 @@ def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
     _check_flags(args, defaults, folder)
     rows = read_rows(args.prompts, args.encoding, args.prompt_column)
     first_row = next(rows)  # a file that cannot be read leaves no folder behind
-    with opened_ledger(folder) as ledger, closing(Tally(args.prompts)) as tally:
+    with _exiting_cleanly(), opened_ledger(folder) as ledger, closing(Tally(args.prompts)) as tally:
         remove_scraps(folder)
         planner = Planner(JobMaker(args, defaults, folder), ledger, tally, folder, args.captions)
         jobs = planner.jobs(chain([first_row], rows))
@@ -37,13 +40,26 @@ def draw_all(args: argparse.Namespace, defaults: Settings) -> int:
                 draw_on_ray(args, jobs, tally, folder)
             else:
                 _draw_here(args, jobs, tally)
-        except (SanaError, ModelError, KeyboardInterrupt) as error:
+        except (SanaError, ModelError, KeyboardInterrupt, SystemExit) as error:
             with suppress(SanaError):  # the first error is the one to tell
                 write_manifest(folder, ledger)
             raise (error.__cause__ or error) if isinstance(error, ModelError) else error from None
         write_manifest(folder, ledger)
     log.info("%s: %d drawn, %d there already, %d bad lines", folder, tally.drawn, tally.done, tally.faults)
     return int(tally.faults > 0)
+
+
+@contextmanager
+def _exiting_cleanly() -> Iterator[None]:
+    """Job schedulers and `docker stop` send SIGTERM, which would end the run without its manifest."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _check_flags(args: argparse.Namespace, defaults: Settings, folder: Path) -> None:

@@ -6,6 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from PIL import Image
 
+from ...errors import SanaError
 from ...files import replacing
 from ..pictures import save_picture
 from .jobs import Job
@@ -19,7 +20,27 @@ def save_caption(job: Job) -> None:
     path = job.path.with_suffix(".txt")
     if not os.path.lexists(path):
         with replacing(path) as scratch:
-            scratch.write_bytes(" ".join(job.settings["prompt"].split()).encode(errors="replace"))
+            scratch.write_bytes(_caption(job.settings["prompt"]))
+
+
+def remove_stale_caption(job: Job, earlier_prompt: str | None) -> None:
+    """Before a picture is drawn under a name that another prompt had."""
+    path, prompt = job.path.with_suffix(".txt"), job.settings["prompt"]
+    if earlier_prompt == job.record["prompt"] or not os.path.isfile(path):
+        return
+    try:
+        if (found := path.read_bytes()) == _caption(prompt):
+            return
+        if earlier_prompt is not None and found == _caption(earlier_prompt):
+            path.unlink()
+            return
+    except OSError as error:
+        raise SanaError(f"{path}: cannot be replaced ({error.strerror})") from error
+    raise SanaError(f"{path} is there already, and is not this line's caption; move it, or choose another folder")
+
+
+def _caption(prompt: str) -> bytes:
+    return " ".join(prompt.split()).encode(errors="replace")
 
 
 class Writer:
