@@ -15,8 +15,8 @@ _ONE_COLUMN = "\x1f"  # a delimiter that no text holds
 _LINES_IN_A_CELL = 200
 _TITLE_LINES = 5
 _SEPARATOR_HINT = re.compile(r'"?sep=.?"?[,;\t]*', re.IGNORECASE)  # Excel's
-_NEVER_TAGS = {"seed", "steps", "guidance", "negativeprompt", "width", "height"}
-_USUAL_COLUMNS = {"", "id", "index", "label", "filename"}
+_NEVER_TAGS = {"seed", "steps", "guidance", "negativeprompt", "width", "height", "id", "filename"}
+_USUAL_COLUMNS = {"", "index", "label"}
 _HEADING = re.compile(r"\S+|(\S+ ){0,2}(prompts?|captions?|descriptions?|text)( \S+)?", re.IGNORECASE | re.ASCII)
 
 

@@ -171,6 +171,10 @@ def test_a_wrappers_settings_reach_its_rows(settings):
     assert "--prompt-column" in settings("p.jsonl", '{"title": "a fox", "tags": ["red", "snow"]}')[0]
 
 
+def test_a_table_saved_as_text(settings):
+    assert settings("p.txt", "id,text,source\n1,a fox,web") == prompts("a fox")
+
+
 def test_no_text_of_a_table_is_lost(settings):
     assert "put quotes around" in settings("p.csv", "prompt,,\na fox, red, in snow")[0]
     assert settings("p.tsv", "#\tprompt\n1\ta fox") == prompts("a fox")
