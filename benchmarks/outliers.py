@@ -8,6 +8,7 @@ import torch
 
 from sana_core import Pipeline
 from sana_core.loading import Model, in_float8, load_model
+from sana_core.models import float8
 from sana_core.models.dcae import ResBlock
 from sana_core.models.gpu_memory import GpuMemory
 
@@ -34,6 +35,8 @@ def plant_outliers(model: Model) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    if args.emulate:
+        float8.obstacle_on = lambda device: None
     report, model, prompt = prepare(args), load_model(args.diffusers, mmap=False), new_prompt()
     for label in ("without outliers", "with outliers"):
         exact = Pipeline(*model)(prompt, output="tensor")
@@ -46,4 +49,6 @@ def main(args: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    main(parser_for(__doc__).parse_args())
+    parser = parser_for(__doc__)
+    parser.add_argument("--emulate", action="store_true", help="the same arithmetic on a CPU, which takes minutes")
+    main(parser.parse_args())
