@@ -64,7 +64,7 @@ def main(args: argparse.Namespace) -> None:
             ours(model, new_prompt(), 0)
         add(f"ours, {dtype}{'' if kernels else ', without Triton'}", [ours(model, *job) for job in jobs])
         report.add("graph replays", model.gemma.graphs.replays + model.denoiser.graphs.replays)
-    report.add("kernels", {"used": sorted(fast_paths.kernels_used), "failed": fast_paths.kernels_failed})
+    report.add_kernels("kernels")
 
 
 if __name__ == "__main__":

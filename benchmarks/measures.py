@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from PIL import Image
 
+from sana_core.runtime.fast_paths import fast_paths
+
 
 def relative_error(result: torch.Tensor, reference: torch.Tensor) -> float:
     if result.shape != reference.shape:
@@ -57,3 +59,7 @@ class Report:
         self.figures[name] = value
         print(f"{name}: {value:.4g}" if isinstance(value, float) else f"{name}: {value}", flush=True)
         self._path.write_text(json.dumps(self.figures, indent=1))
+
+    def add_kernels(self, name: str) -> None:
+        failed = {kernel: repr(error) for kernel, error in fast_paths.kernels_failed.items()}
+        self.add(name, {"used": sorted(fast_paths.kernels_used), "failed": failed})

@@ -148,12 +148,10 @@ def main(args: argparse.Namespace) -> None:
     our_stages(bench, "0.6B BF16", model)
     if rival:
         bench.theirs("0.6B BF16", lambda: draw(rival, new_prompt()), peer="compiled Diffusers")
-    bench.report.add("kernels", {"used": sorted(fast_paths.kernels_used), "failed": fast_paths.kernels_failed})
     if reference:
         their_stages(bench, "0.6B BF16", reference)
     other_uses(bench, Pipeline(*model), reference)
     redrawing(bench, "DC-AE", Pipeline(*model))
-    float8(bench, "0.6B float8", model)
     other_autoencoders(bench, model, args.random)
     changing_shapes(bench, model)
     fast_paths.kernels = False
@@ -165,11 +163,15 @@ def main(args: argparse.Namespace) -> None:
     if args.large is None:
         ensure_models(args.random, args.tokenizer, large=True)
     large = args.large or args.random / "1.6b"
-    model = load_model(args.diffusers, denoiser=large, dtype="bfloat16")
-    our_stages(bench, "1.6B BF16", model)
-    float8(bench, "1.6B float8", model)
+    large_model = load_model(args.diffusers, denoiser=large, dtype="bfloat16")
+    our_stages(bench, "1.6B BF16", large_model)
     if reference:
         their_stages(bench, "1.6B BF16", peer(large))
+    bench.report.add_kernels("kernels")
+    # Last, as a kernel that fails changes what follows it.
+    float8(bench, "0.6B float8", model)
+    float8(bench, "1.6B float8", large_model)
+    bench.report.add_kernels("kernels, after float8")
 
 
 if __name__ == "__main__":

@@ -109,9 +109,9 @@ def in_float8(model: Model) -> Iterator[None]:
         if isinstance(memory, GpuMemory):
             memory.add(networks)
 
-    apply_float8(networks, device, FLOAT8)
-    place_again()
     try:
+        apply_float8(networks, device, FLOAT8)
+        place_again()
         yield
     finally:
         for network in networks:

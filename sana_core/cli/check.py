@@ -101,21 +101,26 @@ class _Comparison:
         latent = self._stage("denoiser", own.denoiser, lambda model: model.denoiser.denoise(noise, level, conditioning))
         picture = self._stage("decode", own.vae, lambda model: next(decode(model.vae, latent / LATENT_SCALE)))
         if own.vae.can_encode:
-            self._stage("encode", own.vae, lambda model: encode(model.vae, picture.clamp(-1, 1)))
+            self._stage("encode", own.vae, lambda model: encode(model.vae, picture.clamp(-1, 1)), has_float8=False)
         return self._failures
 
-    def _stage(self, name: str, network: "Network", work: Callable[["Model"], "Tensor"]) -> "Tensor":
+    def _stage(
+        self, name: str, network: "Network", work: Callable[["Model"], "Tensor"], has_float8: bool = True
+    ) -> "Tensor":
+        from ..runtime.precision import FLOAT8, dtype_name
+
+        precision = network.precision if has_float8 else dtype_name(network.dtype)
         expected, agrees = work(self._exact), False
         try:
             for _ in range(self._repeats):
                 start = time.perf_counter()
                 result = work(self._own).float().cpu()
             error = float((result - expected).norm() / expected.norm())
-            agrees = error < (_WORST_FLOAT8_ERROR if network.precision == "float8" else _WORST_ERROR)
+            agrees = error < (_WORST_FLOAT8_ERROR if FLOAT8 in precision else _WORST_ERROR)
             outcome = f"error {error:<9.2g} {time.perf_counter() - start:7.3f} s  {'ok' if agrees else 'FAILED'}"
         except RuntimeError as fault:
             outcome = f"FAILED: {first_line(fault)}"
-        print(f"{name:<9} {network.precision:<9} {outcome}", flush=True)
+        print(f"{name:<9} {precision:<9} {outcome}", flush=True)
         if not agrees:
             self._failures.append(name)
         return expected

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from torch import Tensor
 
-from ..errors import log
+from ..errors import SanaError, first_line, log
 from ..hub import catalogue
 from ..hub.cache import RepositoryCache
 from ..loading import Model, in_float8, replace_vae
@@ -37,14 +37,22 @@ def report_choices(model: Model, args: argparse.Namespace) -> None:
     usual, seconds = _timed_picture(model, side)
     print(f"  {model.vae.kind:<11} {seconds:7.3f} s")
     if has_float8:
-        with in_float8(model):
-            precisions = f"denoiser {model.denoiser.precision}, {model.vae.kind} {model.vae.precision}"
-            picture, seconds = _timed_picture(model, side)
-        print(f"  {'float8':<11} {seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {precisions}", flush=True)
+        print(f"  {'float8':<11} {_float8_outcome(model, side, usual)}", flush=True)
     for path in others:
         other = replace_vae(model, path, args.dtype, args.mmap)
         picture, seconds = _timed_picture(other, side)
         print(f"  {other.vae.kind:<11} {seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {path.name}", flush=True)
+
+
+def _float8_outcome(model: Model, side: int, usual: Tensor) -> str:
+    """Its failure is no fault of the precision in use, and does not end the check."""
+    try:
+        with in_float8(model):
+            precisions = f"denoiser {model.denoiser.precision}, {model.vae.kind} {model.vae.precision}"
+            picture, seconds = _timed_picture(model, side)
+    except (SanaError, RuntimeError) as error:
+        return f"does not work here: {first_line(error)}"
+    return f"{seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {precisions}"
 
 
 def _at_hand(model: Model) -> list[Path]:

@@ -109,7 +109,7 @@ class GpuMemory:
         for unit in sorted(placement.units, key=lambda unit: not unit.is_occasional):
             if unit.is_resident and freed < wanted:
                 leaving.append(unit)
-                freed += unit.device_bytes(placement.unpacked_to)
+                freed += unit.held_bytes(placement.unpacked_to)
         network.graphs.clear()
         placement.evict(leaving)
         network.graphs.are_paused = True

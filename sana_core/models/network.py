@@ -66,7 +66,10 @@ class Network(Layer):
 
     @property
     def precision(self) -> str:
-        return FLOAT8 if any(layer.in_float8 for layer in self._layers()) else dtype_name(self.dtype)
+        are_in_float8 = [layer.in_float8 for layer in self.float8_layers()]
+        if not any(are_in_float8):
+            return dtype_name(self.dtype)
+        return FLOAT8 if all(are_in_float8) else f"partly {FLOAT8}"
 
     def clear_caches(self) -> None:
         """Drop all that was computed from the weights. Whoever changes a weight must call this."""

@@ -30,9 +30,14 @@ class Unit:
     pinned: list[Weight] | None = None
 
     def __post_init__(self) -> None:
-        copied = (layer for layer in self.layers if isinstance(layer, Linear) and layer.in_float8)
-        self._float8_bytes = sum(layer.inputs * layer.outputs for layer in copied)
+        self._in_float8 = [layer for layer in self.layers if isinstance(layer, Linear) and layer.in_float8]
+        self._float8_bytes = sum(layer.inputs * layer.outputs for layer in self._in_float8)
         self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host) + self._float8_bytes
+
+    def held_bytes(self, unpacked_to: torch.dtype | None) -> int:
+        """An FP8 copy needs its room, but is made only when it is first used."""
+        unmade = sum(layer.inputs * layer.outputs for layer in self._in_float8 if FLOAT8_COPY not in layer.derived)
+        return self.device_bytes(unpacked_to) - unmade
 
     def device_bytes(self, unpacked_to: torch.dtype | None) -> int:
         if unpacked_to is None:
@@ -64,7 +69,7 @@ class Placement:
 
     @property
     def resident_bytes(self) -> int:
-        return sum(unit.device_bytes(self.unpacked_to) for unit in self.units if unit.is_resident)
+        return sum(unit.held_bytes(self.unpacked_to) for unit in self.units if unit.is_resident)
 
     @property
     def is_resident(self) -> bool:

@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 
 from benchmarks.outliers import plant_outliers
 from sana_core import Pipeline
+from sana_core.cli import choices
 from sana_core.hub.catalogue import BUNDLED
 from sana_core.loading import in_float8, load_model
 from sana_core.models import float8 as choosing
-from sana_core.ops import dispatch, float8
+from sana_core.models.placement import Placement
+from sana_core.ops import Operations, dispatch, float8
 from sana_core.runtime.devices import choose_device
 from support.cli import run
 from support.compare import level_gap, psnr, relative_error
@@ -25,8 +27,8 @@ PROMPT = "a red circle on a blue background"
 def allowed(monkeypatch):
     if DEVICE.type == "cpu" and torch.__version__ < "2.13":
         pytest.skip("needs PyTorch 2.13, or a card with FP8")
-    for module in ("sana_core.models.float8", "sana_core.cli.choices"):
-        monkeypatch.setattr(f"{module}.obstacle_on", lambda _: None)
+    for module in (choosing, choices):
+        monkeypatch.setattr(module, "obstacle_on", lambda _: None)
     choosing._fault_of.cache_clear()
     yield
     choosing._fault_of.cache_clear()
@@ -83,7 +85,9 @@ def test_the_kernel_that_rounds(kernels, shape):
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered in exp")
-@pytest.mark.parametrize("shape", [(2, 9, 11, 16), (1, 1, 1, 64), (1, 3, 50, 96), (1, 5, 3, 128), (1, 4, 5, 256)])
+@pytest.mark.parametrize(
+    "shape", [(2, 9, 11, 16), (1, 1, 1, 64), (1, 3, 50, 96), (1, 5, 3, 128), (1, 4, 5, 256), (1, 2, 3, 512)]
+)
 def test_the_kernels_that_convolve(kernels, shape):
     channels = shape[-1]
     x = float8.to_float8(float8.in_groups(uneven(*shape)))
@@ -116,6 +120,7 @@ def test_outliers_give_a_finite_picture(allowed):
 def test_packed_weights_tiles_and_batches(allowed, tiny):
     size = {"width": 224, "height": 160}
     rounded = Pipeline.load(tiny / "gguf", device=DEVICE, dtype=torch.float8_e4m3fn)
+    assert (rounded._denoiser.precision, rounded._vae.precision) == ("float8", "partly float8")  # some are too narrow
     (picture,) = rounded("a red fox", **size)
     assert 20 < psnr(picture, Pipeline.load(tiny / "gguf", device=DEVICE)("a red fox", **size)[0]) < 60
     assert psnr(rounded("a red fox", tile_size=64, **size)[0], picture) > 25
@@ -147,12 +152,29 @@ def unsupported(*_):
 def test_what_fails_its_trial_keeps_its_precision(allowed, monkeypatch, caplog, faulty, cause):
     monkeypatch.setattr(float8, "float8_linear", faulty)
     model = load_model(BUNDLED, device=DEVICE, dtype="float8")
-    assert model.denoiser.precision != "float8" == model.vae.precision
+    assert "float8" not in model.denoiser.precision and model.vae.precision == "partly float8"
     assert cause in caplog.text and "Part of the" in caplog.text
 
 
 def test_check_compares_it_with_the_exact_path(allowed, capsys):
     assert run("check", "--model", "mini", "--device", DEVICE, "--dtype", "float8") == 0
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "float8" in line]
-    assert [row[0] for row in rows] == ["denoiser", "decode", "encode", "float8"]
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "float8" in line and "Triton" not in line]
+    assert [row[0] for row in rows] == ["denoiser", "decode", "float8"]
     assert 30 < float(rows[-1][3]) < 60
+
+
+def test_check_outlives_a_failure_of_float8(allowed, monkeypatch, capsys):
+    monkeypatch.setattr(Operations, "float8_linear", staticmethod(unsupported))
+    assert run("check", "--model", "mini", "--device", DEVICE) == 0
+    assert "does not work here: not built with" in capsys.readouterr().out
+
+
+@pytest.mark.skipif(DEVICE.type != "cpu", reason="places by hand, on a CPU")
+def test_a_copy_counts_as_held_only_once_it_is_made(allowed):
+    model = load_model(BUNDLED, device="cpu", dtype="float8")
+    placement = Placement(model.denoiser, torch.device("cpu"))
+    for unit in placement.units:
+        unit.is_resident = True
+    before = placement.resident_bytes
+    Pipeline(*model)(PROMPT)
+    assert before < placement.resident_bytes == placement.total_bytes(None)

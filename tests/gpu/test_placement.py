@@ -144,8 +144,9 @@ def test_garbage_with_graphs_does_not_spoil_a_capture():
 def test_float8_gives_one_picture_replayed_or_streamed(tiny, files):
     if cause := obstacle_on(torch.device("cuda")):
         pytest.skip(cause)
-    resident = Pipeline.load(tiny / files, dtype="float8")
-    pictures = [resident("a red fox", width=224, height=160)[0] for _ in range(5)]
-    assert resident._denoiser.precision == resident._vae.precision == "float8" and resident._denoiser.graphs.replays
-    (streamed,) = Pipeline.load(tiny / files, dtype="float8", offload=True)("a red fox", width=224, height=160)
-    assert min(psnr(pictures[-1], pictures[0]), psnr(streamed, pictures[0])) > 30
+    pictures = []
+    for offload in (False, True):
+        pipeline = Pipeline.load(tiny / files, dtype="float8", offload=offload)
+        pictures += [pipeline("a red fox", width=224, height=160)[0] for _ in range(5)]
+        assert pipeline._denoiser.precision == "float8" and pipeline._denoiser.graphs.replays
+    assert min(psnr(picture, pictures[0]) for picture in pictures) > 30
