@@ -50,6 +50,7 @@ def renderer(browser, request):
 @pytest.fixture
 def live(browser, renderer, request):
     browser.errors.clear()
+    browser.server.ask("/history", {"clear": True})
     page = LivePage(browser)
     page.load()
     yield page
@@ -120,7 +121,6 @@ def test_keep_writes_each_time_with_the_workflow_as_it_is_now(live):
     live.keep().unlink()
     live.page.evaluate("app.graph.nodes[0].title = 'Renamed'")
     assert "Renamed" in Image.open(live.keep()).info["workflow"]
-    live.ui.server.ask("/history", {"clear": True})
 
 
 def test_inside_a_subgraph(live):
@@ -142,7 +142,6 @@ def test_inside_a_subgraph(live):
     live.ui.command("Comfy.NewBlankWorkflow")
     live.until(lambda: live.page.evaluate(CAMERA_STATES) == ["ended"])
     live.until(lambda: all(socket.is_closed() for socket in live.sockets))
-    live.ui.server.ask("/history", {"clear": True})
 
 
 def test_a_bypassed_node_says_so_and_stops_the_camera(live):
@@ -225,7 +224,6 @@ def test_a_kept_png_draws_the_same_pixels_on_a_fresh_page(live, renderer):
     fresh.press("Live")
     assert level_gap(fresh.settled(), on_show) == 0
     fresh.page.close()
-    live.ui.server.ask("/history", {"clear": True})
 
 
 def test_the_sketch_survives_a_reload(live):

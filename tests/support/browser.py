@@ -39,6 +39,10 @@ class Frontend:
         return [text for text in ours if "https://" not in text and not text.endswith("/en.md")]
 
     def close_dialogs(self):
+        # On a busy machine the page can miss the end of its loading mask's fade, and the mask then takes every click.
+        self.page.locator(".p-blockui-mask.p-overlay-mask-leave").evaluate_all(
+            "masks => masks.forEach(mask => mask.dispatchEvent(new Event('animationend')))"
+        )
         for _ in range(20):
             if not self.page.locator("[role=dialog]:visible, .p-dialog-mask:visible").count():
                 return
