@@ -78,7 +78,6 @@ def rate(model: Path, pictures: int, base: Path, report: Report) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
-    args.out.parent.mkdir(parents=True, exist_ok=True)
     report = Report(args.out) if args.miniature else prepare(args)
     model = "mini" if args.miniature else args.gguf.absolute()
     with tempfile.TemporaryDirectory() as scratch:

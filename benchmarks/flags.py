@@ -19,7 +19,6 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 def prepare(args: argparse.Namespace) -> Report:
     """Make the weights that were not given, and start the report."""
-    args.out.parent.mkdir(parents=True, exist_ok=True)
     report = Report(args.out)
     report.add("weights", {kind: "given" if getattr(args, kind) else "random" for kind in ("diffusers", "gguf")})
     args.diffusers, args.gguf = args.diffusers or args.random / "diffusers", args.gguf or args.random / "gguf"

@@ -100,7 +100,6 @@ def main(args: argparse.Namespace) -> None:
         base = Path(scratch)
         (base / "models").mkdir()
         if args.miniature:
-            args.out.parent.mkdir(parents=True, exist_ok=True)
             report, graphs = Report(args.out), {"the miniature": workflow("live_miniature")}
             command_line(["download", "mini", "--comfyui", scratch])
         else:

@@ -49,6 +49,7 @@ class Report:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        path.parent.mkdir(parents=True, exist_ok=True)
         hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} CPU cores"
         self.figures: dict[str, Any] = {"hardware": hardware, "python": platform.python_version()}
         for package in ("torch", "triton", "diffusers", "transformers"):

@@ -1,12 +1,12 @@
 """Whether float8 survives channels that are 1,000 times larger than the rest, as trained networks have them."""
 
 import argparse
-import math
 from typing import Any
 
 import torch
 
 from sana_core import Pipeline
+from sana_core.cli.choices import decibels
 from sana_core.loading import Model, in_float8, load_model
 from sana_core.models import float8
 from sana_core.models.dcae import ResBlock
@@ -43,8 +43,7 @@ def main(args: argparse.Namespace) -> None:
         with in_float8(model):
             report.add("precisions", [model.denoiser.precision, model.vae.precision])
             rounded = Pipeline(*model)(prompt, output="tensor")  # it raises if the picture is not finite
-        error = float((rounded - exact).square().mean())
-        report.add(f"{label}, dB against the usual precision", -10 * math.log10(error) if error else math.inf)
+        report.add(f"{label}, dB against the usual precision", decibels(rounded, exact))
         plant_outliers(model)
 
 

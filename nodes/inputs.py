@@ -12,9 +12,14 @@ CATEGORY = "Sana Sprint"
 LATENT_CHANNELS = 32
 
 
-def steps_input() -> io.Int.Input:
-    return io.Int.Input(
-        "steps", default=schedule.DEFAULT_STEPS, min=1, max=limits.MAX_STEPS, tooltip="Sprint is made for 1 to 4."
+def steps_input(most: int = limits.MAX_STEPS) -> io.Int.Input:
+    return io.Int.Input("steps", default=schedule.DEFAULT_STEPS, min=1, max=most, tooltip="Sprint is made for 1 to 4.")
+
+
+def guidance_input(remark: str = "") -> io.Float.Input:
+    tooltip = f"How closely to follow the prompt; trained on 4 to 5. {remark}".rstrip()
+    return io.Float.Input(
+        "guidance", default=schedule.DEFAULT_GUIDANCE, min=0.0, max=limits.MAX_GUIDANCE, step=0.1, tooltip=tooltip
     )
 
 

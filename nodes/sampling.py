@@ -10,7 +10,7 @@ from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
 from .host.notices import say
-from .inputs import CATEGORY, LATENT_CHANNELS, steps_input, strength_input
+from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, steps_input, strength_input
 
 _VARIATION_SEED = 1000  # away from the small seeds that people type
 _RATIO_KEY = "downscale_ratio_spacial"
@@ -49,14 +49,7 @@ class SanaSprintSampler(io.ComfyNode):
                     tooltip="Picture i of a batch gets seed + i, so it can be drawn again alone.",
                 ),
                 steps_input(),
-                io.Float.Input(
-                    "guidance",
-                    default=schedule.DEFAULT_GUIDANCE,
-                    min=0.0,
-                    max=limits.MAX_GUIDANCE,
-                    step=0.1,
-                    tooltip="How closely to follow the prompt; trained on 4 to 5. It wins over FluxGuidance.",
-                ),
+                guidance_input("It wins over FluxGuidance."),
                 strength_input(),
                 io.Conditioning.Input("negative", optional=True, tooltip="What to avoid."),
                 io.Float.Input(

@@ -103,7 +103,7 @@ class Request:
             sources = _repeated(_sources(pictures, masks, size, len(prompts)), batch_size)
         return cls(
             prompts=_repeated(prompts, batch_size),
-            seeds=_seeds(seed, variation_seed, variation_strength, len(prompts), batch_size),
+            seeds=checked_seeds(seed, variation_seed, variation_strength, len(prompts), batch_size),
             sources=sources,
             size=size,
             drawn_size=drawn_size,
@@ -166,7 +166,7 @@ def _prompts(prompt: Any) -> list[str]:
     return [str(each) for each in prompts]
 
 
-def _seeds(seed: Any, variation_seed: Any, variation_strength: Any, prompts: int, batch_size: int) -> list[Seed]:
+def checked_seeds(seed: Any, variation_seed: Any, variation_strength: Any, prompts: int, batch_size: int) -> list[Seed]:
     strength = limits.check_variation_strength(_or_else(variation_strength, 0))
     own = _one_for_each("seed", seed, prompts * batch_size)
     if variation_seed is None:

@@ -58,4 +58,4 @@ class FrameDrawer:
     def has_a_changed_file(self) -> bool:
         """ComfyUI looks only between jobs, and reading on in a mapped file that was rewritten can crash."""
         networks = [patcher.network for patcher in self._patchers if getattr(patcher, "is_sana", False)]
-        return any(version.has_changed() for network in networks for version in network.sources)
+        return any(network.has_a_changed_file() for network in networks)

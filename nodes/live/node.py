@@ -6,7 +6,7 @@ from comfy_api.latest import io
 
 from ...sana_core import limits
 from ..host import live_jobs
-from ..inputs import CATEGORY
+from ..inputs import CATEGORY, guidance_input, steps_input
 from .drawing import FrameDrawer
 from .settings import DEFAULTS, MAX_SIDE, MAX_STEPS, NODE_ID, Settings
 
@@ -47,17 +47,8 @@ class SanaSprintLive(io.ComfyNode):
                     control_after_generate=False,
                     tooltip="It is held, so that the picture is steady.",
                 ),
-                io.Int.Input(
-                    "steps", default=DEFAULTS["steps"], min=1, max=MAX_STEPS, tooltip="Sprint is made for 1 to 4."
-                ),
-                io.Float.Input(
-                    "guidance",
-                    default=DEFAULTS["guidance"],
-                    min=0.0,
-                    max=limits.MAX_GUIDANCE,
-                    step=0.1,
-                    tooltip="How closely to follow the prompt; trained on 4 to 5.",
-                ),
+                steps_input(MAX_STEPS),
+                guidance_input(),
                 io.Float.Input(
                     "strength",
                     default=DEFAULTS["strength"],

@@ -41,7 +41,7 @@ def report_choices(model: Model, args: argparse.Namespace) -> None:
     for path in others:
         other = replace_vae(model, path, args.dtype, args.mmap)
         picture, seconds = _timed_picture(other, side)
-        print(f"  {other.vae.kind:<11} {seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {path.name}", flush=True)
+        print(f"  {other.vae.kind:<11} {seconds:7.3f} s {decibels(picture, usual):6.1f} dB  {path.name}", flush=True)
 
 
 def _float8_outcome(model: Model, side: int, usual: Tensor) -> str:
@@ -52,7 +52,7 @@ def _float8_outcome(model: Model, side: int, usual: Tensor) -> str:
             picture, seconds = _timed_picture(model, side)
     except (SanaError, RuntimeError) as error:
         return f"does not work here: {first_line(error)}"
-    return f"{seconds:7.3f} s {_decibels(picture, usual):6.1f} dB  {precisions}"
+    return f"{seconds:7.3f} s {decibels(picture, usual):6.1f} dB  {precisions}"
 
 
 def _at_hand(model: Model) -> list[Path]:
@@ -85,6 +85,6 @@ def _timed_picture(model: Model, side: int) -> tuple[Tensor, float]:
     return picture, time.perf_counter() - start
 
 
-def _decibels(picture: Tensor, reference: Tensor) -> float:
+def decibels(picture: Tensor, reference: Tensor) -> float:
     error = float((picture - reference).square().mean())
     return -10 * math.log10(error) if error else math.inf

@@ -132,11 +132,11 @@ def files_by_flag(args: argparse.Namespace) -> dict[str, list[Path]]:
     from ..weights.folders import open_component
 
     folder = args.model if _package_name(args) is None else None
-    flags = {Component.DENOISER: "diffusion_model", Component.GEMMA: "llm", Component.VAE: "vae"}
     files: dict[str, list[Path]] = {"tokenizer": [Path(args.tokenizer)]} if args.tokenizer else {}
-    for component, flag in (flags | {Component.CONTROL_NET: "control_net"}).items():
+    for component, option in FLAGS.items():
+        flag = option.removeprefix("--").replace("-", "_")
         location = getattr(args, flag)
-        if location is None and component in flags:
+        if location is None and component is not Component.CONTROL_NET:
             flag, location = "model", folder
         if location is not None and not (flag == "vae" and _is_an_autoencoders_name(location)):
             files.setdefault(flag, []).extend(source.path for source in open_component(location, component).sources)

@@ -132,7 +132,7 @@ class GpuMemory:
     def _drop_changed(self) -> None:
         """Moving the weights of a network whose file was overwritten would read that file."""
         for network, _ in self._placed():
-            if any(version.has_changed() for version in network.sources):
+            if network.has_a_changed_file():
                 network.leave()
 
     def _plan(self) -> _Plan:

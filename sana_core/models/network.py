@@ -114,6 +114,9 @@ class Network(Layer):
             if layer.adapter is not None:
                 layer.adapter.to(device)
 
+    def has_a_changed_file(self) -> bool:
+        return any(version.has_changed() for version in self.sources)
+
     def prepare(self) -> None:
         if self.memory is not None:
             self.memory.prepare(self)

@@ -32,9 +32,8 @@ def load(
         if len(own) == 1 and own[0].repository and own[0].path.endswith(".safetensors"):
             button = {"name": own[0].placed_name, "url": own[0].url, "directory": MODEL_FOLDERS[component]}
             outputs[-1].node.properties["models"] = [button]
-    command = " with ".join(
-        f"**python -m sana_core download {each}**" for each in names
-    )  # Nodes 2.0 shows code dark on dark
+    # Nodes 2.0 shows code dark on dark.
+    command = " with ".join(f"**python -m sana_core download {each}**" for each in names)
     offer = f"If any is missing, a button offers it. So does {command} in the pack's folder."
     by_hand = (
         "Or save these in the models folder, with these names:"

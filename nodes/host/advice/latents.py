@@ -31,10 +31,12 @@ def check_start(latent: Tensor, mask: Tensor | None, first_level: float) -> None
         say("At a strength or denoise of 1 the encoded picture is discarded, and only its size is used. Lower it.")
 
 
+def _will_be_decoded() -> bool:
+    return any(current_prompt.sources_of_type(node, "VAE") for node in current_prompt.graph().values())
+
+
 def check_size(latent: Tensor, native_side: int) -> None:
-    if any(
-        current_prompt.sources_of_type(node, "VAE") for node in current_prompt.graph().values()
-    ):  # it will be decoded
+    if len(latent) > 1 and _will_be_decoded():  # a lone picture, such as a live frame, need not search the graph
         check_pictures_fit(len(latent), *_size_of(latent))
     if not check_pixel_counts(latent) and (notice := untrained_area_notice(*_size_of(latent), native_side)):
         say(f"{notice} Draw near that area and scale the picture afterwards; for a photo, set Encode's fit to trained.")

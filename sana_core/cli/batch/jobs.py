@@ -12,7 +12,7 @@ from typing import Any
 from ... import limits
 from ...errors import SanaError
 from ...prompt_files.rows import Row
-from ...sampling.noise import Seed, seeds_for
+from ...request import checked_seeds
 from ..lazy_pipeline import Settings, check_settings, with_seed
 from ..model_flags import files_by_flag
 from ..pictures import numbered
@@ -65,7 +65,8 @@ class JobMaker:
             raise SanaError(f"the name {name[:80]!a} must be a plain file name of up to 80 characters")
         contents = self._contents(settings)
         paths = numbered(self._folder / f"{name}.{suffix}", count)
-        each_own = (with_seed(settings, each) for each in _seeds(settings, count))
+        seeds = checked_seeds(settings["seed"], settings["variation_seed"], settings["variation_strength"], 1, count)
+        each_own = (with_seed(settings, each) for each in seeds)
         return [
             Job(row.line, path, own, record_of(own, args, contents)) for own, path in zip(each_own, paths, strict=True)
         ]
@@ -82,13 +83,6 @@ class JobMaker:
             return {flag: fingerprint(set(files)) for flag, files in files_by_flag(self._args).items()}
         except SanaError as error:
             raise ModelError from error
-
-
-def _seeds(settings: Settings, count: int) -> list[Seed]:
-    seed = limits.check_seed(settings["seed"])
-    variation = (seed + 1) & limits.MAX_SEED if settings["variation_seed"] is None else settings["variation_seed"]
-    strength = limits.check_variation_strength(settings["variation_strength"] or 0)
-    return seeds_for(seed, range(count), limits.check_seed(variation, "variation seed"), strength)
 
 
 def check_job(job: Job) -> None:

@@ -129,9 +129,7 @@ def _count(outcome: dict[str, Any], tally: Tally) -> None:
         tally.notice(notice)
     if outcome["error"]:
         raise SanaError(outcome["error"])
-    tally.add_drawn(outcome["pictures"] - len(outcome["faults"]))
-    for line, fault in outcome["faults"]:
-        tally.report(line, fault)
+    tally.add_tried(outcome["pictures"], outcome["faults"])
 
 
 class _Notices(logging.Handler):

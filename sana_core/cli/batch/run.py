@@ -81,8 +81,5 @@ def _draw_here(args: argparse.Namespace, jobs: Iterator[Job], tally: Tally) -> N
     drawer = Drawer(args)
     with closing(drawer.writer):
         for group in groups(jobs, _group_size(args)):
-            faults = drawer.draw(group)
-            tally.add_drawn(len(group) - len(faults))
-            for line, fault in faults:
-                tally.report(line, fault)
+            tally.add_tried(len(group), drawer.draw(group))
         drawer.writer.flush()

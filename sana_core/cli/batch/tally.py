@@ -1,6 +1,7 @@
 """How a run is going, on the terminal."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -29,9 +30,12 @@ class Tally:
     def finish_planning(self) -> None:
         self._bar.total = self._to_draw + self.done
 
-    def add_drawn(self, count: int) -> None:
-        self.drawn += count
-        self._bar.update(count)
+    def add_tried(self, pictures: int, faults: Sequence[tuple[int, str]]) -> None:
+        """Each fault is one picture that was not drawn."""
+        self.drawn += pictures - len(faults)
+        self._bar.update(pictures - len(faults))
+        for line, fault in faults:
+            self.report(line, fault)
 
     def report(self, line: int, fault: str) -> None:
         """Once for a line, however many pictures it has."""
