@@ -118,9 +118,16 @@ def test_keys_after_a_click_on_a_button(live):
 def test_keep_writes_each_time_with_the_workflow_as_it_is_now(live):
     live.press("Live")
     live.settled()
-    live.keep().unlink()
+    first = live.keep()
     live.page.evaluate("app.graph.nodes[0].title = 'Renamed'")
-    assert "Renamed" in Image.open(live.keep()).info["workflow"]
+    second = live.keep()
+    assert second != first and "Renamed" in Image.open(second).info["workflow"]
+
+
+def test_switching_off_at_once_leaves_no_socket_and_no_error(live):
+    live.button("Live").evaluate("button => { button.click(); button.click() }")
+    live.until(lambda: live.sockets and all(socket.is_closed() for socket in live.sockets))
+    assert (live.sent, live.ui.our_errors()) == ([], [])
 
 
 def test_inside_a_subgraph(live):
