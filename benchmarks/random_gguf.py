@@ -45,15 +45,15 @@ def _gemma_type(name: str, shape: list[int], layers: int) -> _Type:
     return _Type.Q6_K if favoured and ("v_proj" in name or "down_proj" in name) else _Type.Q4_K
 
 
-def _write(source: Path, target: Path, prefix: str, vocabulary: list[str] | None = None) -> None:
+def _write(source: Path, target: Path, prefix: str, vocabulary: dict[str, gguf.TokenType] | None = None) -> None:
     rng = np.random.default_rng(0)
     writer = gguf.GGUFWriter(target, "gemma2" if vocabulary else "sana")
     if vocabulary:
         layers = json.loads((source / "config.json").read_text())["num_hidden_layers"]
         names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.GEMMA2, layers)
-        writer.add_token_list(vocabulary)
+        writer.add_token_list(list(vocabulary))
         writer.add_token_scores([-float(number) for number in range(len(vocabulary))])
-        writer.add_token_types([3] * 4 + [1] * (len(vocabulary) - 4))
+        writer.add_token_types(list(vocabulary.values()))
     with safe_open(next(source.glob("*.safetensors")), "pt") as file:
         for name in file.keys():  # noqa: SIM118 (not a dict)
             shape = file.get_slice(name).get_shape()
@@ -76,11 +76,18 @@ def _write(source: Path, target: Path, prefix: str, vocabulary: list[str] | None
     writer.close()
 
 
+def _vocabulary(tokenizer: Path) -> dict[str, gguf.TokenType]:
+    """In the order of their ids, and marked as llama.cpp marks them."""
+    spec, kinds = json.loads(tokenizer.read_bytes()), gguf.TokenType
+    ids = spec["model"]["vocab"]
+    added = {each["content"]: kinds.CONTROL if each["special"] else kinds.USER_DEFINED for each in spec["added_tokens"]}
+    return {text: added.get(text, kinds.NORMAL) for text in sorted(ids, key=ids.get)}
+
+
 def write_gguf_package(source: Path, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tokenizer = source / "tokenizer" / "tokenizer.json"
-    ids = json.loads(tokenizer.read_bytes())["model"]["vocab"]
     _write(source / "transformer", folder / "sana-sprint-q8_0.gguf", "model.diffusion_model.")
     _write(source / "vae", folder / "dc-ae-f16.gguf", "first_stage_model.")
-    _write(source / "text_encoder", folder / "gemma-2-2b-it-q4_k_m.gguf", "", sorted(ids, key=ids.get))
+    _write(source / "text_encoder", folder / "gemma-2-2b-it-q4_k_m.gguf", "", _vocabulary(tokenizer))
     shutil.copyfile(tokenizer, folder / "tokenizer.json")

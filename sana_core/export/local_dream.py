@@ -17,6 +17,7 @@ from ..loading import Model
 from ..models.gemma import EMBEDDING, Gemma
 from ..models.network import parameter_shapes
 from ..text.instruction import INSTRUCTION
+from ..text.tokenizer import tokenizer_beside
 from .mnn_writer import write_mnn
 from .mobile_graphs import CHUNKS, TEXT_ROWS, DecoderGraph, DenoiserGraph, GemmaChunk, Graph
 from .unpacking import halved
@@ -32,6 +33,8 @@ def export(model: Model, target: Path, progress: Callable[[float], None]) -> Non
     denoiser, gemma, tokenizer, vae, _ = model
     if not denoiser.sizes.is_sprint:
         raise SanaError("this denoiser is a plain Sana, and Local Dream runs only Sana Sprint; give a Sprint model")
+    if tokenizer.json_file is None and gemma.sources:
+        tokenizer = tokenizer_beside(gemma.sources[0].path, gemma.embedding.shape[0]) or tokenizer
     if tokenizer.json_file is None:
         raise SanaError("the app needs this Gemma's tokenizer.json; give that file with --tokenizer")
     loras = denoiser.loras

@@ -4,11 +4,14 @@ import functools
 import heapq
 import os
 import re
+import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,10 +21,14 @@ from ..weights.checkpoint import Checkpoint
 from ..weights.gguf_file import Strings
 from ..weights.kinds import SPIECE
 from ..weights.reading import failed_download
+from .instruction import INSTRUCTION
 
 _SPACE = "\u2581"
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
 _MAX_JSON_BYTES = 2**28  # Gemma's is 34 MB
+_CACHED_WORDS = 4096
+_PROBE = "a  b\n\n<b>雪林中的红狐狸</b>\t\U0001fabf<pad>"
+_GEMMAS_READING = 0x709980FB  # the checksum of the real tokenizer's ids
 
 
 @dataclass(frozen=True)
@@ -36,25 +43,50 @@ class Tokenizer:
 
 
 def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> Tokenizer:
-    """The tokenizer that is given, else one that lies with the model, else the model's own vocabulary."""
+    """The tokenizer that is given, else one that lies with the model, else the model's own vocabulary.
+
+    A GGUF's vocabulary that proves to be Gemma's comes before a file beside it, which takes a second longer to read.
+    """
     rows = checkpoint.size(EMBEDDING)
     if given is not None:
         path = Path(given)
         if os.path.isdir(path):
             path = next(filter(os.path.isfile, _usual_places(path)), path / "tokenizer.json")
         return _fitting(read_tokenizer(path), path, rows)
+    has_vocabulary = "tokenizer.ggml.tokens" in checkpoint.metadata
+    with suppress(SanaError):
+        if has_vocabulary and reads_as_gemma(own := _from_gguf(checkpoint)):
+            return _fitting(own, checkpoint.path, rows)
     misfit = None
-    for path in filter(os.path.isfile, tokenizer_places(checkpoint.path)):
-        try:
-            return _fitting(read_tokenizer(path), path, rows)
-        except SanaError as error:  # in a shared folder it may well belong to another model
-            misfit = misfit or error
+    try:
+        if beside := tokenizer_beside(checkpoint.path, rows):
+            return beside
+    except SanaError as error:  # in a shared folder it may well belong to another model
+        misfit = error
     if isinstance(embedded := checkpoint.metadata.get(SPIECE), Tensor):
         data = embedded.flatten().view(torch.uint8).numpy().tobytes()
         return _fitting(_from_sentencepiece(data, checkpoint.path), checkpoint.path, rows)
-    if "tokenizer.ggml.tokens" in checkpoint.metadata:
+    if has_vocabulary:
         return _fitting(_from_gguf(checkpoint), checkpoint.path, rows)
     raise misfit or checkpoint.error("no tokenizer was found; put Gemma 2's tokenizer.json in the same folder")
+
+
+def tokenizer_beside(model: Path, rows: int) -> Tokenizer | None:
+    """The first that fits an embedding of so many rows. If there are some and none fits, that is an error."""
+    misfit = None
+    for path in filter(os.path.isfile, tokenizer_places(model)):
+        try:
+            return _fitting(read_tokenizer(path), path, rows)
+        except SanaError as error:
+            misfit = misfit or error
+    if misfit:
+        raise misfit
+    return None
+
+
+def reads_as_gemma(tokenizer: Tokenizer) -> bool:
+    """Wrong scores would show in the instruction, and wrongly marked special tokens in what follows it."""
+    return zlib.crc32(str(tokenizer(INSTRUCTION + _PROBE)).encode()) == _GEMMAS_READING
 
 
 def own_tokenizer_path(model: Path) -> Path:
@@ -149,14 +181,21 @@ def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
 
 def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[int]) -> Tokenizer:
     """SentencePiece's BPE: split on the special tokens, merge neighbours by score, and fall back to bytes."""
-    ids = {text.replace(" ", _SPACE): number for number, text in enumerate(texts)}
-    # llama.cpp special special tokens with a score of -1000, where the real tokenizer has 0.
-    priority = [float(score) if kind == _NORMAL else 0.0 for _, score, kind in zip(texts, scores, kinds, strict=True)]
-    special = [text for text, number in ids.items() if kinds[number] in (_UNKNOWN, _CONTROL, _USER_DEFINED)]
-    splitter = re.compile("(" + "|".join(map(re.escape, sorted(special, key=len, reverse=True))) + ")")
+    spaced = [text.replace(" ", _SPACE) for text in texts]
+    ids = dict(zip(spaced, range(len(spaced)), strict=True))
+    # llama.cpp stores special tokens with a score of -1000, where the real tokenizer has 0.
+    priority = np.where(np.equal(kinds, _NORMAL), np.array(scores, float).reshape(len(texts)), 0.0).tolist()
+    marked = np.flatnonzero(np.isin(kinds, (_UNKNOWN, _CONTROL, _USER_DEFINED))).tolist()
+    special = sorted((spaced[number] for number in marked), key=len, reverse=True)
+    splitter = re.compile("(" + "|".join(map(re.escape, special)) + ")")
+    # No piece joins a space to what comes before it, but for these characters. Elsewhere words can be merged apart.
+    joining = {
+        text[at - 1] for text in spaced if _SPACE in text[1:] for at in range(1, len(text)) if text[at] == _SPACE
+    }
+    word_starts = re.compile(f"(?<![{re.escape(''.join(joining | {_SPACE}))}])(?={_SPACE})")
     unknown = ids["<unk>"]
 
-    @functools.lru_cache(maxsize=64)  # the instruction's lines come back with every prompt
+    @functools.lru_cache(maxsize=_CACHED_WORDS)
     def merged(text: str) -> list[int]:
         result: list[int] = []
         for piece in _merge(text, ids, priority):
@@ -165,9 +204,13 @@ def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[i
         return result
 
     def pieces(text: str) -> list[int]:
-        result = []
+        result: list[int] = []
         for position, stretch in enumerate(splitter.split(text)):
-            result.extend([ids[stretch]] if position % 2 else merged(stretch.replace(" ", _SPACE)))
+            if position % 2:
+                result.append(ids[stretch])
+            else:
+                for word in word_starts.split(stretch.replace(" ", _SPACE)):
+                    result += merged(word)
         return result
 
     return Tokenizer(pieces, ids["<bos>"], len(texts))

@@ -27,17 +27,17 @@ _ORIGINAL_SHAPE = "comfy.gguf.orig_shape."
 
 
 class Strings:
-    """A list of texts, decoded only if it is used. Gemma's vocabulary seldom is."""
+    """A list of texts, decoded only if it is used."""
 
     def __init__(self, data: bytes) -> None:
         self._data = data
 
     def decoded(self) -> list[str]:
-        texts, position = [], 0
-        while position < len(self._data):
-            start = position + _LENGTH.size
-            position = start + _LENGTH.unpack_from(self._data, position)[0]
-            texts.append(self._data[start:position].decode(errors="replace"))
+        texts, position, data, length_at, gap = [], 0, self._data, _LENGTH.unpack_from, _LENGTH.size
+        while position < len(data):
+            start = position + gap
+            position = start + length_at(data, position)[0]
+            texts.append(data[start:position].decode("utf-8", "replace"))
         return texts
 
 
@@ -82,11 +82,12 @@ class _Cursor:
 
     def _skip_strings(self, count: int) -> "Strings":
         start = position = self.position
-        data, last = self.data, len(self.data) - _LENGTH.size
-        for _ in range(count):
-            if position > last:
-                self.require(position + _LENGTH.size)
-            position += _LENGTH.size + _LENGTH.unpack_from(data, position)[0]
+        data, length_at, gap = self.data, _LENGTH.unpack_from, _LENGTH.size
+        try:
+            for _ in range(count):
+                position += gap + length_at(data, position)[0]
+        except (struct.error, OverflowError):
+            self.require(position + gap)
         return Strings(bytes(self.take(position - start)))
 
     def _values(self, kind: int, count: int) -> list[Any]:

@@ -12,7 +12,7 @@ from sana_core.models.building import build_autoencoder, build_denoiser, build_g
 from sana_core.models.transformer import DenoiserSizes
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
-from sana_core.text.tokenizer import from_pieces, read_tokenizer
+from sana_core.text.tokenizer import from_pieces, read_tokenizer, reads_as_gemma
 from sana_core.weights.checkpoint import Checkpoint
 from sana_core.weights.components import Component
 from sana_core.weights.formats import DenseWeight, PackedWeight
@@ -114,3 +114,8 @@ def test_token_goldens(published, real_tokenizers, source):
 def test_the_gguf_vocabulary_agrees_on_any_text(real_tokenizers, stretches):
     text = "".join(stretches)
     assert real_tokenizers["gguf"](text) == real_tokenizers["json"](text)
+
+
+def test_a_vocabulary_that_reads_as_gemmas_spares_reading_the_file_beside_it(real_tokenizers, tiny):
+    assert reads_as_gemma(real_tokenizers["json"]) and reads_as_gemma(real_tokenizers["gguf"])
+    assert not reads_as_gemma(read_tokenizer(tiny / "gguf/tokenizer.json"))
