@@ -60,7 +60,7 @@ class SanaSprintSave(io.ComfyNode):
         check_choice("format", format, writing.FORMATS)
         quality = limits.check_whole("quality", quality, 1, 100)
         notes = outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo)
-        files = (writing.encode(image.detach().float().cpu().numpy(), format, notes, quality) for image in images)
+        files = (outputs.encode(image, format, notes, quality) for image in images)
         if not keep:
             outputs.send(files, format)
             return io.NodeOutput()

@@ -1,10 +1,12 @@
 """One call's settings, checked and completed before any model is touched."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from . import limits
@@ -12,8 +14,11 @@ from .errors import SanaError
 from .models.transformer import DenoiserSizes
 from .pictures import fitting, reading, sizes
 from .pictures.sizes import Size
+from .runtime.devices import CPU
 from .sampling import schedule
 from .sampling.noise import Seed, seeds_for
+
+_MODEST_PIXELS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +68,12 @@ class Request:
         control_image: Any = None,
         control_strength: Any = None,
         model: DenoiserSizes | None = None,
+        device: torch.device = CPU,
     ) -> "Request":
-        """The arguments are `Pipeline`'s. Until the `model` is known, they are checked as Sprint's."""
+        """The arguments are `Pipeline`'s. Until the `model` is known, they are checked as Sprint's.
+
+        A lone picture of a modest size goes to the GPU `device` as bytes, which is a quarter of the traffic.
+        """
         guidance = limits.check_guidance(guidance)
         batch_size = limits.check_whole("batch size", batch_size, 1, limits.MAX_BATCH)
         strength = _strength(strength, image, mask)
@@ -93,7 +102,8 @@ class Request:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
         limits.check_size(*drawn_size)
-        pictures = [reading.to_pixels(each, cover=size) for each in pictures]
+        goes_ahead = device.type == "cuda" and len(pictures) == 1 and math.prod(own_size or ()) <= _MODEST_PIXELS
+        pictures = [reading.to_pixels(each, cover=size, device=device if goes_ahead else CPU) for each in pictures]
         masks = [reading.to_mask(each, size) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]
 

@@ -15,14 +15,18 @@ from ...sana_core.runtime.pinned import PinnedMemory
 
 
 @functools.cache
+def pinned_memory() -> PinnedMemory:
+    return PinnedMemory(0 if getattr(args, "disable_pinned_memory", False) else None)
+
+
+@functools.cache
 def gpu_memory(device: torch.device) -> GpuMemory:
     residency = Residency.ALL
     if args.novram:
         residency = Residency.NONE
     elif args.lowvram:
         residency = Residency.FOR_EVERY_PICTURE
-    pinned = PinnedMemory(0 if getattr(args, "disable_pinned_memory", False) else None)
-    return GpuMemory(device, residency, int(comfy.model_management.extra_reserved_memory()), pinned)
+    return GpuMemory(device, residency, int(comfy.model_management.extra_reserved_memory()), pinned_memory())
 
 
 def _is_ours(loaded: Any) -> bool:

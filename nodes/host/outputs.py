@@ -6,21 +6,38 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import comfy.model_management
 import folder_paths
 from comfy.cli_args import args
+from torch import Tensor
 
 from ...sana_core.errors import SanaError
 from ...sana_core.files import check_writable, replacing
+from ...sana_core.pictures import writing
+from ...sana_core.runtime.devices import is_out_of_memory
 from . import current_prompt
 
 _PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
 _JPEG, _PNG = 1, 2
+_LEAST_GPU_BYTES, _MOST_GPU_BYTES = 2**21, 2**26  # from about 420 px to 2,360 px a side
 
 
 def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
     if args.disable_metadata:
         return {}
     return ({} if prompt is None else {"prompt": prompt}) | (extras or {})
+
+
+def encode(image: Tensor, file_format: str, notes: dict[str, Any], quality: int) -> bytes:
+    """A GPU that has room prepares a picture's bytes sooner than the host does, even with the trip there and back."""
+    device, image = comfy.model_management.get_torch_device(), image.detach().float()
+    if device.type == "cuda" and _LEAST_GPU_BYTES <= image.nbytes <= _MOST_GPU_BYTES:
+        try:
+            return writing.encode(image.to(device), file_format, notes, quality)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+    return writing.encode(image.cpu().numpy(), file_format, notes, quality)
 
 
 def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:

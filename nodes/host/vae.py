@@ -22,7 +22,7 @@ from ...sana_core.pictures.transfer import from_signed
 from ...sana_core.runtime.host_memory import check_pictures_fit
 from ...sana_core.runtime.precision import finite_flag
 from ...sana_core.weights.components import Component
-from . import current_prompt
+from . import current_prompt, memory
 from .advice import latents as advice
 from .patcher import Holder, manage, refuse_saving
 from .settings import dtype_for, open_file
@@ -84,10 +84,15 @@ class SanaVAE(comfy.sd.VAE):
         check_pictures_fit(len(latents), width, height)
         self._load(height, width, tile)
         pictures = inference.decode(self._network, latents, tile, _slow_progress())
-        result = torch.empty(len(latents), height, width, 3, device=self.output_device)
+        shape, comes_home = (
+            (len(latents), height, width, 3),
+            self.device.type == "cuda" and self.output_device.type == "cpu",
+        )
+        pinned = memory.pinned_memory().for_pictures(*shape) if comes_home else None
+        result = torch.empty(shape, device=self.output_device) if pinned is None else pinned
         for picture, place in zip(pictures, result.split(1), strict=True):
             finite, pixels = finite_flag(picture), from_signed(picture)
-            if picture.is_cuda and place.is_cpu:
+            if comes_home and pinned is None:
                 place.numpy().fill(0)  # maps its memory while the GPU is still at work
             place.copy_(pixels)
             self._network.require_finite(finite)

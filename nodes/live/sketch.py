@@ -9,7 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from ...sana_core.errors import SanaError, first_line
-from ...sana_core.pictures.reading import to_pixels
+from ...sana_core.pictures.reading import in_mode, to_pixels
 from ...sana_core.runtime.devices import CPU
 from .settings import MAX_SIDE
 
@@ -38,5 +38,5 @@ def read_sketch(data_url: str, device: torch.device = CPU) -> Tensor | None:
     except (OSError, ValueError, SyntaxError) as error:
         cause = "it is of another kind" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
         raise SanaError(f"the sketch cannot be read ({cause}); {_MEND}") from error
-    is_blank = image.has_transparency_data and image.convert("RGBA").getbbox(alpha_only=True) is None
+    is_blank = image.has_transparency_data and in_mode(image, "RGBA").getbbox(alpha_only=True) is None
     return None if is_blank else to_pixels(image, "the sketch", device=device)

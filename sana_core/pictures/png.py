@@ -12,8 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from .transfer import to_bytes
+from .transfer import Pixels, to_bytes, to_host
 
 try:
     from isal import isal_zlib
@@ -37,11 +39,18 @@ class _Band(NamedTuple):
     length: int
 
 
-def encode_png(pixels: np.ndarray, texts: Mapping[str, str]) -> bytes:
-    """`pixels` is (height, width, channels): bytes, or floats from 0 to 1."""
+def encode_png(pixels: Pixels, texts: Mapping[str, str]) -> bytes:
+    """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. A tensor is filtered where it lies."""
     height, width, channels = pixels.shape
     rows = max(1, _BAND_BYTES // (width * channels))
-    bands = list(_threads().map(lambda top: _band(pixels, top, top + rows), range(0, height, rows)))
+    whole = to_host(_paeth_filtered(to_bytes(pixels), has_row_above=False)) if isinstance(pixels, Tensor) else None
+
+    def band_from(top: int) -> _Band:
+        if whole is not None:
+            return _deflated(whole[top : top + rows])
+        return _deflated(_paeth_filtered(to_bytes(pixels[max(0, top - 1) : top + rows]), has_row_above=top > 0))
+
+    bands = list(_threads().map(band_from, range(0, height, rows)))
     adler = 1
     for band in bands:
         adler = _joined_adler(adler, band)
@@ -62,35 +71,41 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "sana-png")
 
 
-def _band(pixels: np.ndarray, top: int, bottom: int) -> _Band:
-    rows = to_bytes(pixels[max(0, top - 1) : bottom])
-    filtered = _paeth_filtered(rows, has_row_above=top > 0)
+def _deflated(rows: np.ndarray) -> _Band:
+    filtered = rows.ravel()
     compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS)
     # A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow.
     data = compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
     return _Band(_chunk(b"IDAT", data), _deflate.adler32(filtered), filtered.size)
 
 
-def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
-    """Each row as its filter's number, then each byte less the nearest of its neighbours to left + above - corner."""
+def _paeth_filtered(rows: Any, has_row_above: bool) -> Any:
+    """Each row as its filter's number, then each byte less the nearest of its neighbours to left + above - corner.
+
+    `rows` is an array or a tensor. On the host NumPy is the quicker, as it keeps to the thread that calls it.
+    """
+    library: Any = torch if isinstance(rows, Tensor) else np
+    zeros = rows.new_zeros if isinstance(rows, Tensor) else functools.partial(np.zeros, dtype=np.uint8)
     _, width, channels = rows.shape
     height = len(rows) - 1 if has_row_above else len(rows)
-    framed = np.zeros((height + 1, (width + 1) * channels), np.uint8)
+    framed = zeros((height + 1, (width + 1) * channels))
     framed[-len(rows) :, channels:] = rows.reshape(len(rows), -1)
     own, left = framed[1:, channels:], framed[1:, :-channels]
     above, corner = framed[:-1, channels:], framed[:-1, :-channels]
 
     # The same choice as the specification's, without branches. Differences of bytes wrap around, as PNG's do.
-    low, high = np.minimum(left, above), np.maximum(left, above)
-    threshold = np.multiply(corner, 3, dtype=np.int16)
+    low, high = library.minimum(left, above), library.maximum(left, above)
+    threshold = library.asarray(corner, dtype=library.int16)
+    threshold *= 3
     threshold -= left
     threshold -= above
-    predicted = corner + (low - corner) * (high <= threshold).view(np.uint8)
-    predicted += (high - predicted) * (threshold <= low).view(np.uint8)
+    predicted = corner + (low - corner) * (high <= threshold).view(library.uint8)
+    predicted += (high - predicted) * (threshold <= low).view(library.uint8)
 
-    filtered = np.full((height, 1 + width * channels), _PAETH, np.uint8)
-    np.subtract(own, predicted, out=filtered[:, 1:])
-    return filtered.ravel()
+    filtered = zeros((height, 1 + width * channels))
+    filtered[:, 0] = _PAETH
+    library.subtract(own, predicted, out=filtered[:, 1:])
+    return filtered
 
 
 def _joined_adler(first: int, band: _Band) -> int:

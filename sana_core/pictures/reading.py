@@ -15,6 +15,7 @@ from ..errors import SanaError, log
 from ..runtime.devices import CPU, upload
 from .colour import in_srgb
 from .sizes import Size
+from .transfer import from_image
 
 Picture = str | os.PathLike | Image.Image | np.ndarray | Tensor
 
@@ -106,10 +107,14 @@ def _pixels(
             return upload(_from_deep_grey(image), device)
         image = in_srgb(image) if is_photo else image
         if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, ground), image.convert("RGBA"))
-        return upload(torch.from_numpy(np.array(image.convert("RGB"))), device)[None].div(255)
+            image = Image.alpha_composite(Image.new("RGBA", image.size, ground), in_mode(image, "RGBA"))
+        return from_image(image if image.mode == "RGBA" else in_mode(image, "RGB"), device)
     except ValueError as error:
         raise SanaError(f"{name} has the colour mode {image.mode}; convert it to RGB") from error
+
+
+def in_mode(image: Image.Image, mode: str) -> Image.Image:
+    return image if image.mode == mode else image.convert(mode)  # which would copy it
 
 
 def _shrunk(image: Image.Image, cover: Size) -> Image.Image:

@@ -1,6 +1,7 @@
-"""Decoded pictures on their way to the host."""
+"""Pictures on their way between the host and a device."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,19 +9,44 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from ..runtime.devices import upload
+
+Pixels = np.ndarray | Tensor
+
 
 def from_signed(picture: Tensor) -> Tensor:
     """From an autoencoder's range to 0 to 1."""
     return (picture.float() * 0.5).add_(0.5).clamp_(0, 1)
 
 
-def to_bytes(pixels: np.ndarray) -> np.ndarray:
-    """From floats from 0 to 1. Bytes stay as they are."""
-    if pixels.dtype == np.uint8:
+def to_bytes(pixels: Pixels) -> Any:
+    """From floats from 0 to 1. Bytes stay as they are, and an array or a tensor stays one."""
+    if pixels.itemsize == 1:
         return pixels
+    if isinstance(pixels, Tensor):
+        return (pixels * 255).clamp_(0, 255).round_().to(torch.uint8)
     levels = pixels * 255
     with np.errstate(invalid="ignore"):
         return np.rint(np.clip(levels, 0, 255, out=levels), out=levels).astype(np.uint8)
+
+
+def to_host(pixels: Pixels) -> np.ndarray:
+    if not isinstance(pixels, Tensor):
+        return pixels
+    if not pixels.is_cuda:
+        return pixels.cpu().numpy()
+    pinned = pixels.to("cpu", non_blocking=True)  # PyTorch keeps such memory mapped from one picture to the next
+    torch.cuda.current_stream(pixels.device).synchronize()
+    return pinned.numpy()
+
+
+def from_image(image: Image.Image, device: torch.device) -> Tensor:
+    """An RGB image, or an opaque RGBA one, as (1, height, width, 3) from 0 to 1. It travels as bytes."""
+    levels = torch.empty(image.height, image.width, 4, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    view = Image.frombuffer("RGBX", image.size, levels.numpy(), "raw", "RGBX", 0, 1)
+    image.load()
+    view.im.paste(image.im, (0, 0, *image.size))  # one copy, where `np.array` makes three
+    return upload(levels, device)[None, :, :, :3].div(255)
 
 
 def to_images(pictures: Iterable[Tensor]) -> list[Image.Image]:
@@ -38,7 +64,7 @@ class _PendingImage:
     """A picture (1, height, width, 3) from 0 to 1, whose copy to the host has been queued."""
 
     def __init__(self, pixels: Tensor) -> None:
-        levels = (pixels[0] * 255).round_().to(torch.uint8)
+        levels = to_bytes(pixels[0])
         levels = F.pad(levels, (0, 1), value=255).contiguous()  # Pillow keeps four bytes for each pixel
         self._levels = levels.to("cpu", non_blocking=levels.is_cuda)
         self._copied = torch.cuda.current_stream(levels.device).record_event() if levels.is_cuda else None

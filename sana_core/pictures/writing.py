@@ -5,12 +5,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 from PIL import Image
 
 from ..errors import SanaError, log
 from .png import encode_png
-from .transfer import to_bytes
+from .transfer import Pixels, to_bytes, to_host
 
 FORMATS = ("png", "jpg", "webp")
 DEFAULT_QUALITY = 95
@@ -20,16 +19,18 @@ _JPEG_EXIF_BYTES = 65533
 _MODEL_TAG, _MAKE_TAG = 0x0110, 0x010F
 
 
-def encode(pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
+def encode(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. Each note is kept as JSON."""
-    if pixels.ndim != 3 or not pixels.size or pixels.shape[2] > 4:
-        raise SanaError(f"a picture cannot have the shape {pixels.shape}; give (height, width) with 1 to 4 channels")
+    if pixels.ndim != 3 or 0 in pixels.shape or pixels.shape[2] > 4:
+        raise SanaError(
+            f"a picture cannot have the shape {tuple(pixels.shape)}; give (height, width) with 1 to 4 channels"
+        )
     if max(pixels.shape[:2]) > _LONGEST_SIDE[file_format]:
         raise SanaError(f"{file_format} holds at most {_LONGEST_SIDE[file_format]} px a side; choose png")
     texts = {key: json.dumps(value) for key, value in notes.items()}
     if file_format == "png":
         return encode_png(pixels, texts)
-    levels = to_bytes(pixels)
+    levels = to_host(to_bytes(pixels))
     image, exif, file = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), _exif(texts), io.BytesIO()
     if file_format == "webp":
         image.save(file, "WEBP", quality=quality, exif=exif)

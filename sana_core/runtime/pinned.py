@@ -1,11 +1,13 @@
 """Page-locked host memory, which a GPU reads several times faster than the ordinary kind."""
 
+import math
 import weakref
 
 import torch
 from torch import Tensor
 
 _SLAB_BYTES = 2**27  # PyTorch rounds each pinned allocation up to a power of two
+_PICTURE_BYTES = 2**26  # five pictures of 1024 px
 _ALIGNMENT = 512
 _MOST_BYTES = 2**33
 _SHARE_OF_RAM = 0.25
@@ -17,6 +19,7 @@ class PinnedMemory:
     def __init__(self, limit: int | None = None) -> None:
         self._limit = limit
         self._slabs: weakref.WeakSet[_Slab] = weakref.WeakSet()
+        self._pictures: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def copy(self, tensor: Tensor, own_slabs: list["_Slab"]) -> Tensor | None:
         """A pinned copy, or None past the bound. Its memory is free for others again once `own_slabs` is dropped."""
@@ -34,6 +37,18 @@ class PinnedMemory:
             self._slabs.add(slab)
             own_slabs.append(slab)
         return slab.take(tensor).copy_(tensor)
+
+    def for_pictures(self, *shape: int) -> Tensor | None:
+        """Floats that PyTorch hands out again once they are dropped. None while too many are held elsewhere."""
+        held = sum(storage.nbytes() for storage in self._pictures)
+        if held + 4 * math.prod(shape) > min(_PICTURE_BYTES, self._bound()):
+            return None
+        try:
+            pictures = torch.empty(shape, dtype=torch.float32, pin_memory=True)
+        except RuntimeError:
+            return None
+        self._pictures.add(pictures.untyped_storage())
+        return pictures
 
     def _bound(self) -> int:
         if self._limit is None:

@@ -52,7 +52,7 @@ def test_the_filter_predicts_as_the_specification_for_every_three_bytes():
         rows[0, ::2, 0], rows[0, 1::2, 0], rows[1, ::2, 0] = corner, above, left
         neighbours = np.stack([left, above, np.full_like(left, corner)])
         nearest = np.abs(neighbours - (left + above - corner)).argmin(0)
-        assert np.array_equal(-png._paeth_filtered(rows, True)[2::2], np.choose(nearest, neighbours))
+        assert np.array_equal(-png._paeth_filtered(rows, True)[0, 2::2], np.choose(nearest, neighbours))
 
 
 def test_floats_are_rounded_and_clipped():
