@@ -25,7 +25,7 @@ def plant_outliers(model: Model) -> None:
     for network in (model.denoiser, model.vae):
         network.leave()  # so that the host's copies change
     biases: list[Any] = [block.attn2.get_parameter("to_out.0.bias") for block in model.denoiser.blocks[::4]]
-    for stage in model.vae.decoder_stages():
+    for stage in model.vae.float8_layers():
         if isinstance(stage, ResBlock):
             biases += [stage.conv1.bias, stage.norm.bias]
     for bias in biases:

@@ -97,7 +97,7 @@ def _weighted(scores: Tensor, value: Tensor) -> Tensor:
     return (scores.softmax(-1) @ value.transpose(1, 2)).transpose(1, 2).flatten(2)
 
 
-def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, staggered: bool) -> Tensor:
+def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
     """Without writes into slices, which would become scatters with an index for every value."""
     batch, height, width, _ = phases.shape
     height, width, rows = height - staggered, width - staggered, []
@@ -105,11 +105,7 @@ def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, stagge
     for top in (0, int(staggered)):
         pair = [next(parts)[:, top : top + height, left : left + width] for left in (0, int(staggered))]
         rows.append(torch.cat(pair, -1))
-    result = torch.stack(rows, 2).view(batch, 2 * height, 2 * width, -1)
-    if source is None:
-        return result
-    repeated = torch.stack([source] * (phases.shape[-1] // source.shape[-1]), -1).flatten(3)
-    return result + F.pixel_shuffle(repeated.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
+    return torch.stack(rows, 2).view(batch, 2 * height, 2 * width, -1)
 
 
 class MobileOperations(Operations):

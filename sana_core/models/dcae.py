@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, pairwise
+from itertools import chain, groupby, pairwise
 from typing import cast
 
 import torch
@@ -11,12 +11,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..limits import DEFAULT_SIDE
-from ..ops.float8 import float8_taps, in_groups
+from ..ops.convolution import ResWeights
+from ..ops.float8 import Float8Chain
 from ..weights.checkpoint import Checkpoint
 from ..weights.variants import MINIATURE_SIDE
 from .autoencoder import Autoencoder, GlobalStage, Stage
 from .layers import FLOAT8_COPY, HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
-from .stages import COLOURS, Halving, Upsample, to_colours
+from .stages import COLOURS, Halving, Upsample, shortcut_matrix
 
 LEVELS = 6  # resolutions, from the picture's to the latent's
 _MULTISCALE_KERNEL = 5
@@ -82,19 +83,34 @@ class ResBlock(Stage):
         self.conv2 = Conv(channels, channels, bias=False)
         self.norm = Norm(channels, bias=True)
 
-    def forward(self, x: Tensor) -> Tensor:
-        assert self.conv1.bias is not None
-        if self.in_float8:
-            return self.norm(self._convolved_in_float8(x, self.conv1.bias), residual=x)
-        hidden = self.ops.bias_silu(self.conv1(x, with_bias=False), self.conv1.bias)
-        hidden = self.conv2(hidden)
-        return self.norm(hidden, residual=x)
+    def weights_for(self, x: Tensor) -> ResWeights:
+        first, second = (conv.weight_on(x.device).to(x.dtype) for conv in (self.conv1, self.conv2))
+        assert self.conv1.bias is not None and self.norm.bias is not None
+        return ResWeights(first, self.conv1.bias, second, self.norm.gain, self.norm.bias, self.norm.eps)
 
-    def _convolved_in_float8(self, x: Tensor, bias: Tensor) -> Tensor:
-        weights = (conv.weight_on(x.device).to(x.dtype) for conv in (self.conv1, self.conv2))
-        first, second = self.derive(FLOAT8_COPY, lambda: [float8_taps(weight) for weight in weights])
-        hidden = self.ops.float8_conv_silu(*self.ops.to_float8(in_groups(x)), first, bias)
-        return self.ops.float8_conv(*hidden, second, x.dtype)
+    def forward(self, x: Tensor) -> Tensor:
+        return self.ops.res_block(x, self.weights_for(x))
+
+
+class Float8Blocks(Stage):
+    """ResBlocks in a row, each of which hands the next its input in FP8."""
+
+    def __init__(self, blocks: list[ResBlock]) -> None:
+        super().__init__()
+        self.blocks, self.reach = blocks, sum(block.reach for block in blocks)
+        self.footprint = 5 * len(blocks[0].conv1.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        chain = self.derive(FLOAT8_COPY, lambda: Float8Chain.of([block.weights_for(x) for block in self.blocks]))
+        return self.blocks[0].ops.float8_res_blocks(x, chain)
+
+
+def _with_float8_blocks(stages: Sequence[Stage]) -> list[Stage]:
+    joined: list[Stage] = []
+    for in_float8, neighbours in groupby(stages, lambda stage: stage.in_float8):
+        run = list(neighbours)
+        joined += [Float8Blocks(cast(list[ResBlock], run))] if in_float8 else run
+    return joined
 
 
 class MultiscaleProjection(Layer):
@@ -164,11 +180,12 @@ class ShuffleUpsample(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.derive("phases", lambda: self._phases(x)) if x.is_cuda else self._phases(x)
-        return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x, False)
+        return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, False)
 
     def _phases(self, x: Tensor) -> tuple[Tensor, Tensor]:
         assert self.conv.bias is not None
-        weight = self.conv.weight_on(x.device)
+        weight = self.conv.weight_on(x.device).to(x.dtype)
+        weight = weight + F.pad(shortcut_matrix(weight, len(weight)), (1, 1, 1, 1))
         weight, bias = (each.unflatten(0, (-1, 4)).transpose(0, 1) for each in (weight, self.conv.bias))
         return weight.flatten(0, 1).contiguous(memory_format=torch.channels_last), bias.flatten()
 
@@ -214,8 +231,11 @@ class PictureExit(Stage):
         self.norm, self.conv, self.silu, self.footprint = norm, conv, silu, 3 * conv.weight.shape[1]
 
     def forward(self, x: Tensor) -> Tensor:
-        x = F.silu(self.norm(x), inplace=True) if self.silu else self.norm(x, relu=True)
-        return to_colours(self.conv, x)
+        assert self.conv.bias is not None
+        weight, norm, ops = self.conv.weight_on(x.device), self.norm, self.conv.ops
+        if self.silu:
+            return ops.colour_conv(F.silu(norm(x), inplace=True), weight, self.conv.bias)
+        return ops.colour_conv(x, weight, self.conv.bias, norm.gain, norm.bias, norm.eps)
 
 
 class ShuffleExit(PictureExit):
@@ -285,7 +305,7 @@ class DCAE(Autoencoder):
         return self.encoder.stages if self.encoder else []
 
     def decoder_stages(self) -> Sequence[Stage]:
-        return self.decoder.stages
+        return self.derive("stages", lambda: _with_float8_blocks(self.decoder.stages))
 
     def float8_layers(self) -> Sequence[Layer]:
         blocks = (stage for stage in self.decoder.stages if isinstance(stage, ResBlock | AttentionBlock))

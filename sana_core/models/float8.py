@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..errors import log
-from ..ops import float8
-from ..ops.convolution import bias_silu, conv
+from ..ops import Operations, float8
+from ..ops.convolution import ResWeights
 from ..ops.dispatch import last_line, uses_kernels
 from ..runtime.devices import current, is_nvidia, is_out_of_memory
 from ..runtime.fast_paths import fast_paths
@@ -51,7 +51,7 @@ def obstacle_on(device: torch.device) -> str | None:
 def _is_aligned(layer: Layer) -> bool:
     if isinstance(layer, Linear):
         return layer.inputs % float8.ALIGNMENT == layer.outputs % float8.ALIGNMENT == 0
-    return isinstance(layer, ResBlock) and float8.fits_convolution(len(layer.conv1.weight))
+    return isinstance(layer, ResBlock) and len(layer.conv1.weight) % float8.ALIGNMENT == 0
 
 
 def _fault_in(layer: Layer, device: torch.device) -> str | None:
@@ -87,8 +87,9 @@ def _product(random: Callable[..., Tensor], inputs: int, outputs: int) -> tuple[
 
 
 def _convolutions(random: Callable[..., Tensor], channels: int) -> tuple[Tensor, Tensor]:
+    """What two blocks add to their input."""
     x = random(1, *_TRIAL_SIDES, channels) * random(1, *_TRIAL_SIDES, 1)
     weight, bias = random(channels, channels, 3, 3) * (9 * channels) ** -0.5, random(channels)
-    taps = float8.float8_taps(weight)
-    hidden = float8.float8_conv_silu(*float8.to_float8(float8.in_groups(x)), taps, bias)
-    return float8.float8_conv(*hidden, taps, x.dtype), conv(bias_silu(conv(x, weight), bias), weight)
+    block, ops = ResWeights(weight, bias, weight, random(channels).float(), bias.float() / 8, 1e-5), Operations()
+    result = float8.float8_res_blocks(x, float8.Float8Chain.of([block, block]))
+    return result - x, ops.res_block(ops.res_block(x, block), block) - x

@@ -1,6 +1,7 @@
 """What DC-AE and TAESANA both do."""
 
 from fractions import Fraction
+from itertools import product
 
 import torch
 import torch.nn.functional as F
@@ -11,6 +12,13 @@ from .autoencoder import Stage
 from .layers import Conv
 
 COLOURS = 3
+
+
+def shortcut_matrix(weight: Tensor, outputs: int) -> Tensor:
+    """DC-AE's shortcut repeats the input's channels and shuffles them into cells. As a 1x1 weight, it costs no pass."""
+    inputs = weight.shape[1]
+    sources = torch.arange(outputs, device=weight.device) // (outputs // inputs)
+    return (sources[:, None] == torch.arange(inputs, device=weight.device)).to(weight.dtype)[..., None, None]
 
 
 class Upsample(Stage):
@@ -29,7 +37,7 @@ class Upsample(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         weight, bias = self.derive("phases", lambda: self._phases(x)) if x.is_cuda else self._phases(x)
-        return self.ops.upsample_shuffle(self.ops.conv(x, weight), bias, x if self.shortcut else None, True)
+        return self.ops.doubling_conv(x, weight, bias)
 
     def _phases(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """A 2x2 kernel for each of the four output cells. Two of the three taps along a side read the same cell."""
@@ -38,9 +46,13 @@ class Upsample(Stage):
             before, middle, after = weight.unbind(axis)
             return torch.stack([before, middle + after], axis), torch.stack([before + middle, after], axis)
 
-        upper, lower = fold(self.conv.weight_on(x.device).to(at_least_float32(x.dtype)), 2)
-        phases = [phase.to(x.dtype) for phase in (*fold(upper, 3), *fold(lower, 3))]
-        weight = torch.cat(phases).contiguous(memory_format=torch.channels_last)
+        upper, lower = fold(self.conv.weight_on(x.device).to(x.dtype).to(at_least_float32(x.dtype)), 2)
+        phases = [*fold(upper, 3), *fold(lower, 3)]
+        if self.shortcut:
+            shortcut = shortcut_matrix(upper, 4 * len(upper))
+            for number, (row, column) in enumerate(product((0, 1), repeat=2)):
+                phases[number] = phases[number] + F.pad(shortcut[number::4], (1 - column, column, 1 - row, row))
+        weight = torch.cat([phase.to(x.dtype) for phase in phases]).contiguous(memory_format=torch.channels_last)
         return weight, weight.new_zeros(len(weight)) if self.conv.bias is None else self.conv.bias.repeat(4)
 
 
@@ -59,11 +71,3 @@ class Halving(Stage):
 
     def forward(self, x: Tensor) -> Tensor:
         return self.conv(x)
-
-
-def to_colours(conv: Conv, x: Tensor) -> Tensor:
-    """A decoder's last convolution, widened because tensor cores take channels in eights."""
-    outputs = len(conv.weight)
-    weight = F.pad(conv.weight_on(x.device), (0, 0) * 3 + (0, -outputs % 8))
-    assert conv.bias is not None
-    return conv.ops.conv(x, weight)[..., :outputs] + conv.bias.to(x.dtype)

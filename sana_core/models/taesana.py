@@ -13,7 +13,7 @@ from ..weights.checkpoint import Checkpoint
 from ..weights.variants import MINIATURE_SIDE
 from .autoencoder import LATENT_SCALE, Autoencoder, Stage
 from .layers import Conv
-from .stages import COLOURS, Halving, Upsample, to_colours
+from .stages import COLOURS, Halving, Upsample
 
 # The positions of the convolutions that change the width. Between them lie blocks, and layers without weights.
 _DECODER_POSITIONS = (1, 7, 12, 17, 22, 27)
@@ -39,7 +39,7 @@ class TaesanaSizes:
 
 def _rectified(conv: Conv, x: Tensor, residual: Tensor | None = None) -> Tensor:
     assert conv.bias is not None
-    return conv.ops.bias_relu(conv(x, with_bias=False), conv.bias, residual)
+    return conv.ops.rectified_conv(x, conv.weight_on(x.device), conv.bias, residual)
 
 
 class Block(Stage):
@@ -72,7 +72,8 @@ class LatentEntry(Projection):
 
 class PictureExit(Projection):
     def forward(self, x: Tensor) -> Tensor:
-        return to_colours(self.conv, x) * 2 - 1
+        assert self.conv.bias is not None
+        return self.ops.colour_conv(x, self.conv.weight_on(x.device), self.conv.bias) * 2 - 1
 
 
 class LatentExit(Projection):
@@ -82,7 +83,8 @@ class LatentExit(Projection):
 
 class RectifiedHalving(Halving):
     def forward(self, x: Tensor) -> Tensor:
-        return _rectified(self.conv, x)
+        assert self.conv.bias is not None
+        return self.ops.bias_relu(self.conv(x, with_bias=False), self.conv.bias)
 
 
 class PictureEntry(RectifiedHalving):

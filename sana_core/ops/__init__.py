@@ -3,7 +3,11 @@
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """
 
+import torch.nn.functional as F
+from torch import Tensor
+
 from . import attention, convolution, float8, norms, products, streaming
+from .dispatch import by_kernel
 
 
 class Operations:
@@ -19,9 +23,8 @@ class Operations:
     conv = staticmethod(convolution.conv)
     cross_attention = staticmethod(attention.cross_attention)
     fetch = staticmethod(streaming.fetch)
-    float8_conv = staticmethod(float8.float8_conv)
-    float8_conv_silu = staticmethod(float8.float8_conv_silu)
     float8_linear = staticmethod(float8.float8_linear)
+    float8_res_blocks = staticmethod(float8.float8_res_blocks)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
     guide_attention = staticmethod(attention.guide_attention)
     linear = staticmethod(products.linear)
@@ -30,3 +33,35 @@ class Operations:
     rotate = staticmethod(attention.rotate)
     to_float8 = staticmethod(float8.to_float8)
     upsample_shuffle = staticmethod(convolution.upsample_shuffle)
+
+    # These are made of the operations above, unless a kernel does them in fewer passes.
+
+    def res_block(self, x: Tensor, weights: convolution.ResWeights) -> Tensor:
+        if (fused := by_kernel("res_block", x, weights)) is not NotImplemented:
+            return fused
+        hidden = self.bias_silu(self.conv(x, weights.first), weights.bias)
+        hidden = self.conv(hidden, weights.second)
+        return self.rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)
+
+    def rectified_conv(self, x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
+        if (fused := by_kernel("rectified_conv", x, weight, bias, residual)) is not NotImplemented:
+            return fused
+        return self.bias_relu(self.conv(x, weight), bias, residual)
+
+    def doubling_conv(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """A 2x2 convolution for each of the four cells that one becomes."""
+        if (fused := by_kernel("doubling_conv", x, weight, bias)) is not NotImplemented:
+            return fused
+        return self.upsample_shuffle(self.conv(x, weight), bias, True)
+
+    def colour_conv(
+        self, x: Tensor, weight: Tensor, bias: Tensor,
+        gain: Tensor | None = None, shift: Tensor | None = None, eps: float = 0.0,
+    ) -> Tensor:  # fmt: skip
+        """A decoder's last convolution. With a `gain`, a norm and ReLU come before it."""
+        if (fused := by_kernel("colour_conv", x, weight, bias, gain, shift, eps)) is not NotImplemented:
+            return fused
+        if gain is not None:
+            x = self.rms_norm(x, gain, eps, shift, relu=True)
+        widened = F.pad(weight, (0, 0) * 3 + (0, -len(weight) % 8))  # tensor cores take channels in eights
+        return self.conv(x, widened)[..., : len(weight)] + bias.to(x.dtype)

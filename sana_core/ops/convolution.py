@@ -1,5 +1,7 @@
 """Convolutions, and the steps that follow them. Pictures are (batch, height, width, channels)."""
 
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -7,6 +9,22 @@ from torch import Tensor
 from ..runtime.host_memory import empty_for
 from . import winograd
 from .dispatch import has_kernel
+
+
+class ResWeights(NamedTuple):
+    """Of a convolution with SiLU, a second convolution, and a norm."""
+
+    first: Tensor
+    bias: Tensor
+    second: Tensor
+    gain: Tensor
+    shift: Tensor
+    eps: float
+
+
+def as_rows(weight: Tensor) -> Tensor:
+    """A convolution's weight as a row of (side, side, inputs) for each output."""
+    return weight.permute(0, 2, 3, 1).contiguous().flatten(1)
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, groups: int = 1) -> Tensor:
@@ -61,8 +79,8 @@ def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
 
 
 @has_kernel
-def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, staggered: bool) -> Tensor:
-    """Weave four phases into a picture twice the size, adding the bias and a shortcut from `source`.
+def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
+    """Weave four phases into a picture twice the size, adding the bias.
 
     The channels of `phases` and `bias` run (row parity, column parity, channel). Staggered phases come from a padded
     2x2 convolution, so they have one row and column to spare and the odd ones start one later.
@@ -76,14 +94,4 @@ def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, stagge
             top, left = row * staggered, column * staggered
             own, phase = phases[:, top : top + height, left : left + width, row, column], result[:, :, row, :, column]
             torch.add(own, bias[row, column], out=phase)
-            if source is not None:
-                phase += _shortcut(source, channels, 2 * row + column)
     return result.view(batch, 2 * height, 2 * width, channels)
-
-
-def _shortcut(source: Tensor, channels: int, phase: int) -> Tensor:
-    """One phase of the source's channels, repeated to four times `channels` and pixel-shuffled."""
-    repeats = 4 * channels // source.shape[-1]
-    if 4 % repeats == 0:
-        return source[..., phase // repeats :: 4 // repeats]
-    return source[..., (4 * torch.arange(channels, device=source.device) + phase) // repeats]

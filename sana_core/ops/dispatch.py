@@ -39,26 +39,31 @@ def uses_kernels(device: torch.device) -> bool:
 
 
 def has_kernel(plain: Operation) -> Operation:
-    """Run the twin of `plain` where it can run. A twin returns NotImplemented for input that it does not take."""
-    name = plain.__name__
+    """Run the twin of `plain` where it can run."""
 
     @functools.wraps(plain)
     def operation(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-        wanted = fast_paths.kernels and name not in fast_paths.kernels_failed and x.dtype != torch.float64
-        if wanted and (kernels := kernels_for(x.device)):
-            try:
-                result = getattr(kernels, name)(x, *args, **kwargs)
-            except Exception as error:
-                if is_out_of_memory(error) or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
-                    raise
-                _give_up(name, error)
-            else:
-                if result is not NotImplemented:
-                    _note_use(name)
-                    return result
-        return plain(x, *args, **kwargs)
+        result = by_kernel(plain.__name__, x, *args, **kwargs)
+        return plain(x, *args, **kwargs) if result is NotImplemented else result
 
     return cast(Operation, operation)
+
+
+def by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+    """NotImplemented where there is no such kernel, or for input that it does not take."""
+    wanted = fast_paths.kernels and name not in fast_paths.kernels_failed and x.dtype != torch.float64
+    if not (wanted and (kernels := kernels_for(x.device))):
+        return NotImplemented
+    try:
+        result = getattr(kernels, name)(x, *args, **kwargs)
+    except Exception as error:
+        if is_out_of_memory(error) or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
+            raise
+        _give_up(name, error)
+        return NotImplemented
+    if result is not NotImplemented:
+        _note_use(name)
+    return result
 
 
 def _note_use(name: str) -> None:

@@ -1,14 +1,15 @@
-"""Products and convolutions in FP8. Each token and each output channel has its own scale, so none is calibrated."""
+"""Products and convolutions in FP8. Every scale comes from the values at hand or from a bound: none is calibrated."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .convolution import bias_silu, conv
+from .convolution import ResWeights, as_rows, bias_silu, conv
 from .dispatch import has_kernel
+from .norms import rms_norm
 
-GROUP = 128  # the channels of a pixel that share a scale
 ALIGNMENT = 16  # of the widths that tensor cores take
 LEAST_PEAK = 2.0**-40  # keeps the ratio of any two scales within float32
 PEAK = 128  # a row's largest value lands between this and twice this. FP8 ends at 448
@@ -25,18 +26,13 @@ class Float8(NamedTuple):
         return self.values.float() * self.scales[..., None]
 
 
-def in_groups(x: Tensor) -> Tensor:
-    return x.unflatten(-1, (-1, min(GROUP, x.shape[-1])))
-
-
-def fits_convolution(channels: int) -> bool:
-    return channels % (ALIGNMENT if channels < GROUP else GROUP) == 0
+def _scales_for(peaks: Tensor) -> Tensor:
+    return (peaks.float().clamp(min=LEAST_PEAK).view(torch.int32) & EXPONENT_BITS).view(torch.float32) / PEAK
 
 
 @has_kernel
 def to_float8(x: Tensor) -> Float8:
-    peaks = x.abs().amax(-1).float().clamp(min=LEAST_PEAK)
-    scales = (peaks.view(torch.int32) & EXPONENT_BITS).view(torch.float32) / PEAK
+    scales = _scales_for(x.abs().amax(-1))
     return Float8((x / scales[..., None]).to(torch.float8_e4m3fn).contiguous(), scales.contiguous())
 
 
@@ -48,22 +44,73 @@ def float8_linear(x: Tensor, weight: Float8, bias: Tensor | None) -> Tensor:
     return result.to(x.dtype).view(*x.shape[:-1], -1)
 
 
-def float8_taps(weight: Tensor) -> Float8:
-    """A convolution's weight as rows of (3, 3, inputs)."""
-    return to_float8(weight.permute(0, 2, 3, 1).flatten(1))
+class Float8Block(NamedTuple):
+    """`ResWeights`, with the convolutions' weights as rows."""
+
+    first: Float8
+    bias: Tensor
+    second: Float8
+    gain: Tensor
+    shift: Tensor
+    eps: float
+
+
+class Float8Chain(NamedTuple):
+    """ResBlocks in a row. A picture has one scale, as one for each pixel would stall the tensor cores at every tap.
+
+    The scales come from bounds. If no pixel of the input is longer than r, no value passes `slopes * r + offsets`
+    in the input, the first hidden picture, the first result, the second hidden picture, and so on.
+    """
+
+    blocks: list[Float8Block]
+    slopes: Tensor
+    offsets: Tensor
+
+    @classmethod
+    def of(cls, blocks: Sequence[ResWeights]) -> "Float8Chain":
+        one, growth = blocks[0].gain.new_ones(()), blocks[0].gain.new_zeros(())
+        slopes, offsets, rounded = [one], [growth], []
+        for first, bias, second, gain, shift, eps in blocks:
+            amplification = first.float().norm(dim=1).sum((1, 2)).amax()  # Cauchy-Schwarz, tap by tap
+            hidden_offset = amplification * growth + bias.abs().amax()
+            growth = growth + len(gain) ** 0.5 * gain.abs().amax() + shift.norm()  # what a norm can give
+            slopes += [amplification, one]
+            offsets += [hidden_offset, growth]
+            rounded.append(Float8Block(to_float8(as_rows(first)), bias, to_float8(as_rows(second)), gain, shift, eps))
+        return cls(rounded, torch.stack(slopes), torch.stack(offsets))
+
+
+def float8_res_blocks(x: Tensor, chain: Float8Chain) -> Tensor:
+    scales = _scales_for(torch.addcmul(chain.offsets, chain.slopes, longest_pixel(x)))
+    rounded = round_into(x, scales[0], x.new_empty(x.shape, dtype=torch.float8_e4m3fn))
+    for number, block in enumerate(chain.blocks):
+        x = float8_res_block(x, rounded, scales[2 * number :], block, number + 1 < len(chain.blocks))
+    return x
 
 
 @has_kernel
-def float8_conv(values: Tensor, scales: Tensor, taps: Float8, dtype: torch.dtype) -> Tensor:
-    """A 3x3 convolution that keeps the width, of a picture `in_groups`."""
-    return _widened_conv(Float8(values, scales), taps).to(dtype)
+def longest_pixel(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32).amax()
 
 
 @has_kernel
-def float8_conv_silu(values: Tensor, scales: Tensor, taps: Float8, bias: Tensor) -> Float8:
-    """The same with a bias and SiLU, ready for the next convolution."""
-    return to_float8(in_groups(bias_silu(_widened_conv(Float8(values, scales), taps), bias)))
+def round_into(x: Tensor, scale: Tensor, out: Tensor) -> Tensor:
+    return out.copy_(x / scale)
 
 
-def _widened_conv(x: Float8, taps: Float8) -> Tensor:
-    return conv(x.widened().flatten(3), taps.widened().unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2))
+@has_kernel
+def float8_res_block(x: Tensor, rounded: Tensor, scales: Tensor, block: Float8Block, feeds_another: bool) -> Tensor:
+    """`rounded` is `x` in FP8, and becomes the result if that `feeds_another` block.
+
+    `scales` begins with those of `rounded`, of the hidden picture and of the result.
+    """
+    hidden = bias_silu(_widened_conv(rounded, scales[0], block.first), block.bias)
+    hidden = _widened_conv(round_into(hidden, scales[1], torch.empty_like(rounded)), scales[1], block.second)
+    result = rms_norm(hidden, block.gain, block.eps, block.shift, x)
+    if feeds_another:
+        round_into(result, scales[2], rounded)
+    return result.to(x.dtype)
+
+
+def _widened_conv(x: Tensor, scale: Tensor, rows: Float8) -> Tensor:
+    return conv(x.float() * scale, rows.widened().unflatten(1, (3, 3, -1)).permute(0, 3, 1, 2))

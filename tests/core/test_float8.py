@@ -14,10 +14,12 @@ from sana_core.loading import in_float8, load_model
 from sana_core.models import float8 as choosing
 from sana_core.models.placement import Placement
 from sana_core.ops import Operations, dispatch, float8
+from sana_core.ops.convolution import bias_silu, conv
 from sana_core.runtime.devices import choose_device
 from support.cli import run
 from support.compare import level_gap, psnr, relative_error
 from support.graphs import SCENES, asking, shown
+from support.kernel_cases import Maker, res_weights
 
 DEVICE = choose_device("cpu" if choosing.obstacle_on(choose_device()) else None)
 PROMPT = "a red circle on a blue background"
@@ -59,10 +61,6 @@ def uneven(*shape, seed=0):
     return (torch.randn(shape, generator=generator) * sizes).to(DEVICE)
 
 
-def worst_row(result, expected):
-    return float(((result.float() - expected).norm(dim=-1) / expected.norm(dim=-1)).max())
-
-
 @given(st.integers(0, 1000), st.integers(-30, 60))
 def test_every_row_keeps_four_bits_whatever_its_size(seed, exponent):
     x = uneven(5, 48, seed=seed).cpu() * 2.0**exponent
@@ -85,17 +83,36 @@ def test_the_kernel_that_rounds(kernels, shape):
 
 
 @pytest.mark.filterwarnings("ignore:overflow encountered in exp")
-@pytest.mark.parametrize(
-    "shape", [(2, 9, 11, 16), (1, 1, 1, 64), (1, 3, 50, 96), (1, 5, 3, 128), (1, 4, 5, 256), (1, 2, 3, 512)]
-)
-def test_the_kernels_that_convolve(kernels, shape):
-    channels = shape[-1]
-    x = float8.to_float8(float8.in_groups(uneven(*shape)))
-    taps = float8.to_float8(uneven(channels, 9 * channels, seed=1) / 1000)
-    bias = uneven(channels, seed=2)
-    assert worst_row(kernels.float8_conv(*x, taps, torch.float32), float8.float8_conv(*x, taps, torch.float32)) < 0.01
-    result, expected = (ops.float8_conv_silu(*x, taps, bias).widened() for ops in (kernels, float8))
-    assert relative_error(result, expected) < 0.02
+@pytest.mark.parametrize("on_hopper", [False, True])
+@pytest.mark.parametrize("shape", [(9, 35, 16), (1, 1, 64), (3, 50, 96), (5, 3, 128), (2, 5, 256), (2, 3, 512)])
+def test_the_kernels_that_convolve(kernels, monkeypatch, shape, on_hopper):
+    can_be_hopper = (
+        kernels.tiled_conv.is_hopper(DEVICE) if DEVICE.type == "cuda" else kernels.tiled_conv.HAS_DESCRIPTORS
+    )
+    if on_hopper and not can_be_hopper:
+        pytest.skip("needs a Hopper card or the interpreter, and Triton 3.5")
+    monkeypatch.setattr(kernels.tiled_conv, "is_hopper", lambda _: on_hopper)
+    monkeypatch.setattr(kernels.tiled_conv, "_processors", lambda _: 3)
+    new = Maker(torch.float16, DEVICE)
+    x, chain = new(1, *shape), float8.Float8Chain.of([res_weights(new, shape[-1]) for _ in range(2)])
+    expected = float8.float8_res_blocks(x, chain)
+    assert kernels.longest_pixel(x).item() == pytest.approx(float8.longest_pixel(x).item())
+    for name in ("longest_pixel", "round_into", "float8_res_block"):
+        monkeypatch.setattr(float8, name, getattr(kernels, name))
+    assert relative_error(float8.float8_res_blocks(x, chain), expected) < 0.02
+
+
+@given(st.integers(0, 1000), st.integers(-20, 20))
+def test_no_value_passes_its_bound(seed, exponent):
+    new = Maker(torch.float32, "cpu")
+    blocks = [res_weights(new, 16) for _ in range(3)]
+    chain, x = float8.Float8Chain.of(blocks), uneven(1, 5, 5, 16, seed=seed).cpu() * 2.0**exponent
+    x[0, :3, :3] = blocks[0].first[seed % 16].permute(1, 2, 0) * x.abs().max() * 32  # what excites one channel most
+    bounds, peaks = chain.slopes * float8.longest_pixel(x) + chain.offsets, [x.abs().max()]
+    for block in blocks:
+        hidden, x = bias_silu(conv(x, block.first), block.bias), Operations().res_block(x, block)
+        peaks += [hidden.abs().max(), x.abs().max()]
+    assert (torch.stack(peaks) <= bounds).all()
 
 
 def test_the_miniature_still_draws_right(allowed, record_property):

@@ -8,7 +8,7 @@ import torch
 from sana_core.ops import dispatch, norms
 from sana_core.runtime.fast_paths import FastPaths
 from support.compare import relative_error
-from support.kernel_cases import CASES, plain_twin
+from support.kernel_cases import CASES, FUSED_CASES, Maker, plain_twin
 
 pytest.importorskip("triton", reason="needs Triton")
 from sana_core.ops import kernels
@@ -18,11 +18,8 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2
 
 
 def test_every_kernel_has_a_case():
-    assert {name.partition("-")[0] for name in CASES} == {
-        name
-        for name in kernels.__all__
-        if "float8" not in name  # test_float8.py has those
-    }
+    in_float8 = {"to_float8", "longest_pixel", "round_into", "float8_res_block"}  # test_float8.py has those
+    assert {name.partition("-")[0] for name in (*CASES, *FUSED_CASES)} == set(kernels.__all__) - in_float8
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
@@ -38,6 +35,21 @@ def test_kernel_matches_its_twin(case, dtype, monkeypatch):
         if name == "attention_sums":
             ours, theirs = ours.sum(1), theirs.sum(1)
         assert relative_error(ours, theirs) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("case", FUSED_CASES)
+def test_hoppers_convolutions_match_their_twins(case, monkeypatch):
+    if DEVICE == "cpu" and kernels.tiled_conv.HAS_DESCRIPTORS:
+        monkeypatch.setattr(kernels.tiled_conv, "is_hopper", lambda _: True)
+        monkeypatch.setattr(kernels.tiled_conv, "_processors", lambda _: 3)
+    if not kernels.tiled_conv.is_hopper(torch.device(DEVICE)):
+        pytest.skip("needs a Hopper card or the interpreter, and Triton 3.5")
+    monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
+    name = case.partition("-")[0]
+    expected = plain_twin(name)(*FUSED_CASES[case](Maker(torch.float64, "cpu")))
+    for dtype in TOLERANCES.keys() - {torch.float32}:
+        result = getattr(kernels, name)(*FUSED_CASES[case](Maker(dtype, DEVICE)))
+        assert relative_error(result, expected) < TOLERANCES[dtype]
 
 
 def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplog):

@@ -27,7 +27,6 @@ def test_linear_attention_in_float16_where_the_plain_form_overflows(tokens):
 
 
 @pytest.mark.parametrize("staggered", [False, True])
-@pytest.mark.parametrize("inputs", [None, 6, 12, 24])
-def test_upsampling_is_the_usual_one(staggered, inputs):
-    arguments = random(2, 3 + staggered, 5 + staggered, 24), random(24), inputs and random(2, 3, 5, inputs), staggered
+def test_upsampling_is_the_usual_one(staggered):
+    arguments = random(2, 3 + staggered, 5 + staggered, 24), random(24), staggered
     torch.testing.assert_close(mobile_ops.upsample_shuffle(*arguments), Operations.upsample_shuffle(*arguments))

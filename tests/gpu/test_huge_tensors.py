@@ -39,7 +39,8 @@ CASES = {
     "bias_silu": lambda new: (huge(63, 130), new(130)),
     "gated_depthwise": lambda new: (huge(33, 47, 512, times=2), new(3, 3, 512), new(512)),
     "multiscale": lambda new: (huge(33, 47, 192), new(5, 5, 192), new(192, 32)),
-    "upsample_shuffle": lambda new: (x := huge(34, 48, 512), new(512), batch_like(x, 33, 47, 256), True),
+    "upsample_shuffle": lambda new: (huge(34, 48, 512), new(512), True),
+    "colour_conv": lambda new: (huge(33, 47, 128), new(3, 128, 3, 3), new(3)),
 }  # fmt: skip
 
 

@@ -3,13 +3,16 @@
 import torch
 
 from sana_core.ops import Operations, products
+from sana_core.ops.convolution import ResWeights
 from sana_core.weights import packed
 
 CASES = {}
 
 
 def plain_twin(name):
-    return getattr(products if name in ("unpack", "packed_linear") else Operations, name).__wrapped__
+    """With the kernels switched off, an operation that is made of others is plain too."""
+    operation = getattr(products if name in ("unpack", "packed_linear") else Operations(), name)
+    return getattr(operation, "__wrapped__", operation)
 
 
 class Maker:
@@ -68,11 +71,33 @@ case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))
 case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70)))
 case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32)))
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
-case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), new(2, 3, 5, 260), True))
-case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), new(2, 3, 5, 9), False))
-case("upsample_shuffle-bare", lambda new: (new(2, 4, 6, 4 * 64), new(4 * 64), None, True))
+case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), True))
+case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), False))
+case("colour_conv", lambda new: (new(2, 7, 11, 24), new(3, 24, 3, 3), new(3)))
+case(
+    "colour_conv-normed",
+    lambda new: (new(1, 9, 35, 128), new(3, 128, 3, 3), new(3), new.wide(128), new.wide(128), 1e-5),
+)
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
     case(f"unpack-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
     case(
         f"packed_linear-{quant}", lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant)
     )
+
+
+def res_weights(new, channels):
+    first, second = (new(channels, channels, 3, 3) / 32 for _ in range(2))
+    return ResWeights(first, new(channels), second, new.wide(channels), new.wide(channels), 1e-5)
+
+
+SIDES = (37, 139) if torch.cuda.is_available() else (9, 35)  # more than a tile, which the interpreter takes long over
+FUSED_CASES = {
+    "res_block-64": lambda new: (new(1, *SIDES, 64), res_weights(new, 64)),
+    "res_block-128": lambda new: (new(1, *SIDES, 128), res_weights(new, 128)),
+    "res_block-256": lambda new: (new(1, 3, SIDES[1], 256), res_weights(new, 256)),
+    "res_block-512": lambda new: (new(1, 2, 3, 512), res_weights(new, 512)),
+    "rectified_conv": lambda new: (new(1, *SIDES, 128), new(64, 128, 3, 3), new(64)),
+    "rectified_conv-residual": lambda new: (new(1, *SIDES, 64), new(64, 64, 3, 3) / 16, new(64), new(1, *SIDES, 64)),
+    "doubling_conv": lambda new: (new(1, *SIDES, 256), new(4 * 128, 256, 2, 2), new(4 * 128)),
+    "doubling_conv-narrow": lambda new: (new(1, 1, 1, 64), new(4 * 64, 64, 2, 2), new(4 * 64)),
+}

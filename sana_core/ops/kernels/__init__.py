@@ -1,8 +1,10 @@
 """Triton twins of the plain operations, under the same names and arguments. Importing this needs Triton."""
 
+from .colours import colour_conv
 from .convolution import bias_relu, bias_silu, upsample_shuffle
 from .depthwise import gated_depthwise, multiscale
-from .float8 import float8_conv, float8_conv_silu, to_float8
+from .float8 import float8_res_block, longest_pixel, round_into, to_float8
+from .fused import doubling_conv, rectified_conv, res_block
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
 from .products import packed_linear, unpack
@@ -16,15 +18,20 @@ __all__ = [
     "bias_relu",
     "bias_silu",
     "causal_attention",
+    "colour_conv",
     "cross_attention",
-    "float8_conv",
-    "float8_conv_silu",
+    "doubling_conv",
+    "float8_res_block",
     "gated_depthwise",
     "guide_attention",
+    "longest_pixel",
     "multiscale",
     "packed_linear",
+    "rectified_conv",
+    "res_block",
     "rms_norm",
     "rotate",
+    "round_into",
     "to_float8",
     "unpack",
     "upsample_shuffle",

@@ -1,5 +1,6 @@
 """Building kernels on threads, ahead of their first launch. One after another, they would take many seconds."""
 
+import dataclasses
 import functools
 import os
 import threading
@@ -14,7 +15,8 @@ import triton
 from torch import Tensor
 
 _state = threading.local()
-_first_build = threading.Lock()
+_starting = threading.Lock()
+_preparations: list[Future[None]] = []
 _requested: set[Hashable] = set()
 _building: dict[int, list[Future[None]]] = defaultdict(list)  # by the kernel's id
 
@@ -34,12 +36,12 @@ def is_rehearsing() -> bool:
 
 
 def start_build(kernel: Any, args: tuple[Any, ...], options: dict[str, int]) -> None:
-    # Triton takes a dtype in place of a tensor, so no memory is held while the build waits.
-    stand_ins = [arg.dtype if isinstance(arg, Tensor) else arg for arg in args]
+    stand_ins = list(map(_stand_in, args))
     device = args[0].device
     variant = (id(kernel), device, *map(_specialization, kernel.params, stand_ins), *options.values())
     if variant not in _requested:
         _requested.add(variant)
+        start_triton()
         _building[id(kernel)].append(_threads().submit(_build, kernel, stand_ins, options, device))
 
 
@@ -48,10 +50,23 @@ def await_builds(kernel: Any) -> None:
         wait(futures)
 
 
+def _is_descriptor(arg: Any) -> bool:
+    return hasattr(arg, "block_shape")
+
+
+def _stand_in(arg: Any) -> Any:
+    """So that no memory is held while the build waits. Triton takes a dtype in place of a tensor."""
+    if _is_descriptor(arg):
+        return dataclasses.replace(arg, base=arg.base.new_empty(0))
+    return arg.dtype if isinstance(arg, Tensor) else arg
+
+
 def _specialization(parameter: Any, arg: Any) -> Hashable:
     """What Triton builds a kernel for, of an argument."""
     if parameter.is_constexpr or isinstance(arg, torch.dtype):
         return arg
+    if _is_descriptor(arg):
+        return arg.base.dtype, *arg.block_shape
     if isinstance(arg, int) and not parameter.do_not_specialize:
         return arg == 1, arg % 16 == 0
     return None
@@ -62,10 +77,18 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(12, os.cpu_count() or 1), "sana-build")
 
 
-@functools.cache
-def _start_triton() -> None:
+def start_triton() -> None:
     """Triton compiles its driver and hashes its own library on first use. Each thread would do that again."""
+    with _starting:
+        if not _preparations:
+            _preparations.extend(_threads().submit(each) for each in (_compile_driver, _hash_library))
+
+
+def _compile_driver() -> None:
     triton.runtime.driver.active.get_current_target()
+
+
+def _hash_library() -> None:
     with suppress(ImportError):  # older versions keep it elsewhere
         from triton.runtime.cache import triton_key
 
@@ -74,8 +97,7 @@ def _start_triton() -> None:
 
 def _build(kernel: Any, args: list[Any], options: dict[str, int], device: torch.device) -> None:
     """A failure stays in its future: the first launch meets it again, and reports it."""
+    wait(_preparations)
     with torch.cuda.device(device):
-        with _first_build:
-            _start_triton()
         compiled = kernel.warmup(*args, grid=(1,), **options)
         compiled[1, 1, 1]  # indexing builds the launcher and loads the kernel

@@ -4,13 +4,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import blocks, launch, relu, silu
+from .launch import await_inputs, blocks, launch, relu, silu
 
 
 @triton.jit(do_not_specialize=["rows"])
 def _bias_silu(
     x: tl.tensor, bias: tl.tensor, rows: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr, CHANNELS: tl.constexpr
 ) -> None:
+    await_inputs()
     slices = tl.cdiv(channels, CHANNELS)
     row = (tl.program_id(0) // slices).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)[None, :]
@@ -31,6 +32,7 @@ def _bias_relu(
     x: tl.tensor, bias: tl.tensor, residual: tl.tensor, rows: tl.tensor, channels: tl.tensor,
     ADDS_RESIDUAL: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     offset, inside = row * channels + channel, (row < rows) & (channel < channels)
@@ -60,45 +62,32 @@ def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor
 
 @triton.jit(do_not_specialize=["pixels", "height", "width", "stagger"])
 def _upsample_shuffle(
-    phases: tl.tensor, bias: tl.tensor, source: tl.tensor, out: tl.tensor,
+    phases: tl.tensor, bias: tl.tensor, out: tl.tensor,
     pixels: tl.tensor, height: tl.tensor, width: tl.tensor, channels: tl.tensor, stagger: tl.tensor,
-    REPEATS: tl.constexpr, PIXELS: tl.constexpr, CHANNELS: tl.constexpr,
+    PIXELS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     slices = tl.cdiv(channels, CHANNELS)
     pixel = tl.program_id(0) // slices * PIXELS + tl.arange(0, PIXELS)[:, None]
-    first = tl.program_id(0) % slices * CHANNELS
-    channel = first + tl.arange(0, CHANNELS)[None, :]
+    channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     inside = (pixel < pixels) & (channel < channels)
     line, column = (pixel // width).to(tl.int64), pixel % width
     spaced_line = line + pixel // width // height * stagger
-    if REPEATS == 4:  # all four phases take the same channel
-        even = tl.load(source + pixel.to(tl.int64) * channels + channel, inside)
-        odd = even
-    elif REPEATS == 2:  # even rows take the even channels
-        pair = 2 * first + tl.arange(0, 2 * CHANNELS)[None, :]
-        both = tl.load(source + pixel.to(tl.int64) * 2 * channels + pair, (pixel < pixels) & (pair < 2 * channels))
-        even, odd = tl.split(tl.reshape(both, (PIXELS, CHANNELS, 2)))
     for phase in tl.static_range(4):
         cell = (spaced_line + phase // 2 * stagger) * (width + stagger) + column + phase % 2 * stagger
         total = tl.load(phases + (cell * 4 + phase) * channels + channel, inside).to(tl.float32)
         total += tl.load(bias + phase * channels + channel, channel < channels).to(tl.float32)
-        if REPEATS != 0:
-            total += (even if phase < 2 else odd).to(tl.float32)
         target = (2 * line + phase // 2) * 2 * width + 2 * column + phase % 2
         tl.store(out + target * channels + channel, total, inside)
 
 
-def upsample_shuffle(phases: Tensor, bias: Tensor, source: Tensor | None, staggered: bool) -> Tensor:
+def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
     channels = phases.shape[-1] // 4
-    if source is not None and source.shape[-1] not in (channels, 2 * channels):
-        return NotImplemented
     batch, height, width = len(phases), phases.shape[1] - staggered, phases.shape[2] - staggered
-    repeats = 0 if source is None else 4 * channels // source.shape[-1]
     pixels = batch * height * width
     out = phases.new_empty(batch, 2 * height, 2 * width, channels)
     launch(
         _upsample_shuffle, (blocks(pixels, 8) * blocks(channels, 128),),
-        phases.contiguous(), bias, out if source is None else source.contiguous(), out,
-        pixels, height, width, channels, int(staggered), repeats, 8, 128,
+        phases.contiguous(), bias, out, pixels, height, width, channels, int(staggered), 8, 128,
     )  # fmt: skip
     return out

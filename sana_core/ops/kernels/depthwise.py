@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import blocks, dot_precision, launch, padded, silu
+from .launch import await_inputs, blocks, dot_precision, launch, padded, quick_silu, silu
 
 
 @triton.jit
@@ -37,19 +37,13 @@ def _neighbours(
     shifted = ()  # type: tuple
     for shift in tl.static_range(-(SIZE // 2), SIZE // 2 + 1):
         values = tl.load(at + shift * stride, real & (column + shift >= 0) & (column + shift < width), 0.0)
-        shifted += (_quick_silu(values) if SILU else values.to(tl.float32),)
+        shifted += (_silu_of_stored(values) if SILU else values.to(tl.float32),)
     return shifted
 
 
 @triton.jit
-def _quick_silu(x: tl.tensor) -> tl.tensor:
-    if x.dtype == tl.bfloat16:  # the hardware's tanh is good to 11 bits, and costs half of what exp and a division do
-        half = 0.5 * x.to(tl.float32)
-        tanh = tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1)
-        result = half * tanh + half
-    else:
-        result = silu(x.to(tl.float32))
-    return result
+def _silu_of_stored(x: tl.tensor) -> tl.tensor:
+    return quick_silu(x.to(tl.float32)) if x.dtype == tl.bfloat16 else silu(x.to(tl.float32))
 
 
 @triton.jit
@@ -64,6 +58,7 @@ def _gated_depthwise(
     x: tl.tensor, taps: tl.tensor, bias: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor,
     half: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     picture, top, column, channel = _strip(height, width, half, ROWS, COLUMNS, CHANNELS)
     real = channel < half
     value_taps, gate_taps = _taps(taps + channel, 2 * half, real, 9), _taps(taps + half + channel, 2 * half, real, 9)
@@ -100,6 +95,7 @@ def _multiscale(
     height: tl.tensor, width: tl.tensor, channels: tl.tensor,
     PRECISION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     picture, top, column, channel = _strip(height, width, channels, ROWS, COLUMNS, GROUP)
     real = channel < channels
     own_taps = _taps(taps + channel, channels, real, 25)

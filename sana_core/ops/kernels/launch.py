@@ -9,22 +9,38 @@ from torch import Tensor
 
 from . import building
 
-if tuple(map(int, triton.__version__.split(".")[:2])) < (3, 3):
+TRITON_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
+if TRITON_VERSION < (3, 3):
     raise ImportError(f"Triton {triton.__version__} is older than 3.3")
+
+# From Hopper on, a kernel can start while the one before it ends. A picture takes over a thousand short ones.
+_CAPABILITIES = [torch.cuda.get_device_capability(number) for number in range(torch.cuda.device_count())]
+_STARTS_EARLY = tl.constexpr(TRITON_VERSION >= (3, 5) and min(_CAPABILITIES, default=(0, 0)) >= (9, 0))
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, warps: int = 4, stages: int = 2) -> None:
+    """`kernel` must begin with `await_inputs`."""
+    options = {"num_warps": warps, "num_stages": stages} | ({"launch_pdl": True} if _STARTS_EARLY.value else {})
     if building.is_rehearsing():
-        building.start_build(kernel, args, {"num_warps": warps, "num_stages": stages})
+        building.start_build(kernel, args, options)
         return
     building.await_builds(kernel)
     if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
-        kernel[grid](*args, num_warps=warps, num_stages=stages)
+        kernel[grid](*args, **options)
         return
     # Under ComfyUI's cudaMallocAsync, memory allocated in a capture does not exist yet and Triton refuses such
     # tensors. It takes bare addresses on trust.
-    compiled = kernel.warmup(*args, grid=grid, num_warps=warps, num_stages=stages)
+    compiled = kernel.warmup(*args, grid=grid, **options)
     compiled[(*grid, 1, 1)[:3]](*(each.data_ptr() if isinstance(each, Tensor) else each for each in args))
+
+
+@triton.jit
+def await_inputs() -> None:
+    """Wait for the kernel before, and let the next one start and wait in its turn."""
+    if _STARTS_EARLY:
+        tl.inline_asm_elementwise(
+            "griddepcontrol.wait; griddepcontrol.launch_dependents; // $0", "=r", [], tl.int32, False, 1
+        )
 
 
 def blocks(size: int, block: int) -> int:
@@ -48,3 +64,10 @@ def relu(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def silu(x: tl.tensor) -> tl.tensor:
     return tl.fdiv(x, 1 + tl.exp(-x))
+
+
+@triton.jit
+def quick_silu(x: tl.tensor) -> tl.tensor:
+    """The hardware's tanh is good to 11 bits, and costs half of what exp and a division do."""
+    half = 0.5 * x
+    return half * tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1) + half

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import blocks, dot_precision, launch, relu
+from .launch import await_inputs, blocks, dot_precision, launch, relu
 
 _SIZE = 32  # the head size of every Sana
 _SPLITS = 4  # how many partial sums the second kernel adds up by itself
@@ -19,6 +19,7 @@ def _sums(
     value_batch: tl.tensor, value_token: tl.tensor, value_head: tl.tensor,
     PRECISION: tl.constexpr, TOKENS: tl.constexpr, SIZE: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     program = tl.program_id(0).to(tl.int64)
     head, split, picture = program % heads, program // heads % splits, program // heads // splits
     lane = tl.arange(0, SIZE)
@@ -58,6 +59,7 @@ def _apply(
     query_batch: tl.tensor, query_token: tl.tensor, query_head: tl.tensor,
     PRECISION: tl.constexpr, TOKENS: tl.constexpr, SIZE: tl.constexpr, SPLITS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     program = tl.program_id(0).to(tl.int64)
     tiles = tl.cdiv(tokens, TOKENS)
     head, tile, picture = program % heads, program // heads % tiles, program // heads // tiles

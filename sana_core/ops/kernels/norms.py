@@ -5,11 +5,11 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import blocks, launch, padded, relu
+from .launch import await_inputs, blocks, launch, padded, relu
 
 
 @triton.jit
-def _unit_rms(x: tl.tensor, width: tl.tensor, eps: tl.tensor) -> tl.tensor:
+def unit_rms(x: tl.tensor, width: tl.tensor, eps: tl.tensor) -> tl.tensor:
     return x * tl.rsqrt(tl.sum(x * x, -1, keep_dims=True) / width + eps)
 
 
@@ -19,6 +19,7 @@ def _rms_norm(
     rows: tl.tensor, row_stride: tl.tensor, width: tl.tensor, groups: tl.tensor, eps: tl.tensor,
     has_bias: tl.tensor, has_residual: tl.tensor, rectify: tl.tensor, ROWS: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     column = tl.arange(0, WIDTH)[None, :]
     inside = (row < rows) & (column < width)
@@ -27,7 +28,7 @@ def _rms_norm(
     own_weight = weight + tl.program_id(0) % groups * width
     gain = tl.load(own_weight + column, column < width, 0.0)
     shift = tl.load(bias + column, (column < width) & (has_bias != 0), 0.0)
-    result = _unit_rms(values, width, eps) * gain + shift + added
+    result = unit_rms(values, width, eps) * gain + shift + added
     if rectify != 0:
         result = relu(result)
     tl.store(out + row * width + column, result, inside)
@@ -63,6 +64,7 @@ def _add_modulated(
     tokens: tl.tensor, width: tl.tensor, gate_stride: tl.tensor, shift_stride: tl.tensor, scale_stride: tl.tensor,
     eps: tl.tensor, has_gate: tl.tensor, has_modulation: tl.tensor, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     picture = tl.program_id(0) // tokens
     column = tl.arange(0, WIDTH)
     inside = column < width
@@ -74,7 +76,7 @@ def _add_modulated(
     tl.store(summed + at, total, inside)
     if has_modulation != 0:
         centred = tl.where(inside, total - tl.sum(total) / width, 0.0)
-        total = _unit_rms(centred, width, eps) * (1 + scale) + shift
+        total = unit_rms(centred, width, eps) * (1 + scale) + shift
     tl.store(out + at, total, inside)
 
 
@@ -99,14 +101,15 @@ def _add_normed(
     branch: tl.tensor, stream: tl.tensor, after: tl.tensor, before: tl.tensor, summed: tl.tensor, out: tl.tensor,
     width: tl.tensor, eps: tl.tensor, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     column = tl.arange(0, WIDTH)
     inside = column < width
     at = tl.program_id(0).to(tl.int64) * width + column
     total, next_gain = tl.load(stream + at, inside, 0.0), tl.load(before + column, inside, 0.0)
     gain = tl.load(after + column, inside, 0.0)
-    total += _unit_rms(tl.load(branch + at, inside, 0.0).to(tl.float32), width, eps) * gain
+    total += unit_rms(tl.load(branch + at, inside, 0.0).to(tl.float32), width, eps) * gain
     tl.store(summed + at, total, inside)
-    tl.store(out + at, _unit_rms(total, width, eps) * next_gain, inside)
+    tl.store(out + at, unit_rms(total, width, eps) * next_gain, inside)
 
 
 def add_normed(branch: Tensor, stream: Tensor, after: Tensor, before: Tensor, eps: float) -> tuple[Tensor, Tensor]:

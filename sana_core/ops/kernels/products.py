@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import blocks, dot_precision, launch
+from .launch import await_inputs, blocks, dot_precision, launch
 
 _QUANTS = {"Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"}
 
@@ -64,11 +64,12 @@ def _decode(row: tl.tensor, run: tl.tensor, QUANT: tl.constexpr) -> tl.tensor:
     return values
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["rows", "row_words"])
 def _unpack(
     weight: tl.tensor, out: tl.tensor, rows: tl.tensor, columns: tl.tensor, row_words: tl.tensor,
     QUANT: tl.constexpr, WORD: tl.constexpr, ROWS: tl.constexpr, RUNS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     slices = tl.cdiv(columns, RUNS * 32)
     row = (tl.program_id(0) // slices).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
     run = tl.program_id(0) % slices * RUNS + tl.arange(0, RUNS)[None, :, None]
@@ -97,13 +98,14 @@ def unpack(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tens
     return out
 
 
-@triton.jit(do_not_specialize=["tokens", "split_runs"])
+@triton.jit(do_not_specialize=["tokens", "row_words", "split_runs"])
 def _packed_linear(
     x: tl.tensor, weight: tl.tensor, out: tl.tensor,
     tokens: tl.tensor, rows: tl.tensor, columns: tl.tensor, row_words: tl.tensor, split_runs: tl.tensor,
     QUANT: tl.constexpr, WORD: tl.constexpr, PRECISION: tl.constexpr,
     TOKENS: tl.constexpr, ROWS: tl.constexpr, RUNS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     split, token = tl.program_id(1), tl.arange(0, TOKENS)[None, :]
     start = weight + tl.minimum(row, rows - 1)[:, None, None] * row_words * WORD
@@ -124,6 +126,7 @@ def _add_splits(
     partials: tl.tensor, bias: tl.tensor, out: tl.tensor, size: tl.tensor, rows: tl.tensor,
     splits: tl.tensor, has_bias: tl.tensor, SPLITS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     total = tl.load(bias + at % rows, (at < size) & (has_bias != 0), 0.0).to(tl.float32)
     for split in tl.static_range(SPLITS):

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..attention import NAG_ALPHA, NAG_TAU
-from .launch import blocks, dot_precision, launch, padded
+from .launch import await_inputs, blocks, dot_precision, launch, padded
 
 
 @triton.jit
@@ -26,6 +26,7 @@ def _cross(
     tokens: tl.tensor, heads: tl.tensor, text_batch: tl.tensor, text_token: tl.tensor, scale: tl.tensor,
     PRECISION: tl.constexpr, SIZE: tl.constexpr, LANES: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     program = tl.program_id(0).to(tl.int64)
     tiles = tl.cdiv(tokens, QUERIES)
     head, tile, picture = program % heads, program // heads % tiles, program // heads // tiles
@@ -64,6 +65,7 @@ def _guide(
     towards: tl.tensor, away: tl.tensor, scales: tl.tensor, out: tl.tensor, tokens: tl.tensor, width: tl.tensor,
     TAU: tl.constexpr, ALPHA: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     column = tl.arange(0, WIDTH)
     at, inside = tl.program_id(0).to(tl.int64) * width + column, column < width
     positive = tl.load(towards + at, inside, 0.0).to(tl.float32)
@@ -92,6 +94,7 @@ def _causal(
     cached_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, HIDES_TOKENS: tl.constexpr, PRECISION: tl.constexpr,
     HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     tile, head, first = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64) * tokens
     lane = tl.arange(0, SIZE)[None, :]
     token = tile * QUERIES + tl.arange(0, QUERIES)[:, None]
@@ -151,6 +154,7 @@ def _rotate(
     x: tl.tensor, cos: tl.tensor, sin: tl.tensor, out: tl.tensor, tokens: tl.tensor, token_stride: tl.tensor,
     HEADS: tl.constexpr, PADDED_HEADS: tl.constexpr, HALF: tl.constexpr,
 ) -> None:  # fmt: skip
+    await_inputs()
     row = tl.program_id(0).to(tl.int64)
     head, lane = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, HALF)[None, :]
     cosine, sine = tl.load(cos + row % tokens * HALF + lane), tl.load(sin + row % tokens * HALF + lane)
