@@ -1,5 +1,6 @@
 """Loading a whole model onto a device."""
 
+import functools
 import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -27,6 +28,7 @@ from .weights.checkpoint import Checkpoint
 from .weights.components import Component, MissingComponentError
 from .weights.folders import open_component
 from .weights.lora import Lora, read_lora
+from .weights.reading import read_checkpoint
 
 Location = str | os.PathLike | None
 Loras = Iterable[str | os.PathLike | tuple[str | os.PathLike, float]] | None
@@ -171,12 +173,12 @@ def _path(name: str, location: Any) -> Path | None:
 def _open_all(folder: Path | None, own_paths: dict[Component, Path | None], mmap: bool) -> dict[Component, Checkpoint]:
     if folder is not None and not os.path.exists(folder):
         raise SanaError(f"{folder}: is not a folder or a file; give a Diffusers folder, or a folder of GGUF files")
-    files = {}
+    files, read = {}, functools.cache(read_checkpoint)
     for component, own_path in own_paths.items():
         location = own_path or folder
         if location is None:
             raise MissingComponentError(f"no {component.label} was given; give a whole model, or its file", component)
-        files[component] = open_component(location, component, mmap)
+        files[component] = open_component(location, component, mmap, read)
     return files
 
 

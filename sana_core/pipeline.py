@@ -134,7 +134,7 @@ class Pipeline:
             image=image, mask=mask, strength=strength, angles=angles, negative_prompt=negative_prompt,
             trained_size=trained_size, negative_scale=negative_scale, variation_seed=variation_seed,
             variation_strength=variation_strength, control_image=control_image, control_strength=control_strength,
-            model=self._denoiser.sizes,
+            model=self._denoiser.sizes, device=self._vae.device,
         )  # fmt: skip
         if not isinstance(output, str) or output not in ("pil", "tensor", "iterator"):
             raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor' or 'iterator'")
@@ -176,8 +176,8 @@ class Pipeline:
 
     def _prepare(self) -> None:
         self._check_files()
-        for network in self._networks:
-            network.prepare()
+        first, *others = self._networks
+        first.prepare(*others)
 
     def _has_classifier_free_guidance(self, request: Request) -> bool:
         return not self.is_sprint and request.guidance > 1

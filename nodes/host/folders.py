@@ -1,5 +1,6 @@
 """The loaders' file lists."""
 
+import functools
 import hashlib
 import os
 from contextlib import suppress
@@ -89,17 +90,27 @@ def fingerprint(folder: str, name: str | None) -> str:
 
     ComfyUI does not say which name another node will give, so then every file in the list counts.
     """
-    files = []
+    versions = []
     for each in names(folder) if name is None else [str(name)]:
         if model := find(folder, each):
-            files += [model, model.with_name("config.json"), model.with_name("adapter_config.json")]
+            files = [model, *_companions(folder, model)]
             with suppress(SanaError):
                 files += shards(model)
-            if folder == MODEL_FOLDERS[Component.GEMMA]:
-                files += tokenizer_places(model)
-            if folder == MODEL_FOLDERS[Component.VAE]:
-                files += other_half_places(model)
-    return hashlib.sha256(ascii([FileVersion.of(file) for file in files]).encode()).hexdigest()[:16]
+            versions += [
+                (str(each.path), each.identity, each.status, each.status_changed) for each in map(FileVersion.of, files)
+            ]
+    return hashlib.sha256(ascii(versions).encode()).hexdigest()[:16]
+
+
+@functools.lru_cache(maxsize=64)
+def _companions(folder: str, model: Path) -> list[Path]:
+    """The other places that loading reads, whether or not a file is there."""
+    places = [model.with_name("config.json"), model.with_name("adapter_config.json")]
+    if folder == MODEL_FOLDERS[Component.GEMMA]:
+        places += tokenizer_places(model)
+    if folder == MODEL_FOLDERS[Component.VAE]:
+        places += other_half_places(model)
+    return places
 
 
 def place_of(file: File) -> Path:

@@ -11,6 +11,7 @@ from ..errors import SanaError, log
 from ..sampling import schedule
 from . import sd_cpp_flags
 from .model_flags import add_model_flags
+from .start_up import import_torch
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -98,6 +99,7 @@ def run(args: argparse.Namespace) -> int:
         "control_strength": args.control_strength,
         "loras": loras,
     }
+    import_torch(args.device)
     if args.prompts is None:
         _draw_one(args, settings)
         return 0

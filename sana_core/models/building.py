@@ -18,7 +18,7 @@ from .control_net import ControlNet
 from .dcae import DCAE, DCAESizes
 from .denoiser import Denoiser
 from .gemma import EMBEDDING, Gemma, GemmaSizes
-from .layers import Linear, Norm, frozen
+from .layers import Conv, Linear, Norm, frozen
 from .network import Network
 from .taesana import Taesana, TaesanaSizes
 from .transformer import DenoiserSizes
@@ -113,6 +113,12 @@ def _in_precision(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtyp
         return tensor.to(at_least_float32(dtype))
     if tensor.itemsize < dtype.itemsize and leaf == "weight":
         return tensor  # stays in the mapped file, and is widened piece by piece
+    if (
+        (tensor.dtype, dtype) == (torch.float16, torch.bfloat16)
+        and isinstance(owner, Linear | Conv)
+        and leaf == "weight"
+    ):
+        return tensor  # a GPU converts it as it arrives, which would take the host a second
     converted = tensor.to(dtype)
     if dtype == torch.float16 and converted is not tensor and not is_finite(converted):
         return tensor  # beyond float16, so it keeps its type for the run in float32 that will follow

@@ -154,7 +154,10 @@ class Gemma(Network):
 
     def embed(self, ids: Sequence[Sequence[int]]) -> Tensor:
         """The residual stream for these tokens."""
-        return self.embedding.lookup(ids, self.device).to(at_least_float32(self.dtype)) * self.sizes.width**0.5
+        return self.stream_from(self.embedding.lookup(ids, self.device))
+
+    def stream_from(self, embedded: Tensor) -> Tensor:
+        return embedded.to(at_least_float32(self.dtype)) * self.sizes.width**0.5
 
     def empty_cache(self, is_recording: bool = False) -> KVCache:
         shape = (self.sizes.layers, 2, 0, self.sizes.key_heads, self.sizes.head_size)

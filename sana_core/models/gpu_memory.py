@@ -76,16 +76,18 @@ class GpuMemory:
             self._pin(network)
 
     @torch.inference_mode()
-    def prepare(self, network: Network) -> None:
+    def prepare(self, *networks: Network) -> None:
         """Before a job: others may have taken memory since the last one, or given it back."""
-        require_unchanged(network.sources)
-        self._note_use(network)
+        for network in networks:
+            require_unchanged(network.sources)
+            self._note_use(network)
         is_short = self.free_bytes() < LEAST_WORKING_BYTES
         if is_short or not all(placement.is_resident for _, placement in self._placed()):
             plan = self._plan()
             if _bytes_to_move(self._placed(), plan) > _WORTH_A_CHANGE:
                 self._apply(plan)
-        self._pin(network)
+        for network in networks:
+            self._pin(network)
 
     def can_give_way(self) -> bool:
         return any(len(network.graphs) or placement.resident_bytes for network, placement in self._placed())

@@ -22,7 +22,7 @@ class SharedMemory(Protocol):
     """What a network asks of `GpuMemory`."""
 
     def free_bytes(self) -> int: ...
-    def prepare(self, network: "Network") -> None: ...
+    def prepare(self, *networks: "Network") -> None: ...
     def can_give_way(self) -> bool: ...
     def give_way(self) -> None: ...
 
@@ -117,9 +117,10 @@ class Network(Layer):
     def has_a_changed_file(self) -> bool:
         return any(version.has_changed() for version in self.sources)
 
-    def prepare(self) -> None:
+    def prepare(self, *others: "Network") -> None:
+        """Before a job, which the `others` take part in."""
         if self.memory is not None:
-            self.memory.prepare(self)
+            self.memory.prepare(self, *others)
 
     def free_bytes(self) -> int | None:
         """What it may use for its work, or None where the device does not say."""

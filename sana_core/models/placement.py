@@ -2,7 +2,7 @@
 it stays on the host, and is copied over for each use.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -56,9 +56,11 @@ class Placement:
 
     def __init__(self, network: "Network", device: torch.device) -> None:
         self.device = device
+        self._takes_bfloat16 = network.dtype == torch.bfloat16
         self.units = _units(network)
         self.unpacked_to: torch.dtype | None = None  # the type of resident weights that were packed
         self.needs_pinning = True
+        self.is_resident = not self.units  # all of it
         self._slabs: list[Any] = []
         self._small_on_host: list[tuple[nn.Module, str, nn.Parameter]] = []
         large = {layer for unit in self.units for layer in unit.layers}
@@ -70,10 +72,6 @@ class Placement:
     @property
     def resident_bytes(self) -> int:
         return sum(unit.held_bytes(self.unpacked_to) for unit in self.units if unit.is_resident)
-
-    @property
-    def is_resident(self) -> bool:
-        return all(unit.is_resident for unit in self.units)
 
     def total_bytes(self, unpacked_to: torch.dtype | None) -> int:
         return sum(unit.device_bytes(unpacked_to) for unit in self.units)
@@ -91,18 +89,25 @@ class Placement:
     def evict(self, units: Collection[Unit]) -> None:
         for unit in units:
             if unit.is_resident:
-                unit.is_resident, self.needs_pinning = False, True
+                unit.is_resident = self.is_resident = False
+                self.needs_pinning = True
                 self._install(unit, unit.pinned or unit.on_host)
 
     def load(self, units: Collection[Unit]) -> None:
-        for unit in units:
-            if not unit.is_resident:
-                pairs = zip(unit.layers, unit.pinned or unit.on_host, strict=True)
-                self._install(unit, [self._on_device(layer, weight) for layer, weight in pairs])
-                unit.is_resident = True
-                if unit.group:
-                    owner, name = unit.group
-                    owner.fused(name)
+        arriving = [unit for unit in units if not unit.is_resident]
+        uploads: Iterable[list[Weight]] = map(self._uploaded, arriving)
+        if self.unpacked_to:  # there is room, and the kernel that unpacks may still be on its way
+            uploads = list(uploads)
+        for unit, weights in zip(arriving, uploads, strict=True):
+            self._install(
+                unit, [self._ready(layer, weight) for layer, weight in zip(unit.layers, weights, strict=True)]
+            )
+            weights.clear()
+            unit.is_resident = True
+            if unit.group:
+                owner, name = unit.group
+                owner.fused(name)
+        self.is_resident = all(unit.is_resident for unit in self.units)
 
     def pin_streamed(self, memory: PinnedMemory) -> bool:
         """Whether all streamed weights are pinned now."""
@@ -117,10 +122,15 @@ class Placement:
                 self._install(unit, unit.pinned)
         return True
 
-    def _on_device(self, layer: Linear | Conv, weight: Weight) -> Weight:
-        weight = weight.with_data(_laid_out(weight.data.to(self.device, non_blocking=True)))
+    def _uploaded(self, unit: Unit) -> list[Weight]:
+        weights = unit.pinned or unit.on_host
+        return [weight.with_data(_laid_out(weight.data.to(self.device, non_blocking=True))) for weight in weights]
+
+    def _ready(self, layer: Linear | Conv, weight: Weight) -> Weight:
         if self.unpacked_to and isinstance(layer, Linear) and isinstance(weight, PackedWeight):
             return DenseWeight.of(dense(weight, layer.inputs, self.unpacked_to))
+        if self._takes_bfloat16 and weight.data.dtype == torch.float16:
+            return DenseWeight.of(weight.data.bfloat16())
         return weight
 
     def _install(self, unit: Unit, weights: Sequence[Weight]) -> None:

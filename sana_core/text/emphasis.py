@@ -48,6 +48,8 @@ def split_weights(prompt: str) -> tuple[str, list[Emphasis]]:
                 if prompt[emphasis.stop].isspace() and prompt[closing.end() : closing.end() + 1].isalnum():
                     marks.remove(emphasis.stop)
                 found.append(emphasis)
+    if not marks:
+        return prompt, []
     if len(found) > MAX_WEIGHTS:
         raise SanaError(f"the prompt has {len(found)} weights; use at most {MAX_WEIGHTS}")
 

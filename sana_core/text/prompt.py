@@ -162,10 +162,16 @@ def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
     for row, tokens in enumerate(batch):
         ids[row, : len(tokens.suffix)] = tokens.suffix
         visible[row, tokens.hidden.start : tokens.hidden.stop] = 0
-    inputs = [gemma.embed(np.where(visible, ids, _PADDING).tolist())]
+    stored = gemma.embedding.stored_rows(np.where(visible, ids, _PADDING).ravel(), gemma.device)
+    inputs = [stored.data.unflatten(0, ids.shape)]
     if not visible.all():
         inputs.append(upload(torch.from_numpy(visible), gemma.device))
-    states = gemma.graphs.run(lambda stream, *visible: gemma(stream, kv_cache, *visible), inputs, context=prefix)
+
+    def encode_stored(data: Tensor, *visible: Tensor) -> Tensor:
+        embedded = stored.with_data(data.flatten(0, 1)).dense().unflatten(0, data.shape[:2])
+        return gemma(gemma.stream_from(embedded), kv_cache, *visible)
+
+    states = gemma.graphs.run(encode_stored, inputs, context=prefix)
     kept = (rows[tokens.skipped : len(tokens.suffix)] for rows, tokens in zip(states, batch, strict=True))
     return [torch.cat([bos_row, rows]) for rows in kept]
 

@@ -1,6 +1,7 @@
 """Finding a component in a file or a folder."""
 
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,12 +25,20 @@ _SUBFOLDERS = {
 }
 
 
-def open_component(location: str | Path, component: Component, mmap: bool = True) -> Checkpoint:
-    """The component in a file or in a folder, under the project's tensor names."""
+Reader = Callable[[Path, bool], Checkpoint]
+
+
+def open_component(
+    location: str | Path, component: Component, mmap: bool = True, read: Reader = read_checkpoint
+) -> Checkpoint:
+    """The component in a file or in a folder, under the project's tensor names.
+
+    Choosing in a folder reads all of its files. Whoever opens several components can give a `read` that remembers.
+    """
     path = Path(location)
     if os.path.isdir(path):
-        path = _pick(path, component)
-    return as_component(read_checkpoint(path, mmap), component)
+        path = _pick(path, component, read)
+    return as_component(read(path, mmap), component)
 
 
 def _model_files(folder: Path) -> list[Path]:
@@ -55,7 +64,7 @@ def _snapshot_in(folder: Path) -> Path:
     return max(filter(os.path.isdir, snapshots), key=os.path.getmtime, default=folder)
 
 
-def _pick(folder: Path, component: Component) -> Path:
+def _pick(folder: Path, component: Component, read: Reader) -> Path:
     folder = _snapshot_in(folder)
     folder = next((folder / name for name in _SUBFOLDERS[component] if os.path.isdir(folder / name)), folder)
     files = _model_files(folder)
@@ -64,7 +73,7 @@ def _pick(folder: Path, component: Component) -> Path:
     matches, others, failures = [], [], []
     for path in files:
         try:
-            checkpoint = read_checkpoint(path)
+            checkpoint = read(path, True)
             if component in components_in(checkpoint):
                 matches.append(checkpoint)
             else:

@@ -49,6 +49,12 @@ class Weight(ABC):
         indices = np.asarray(ids)
         return self._picked(indices.ravel(), device).dense().view(*indices.shape, -1)
 
+    def stored_rows(self, indices: np.ndarray, device: torch.device) -> "Weight":
+        """The same rows, still packed if a CUDA graph can decode them from their `data` alone."""
+        rows = self._picked(indices, device)
+        is_left_packed = isinstance(rows, PackedWeight) and rows.quant in packed.DECODERS
+        return rows if is_left_packed else DenseWeight.of(rows.dense())
+
     def _picked(self, indices: np.ndarray, device: torch.device) -> "Weight":
         # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
         rows = torch.from_numpy(self.data.view(torch.uint8).numpy().take(indices, axis=0))

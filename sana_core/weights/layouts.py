@@ -35,7 +35,7 @@ def as_component(checkpoint: Checkpoint, component: Component) -> Checkpoint:
     tensors = components_in(checkpoint).get(component)
     if tensors is None:
         raise _not_here(checkpoint, component)
-    own = replace(checkpoint, tensors=tensors, metadata=dict(checkpoint.metadata))
+    own = replace(checkpoint, tensors=tensors, metadata=dict(checkpoint.metadata), config=dict(checkpoint.config))
     for name, weight in tensors.items():
         if not weight.is_decodable and name != SPIECE:
             cause = f"tensor {list_some([name])} is of type {weight.type_name}"
