@@ -17,10 +17,23 @@ class Client:
     def __init__(self, session: aiohttp.ClientSession, socket: aiohttp.ClientWebSocketResponse, name: str) -> None:
         self._session, self._socket, self._name = session, socket, name
 
-    async def post(self, graph: Graph) -> None:
-        async with self._session.post("/prompt", json={"prompt": graph, "client_id": self._name}) as reply:
+    async def post(self, graph: Graph, is_anonymous: bool = False) -> None:
+        body = {"prompt": graph} | ({} if is_anonymous else {"client_id": self._name})
+        async with self._session.post("/prompt", json=body) as reply:
             if not reply.ok:
                 raise RuntimeError(await reply.text())
+
+    async def run_unseen(self, graph: Graph) -> None:
+        """Without a client's id nothing is sent back, and only the queue's length tells of the job's end."""
+        await self.post(graph, is_anonymous=True)
+        has_begun = False
+        async for message in self._socket:
+            if (event := message.json())["type"] == "status":
+                is_busy = event["data"]["status"]["exec_info"]["queue_remaining"] > 0
+                if has_begun and not is_busy:
+                    return
+                has_begun |= is_busy
+        raise RuntimeError("the server closed the connection")
 
     async def next_picture(self) -> bytes:
         """From a file, or from the socket if none is kept. Live previews must be off."""
@@ -48,7 +61,7 @@ def _with_client(server: Server, work: Callable[[Client], Awaitable[Result]]) ->
     return asyncio.run(run())
 
 
-def one_by_one(server: Server, graphs: Sequence[Graph]) -> list[float]:
+def one_by_one(server: Server, graphs: Sequence[Graph], gets_picture: bool = True) -> list[float]:
     """The seconds that each takes, on an idle server."""
 
     async def work(client: Client) -> list[float]:
@@ -56,8 +69,11 @@ def one_by_one(server: Server, graphs: Sequence[Graph]) -> list[float]:
         for graph in graphs:
             await asyncio.sleep(0.03)  # the server tidies up after it has reported a picture
             start = time.perf_counter()
-            await client.post(graph)
-            await client.next_picture()
+            if gets_picture:
+                await client.post(graph)
+                await client.next_picture()
+            else:
+                await client.run_unseen(graph)
             times.append(time.perf_counter() - start)
         return times
 

@@ -106,8 +106,8 @@ class Waits:
                 with self.args.out.with_suffix(".log").open("a") as log:
                     log.write(f"==== {label}\n{server.log}")
 
-    def median_ms(self, label: str, server: Server, graphs: Sequence[Graph]) -> None:
-        self.report.add(f"{label}, ms", 1000 * statistics.median(one_by_one(server, graphs)))
+    def median_ms(self, label: str, server: Server, graphs: Sequence[Graph], gets_picture: bool = True) -> None:
+        self.report.add(f"{label}, ms", 1000 * statistics.median(one_by_one(server, graphs, gets_picture)))
 
     def compare(self, label: str, server: Server, files: str) -> None:
         (picture,) = server.run(self.graph(files, text=_PROMPT, seed=42))
@@ -122,6 +122,9 @@ class Waits:
             one_by_one(server, [self.graph() for _ in range(_WARM_UP)])
             self.median_ms("the shipped workflow", server, [self.graph() for _ in runs])
             self.median_ms("the same with no file written", server, [self.graph(keep=False) for _ in runs])
+            self.median_ms(
+                "the same with nothing written or sent", server, [self.graph(keep=False) for _ in runs], False
+            )
             self.report.add("the same queued, a second", queued(server, [self.graph() for _ in range(100)]))
             self.median_ms("with the stock SaveImage", server, [with_stock_save(self.graph()) for _ in range(7)])
             stock = [with_stock_save(self.graph()) for _ in range(7)]

@@ -20,7 +20,7 @@ from .models.float8 import apply_float8
 from .models.gemma import Gemma
 from .models.gpu_memory import GpuMemory, Residency
 from .models.network import Network, parameter_shapes
-from .models.rehearsal import start_building_kernels
+from .models.rehearsal import get_ready
 from .runtime.devices import choose_device
 from .runtime.precision import FLOAT8
 from .text.tokenizer import Tokenizer, find_tokenizer
@@ -129,7 +129,7 @@ def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> 
     if torch.cuda.memory_allocated(device):
         gc.collect()  # a model that was dropped holds its memory until then, as its graphs refer back to it
     for network in networks:
-        start_building_kernels(network, device)
+        get_ready(network, device)
     GpuMemory(device, Residency.NONE if offload else Residency.ALL).add(networks)
 
 

@@ -239,7 +239,7 @@ class Pipeline:
         """The latents to start from, and the masks in cells."""
         grid = [side // limits.CELL for side in reversed(request.drawn_size)]
         if request.sources is None:
-            return torch.zeros(1, self._denoiser.sizes.latent_channels, *grid), None
+            return torch.zeros(1, self._denoiser.sizes.latent_channels, *grid, device=self._denoiser.device), None
         latents = self._encoded(request.sources, request, tile_size, checks, progress)
         cells = {
             each: masks.to_cells(each.mask[..., 0], grid) for each in set(request.sources) if each.mask is not None

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...sana_core.models.building import build_gemma
 from ...sana_core.models.gemma import Gemma
 from ...sana_core.runtime.devices import CPU
-from ...sana_core.runtime.precision import finite_flag
+from ...sana_core.runtime.precision import checksum
 from ...sana_core.text import prompt
 from ...sana_core.text.instruction import INSTRUCTION
 from ...sana_core.text.tokenizer import Tokenizer, find_tokenizer
@@ -48,8 +48,8 @@ class SanaGemma(Holder):
     def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
         prompt_tokens, has_words = tokens[_KEY]
         text, _ = prompt.encode(self.network, [prompt_tokens])
-        finite, text = finite_flag(text), text.float().to(comfy.model_management.intermediate_device())
-        self.network.require_finite(finite)
+        total, text = checksum(text), text.float().to(comfy.model_management.intermediate_device())
+        self.network.require_finite(total)
         return text, advice.length_mark(text, is_blank=not has_words)
 
     def set_clip_options(self, options: dict[str, Any]) -> None:

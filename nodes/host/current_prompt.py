@@ -43,9 +43,10 @@ def source_of(node: Node, name: str) -> Node:
 def sources_of_type(node: Node, kind: str) -> list[Node]:
     """The nodes that feed it such a value, LATENT for one."""
     sources = []
-    for name, link in node.get("inputs", {}).items():
-        source = source_of(node, name)
-        outputs = getattr(node_classes().get(source.get("class_type", "")), "RETURN_TYPES", ())
+    nodes, classes = graph(), node_classes()
+    for link in filter(is_link, node.get("inputs", {}).values()):
+        source = nodes.get(link[0], {})
+        outputs = getattr(classes.get(source.get("class_type", "")), "RETURN_TYPES", ())
         if source and link[1] < len(outputs) and outputs[link[1]] == kind:
             sources.append(source)
     return sources

@@ -13,10 +13,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
+from PIL import Image
 
 from ...sana_core.errors import SanaError
-from ...sana_core.pictures.transfer import to_bytes, to_host
+from ...sana_core.pictures.transfer import to_image
 from ..live.drawing import FrameDrawer
 from ..live.settings import DEFAULTS, Settings
 from ..live.stream import FrameInput, LiveGraph, Stream
@@ -31,7 +31,7 @@ _RETRY_SECONDS = 0.5  # ComfyUI logs each failure at length, and a camera sends 
 _OUTPUT_KEY = "sana_sprint_live_output"
 _CANCELLED = "This frame was cancelled. The next change draws again."
 
-Answer = Callable[[int, np.ndarray | str], None]  # an input's id, and its picture or its error
+Answer = Callable[[int, Image.Image | str], None]  # an input's id, and its picture or its error
 
 _jobs: dict[str, "LiveJob"] = {}
 
@@ -83,7 +83,7 @@ class LiveJob:
             linked = {name: value for name, value in node_values.items() if self._graph.is_linked(name)}
             try:
                 picture, _ = drawer.draw(Settings.checked(frame_input.values | linked))
-                self._answer(frame_input.id, to_host(to_bytes(picture[0])))
+                self._answer(frame_input.id, to_image(picture[0]))
             except SanaError as error:
                 self._answer(frame_input.id, str(error))
             self._in_hand = frame_input = None

@@ -4,7 +4,7 @@ import asyncio
 import struct
 from typing import Any
 
-import numpy as np
+from PIL import Image
 
 from ...sana_core.errors import SanaError, log
 from ...sana_core.pictures import writing
@@ -26,7 +26,7 @@ class _Client:
     def __init__(self, socket: Any) -> None:
         self._socket, self._stream, self._loop = socket, Stream(), asyncio.get_running_loop()
         self._has_input, self._has_output = asyncio.Event(), asyncio.Event()
-        self._answer: tuple[int, np.ndarray | str] | None = None  # only the newest waits for a slow client
+        self._answer: tuple[int, Image.Image | str] | None = None  # only the newest waits for a slow client
         self._notices: list[str] = []
 
     async def serve(self) -> None:
@@ -63,7 +63,7 @@ class _Client:
                     if unanswered := self._stream.take(waiting.graph):
                         self._on_answer(unanswered.id, f"Live does not work with this ComfyUI ({error!r}); use Run")
 
-    def _on_answer(self, number: int, result: np.ndarray | str) -> None:
+    def _on_answer(self, number: int, result: Image.Image | str) -> None:
         def keep() -> None:
             self._answer = (number, result)
             self._has_output.set()
@@ -89,11 +89,11 @@ class _Client:
         except ConnectionError:
             pass  # the reader finds the socket closed too
 
-    async def _send_answer(self, number: int, result: np.ndarray | str) -> None:
+    async def _send_answer(self, number: int, result: Image.Image | str) -> None:
         if isinstance(result, str):
             await self._socket.send_json({"id": number, "error": result})
         else:
-            file = await asyncio.to_thread(writing.encode, result, "jpg", {}, _QUALITY)
+            file = await asyncio.to_thread(writing.encode_jpeg, result, _QUALITY)
             await self._socket.send_bytes(struct.pack(">I", number) + file)
 
 

@@ -21,7 +21,7 @@ from ...sana_core.models.building import build_denoiser
 from ...sana_core.models.conditioning import Conditioning
 from ...sana_core.models.denoiser import Denoiser
 from ...sana_core.models.float8 import apply_float8
-from ...sana_core.runtime.precision import finite_flag
+from ...sana_core.runtime.precision import checksum
 from ...sana_core.sampling import schedule
 from ...sana_core.sampling.control import controlled
 from ...sana_core.weights.components import Component
@@ -108,7 +108,7 @@ class SanaModel(comfy.model_base.BaseModel):
         return controlled(self.diffusion_model, x, t, conditioning, (control or {}).get(CONTROLS, ()))
 
     def process_latent_out(self, latent: Tensor) -> Tensor:
-        self.diffusion_model.require_finite(finite_flag(latent))  # every sampler ends here
+        self.diffusion_model.require_finite(checksum(latent))  # every sampler ends here
         return super().process_latent_out(latent)
 
     def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:

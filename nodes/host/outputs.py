@@ -15,11 +15,15 @@ from ...sana_core.errors import SanaError
 from ...sana_core.files import check_writable, replacing
 from ...sana_core.pictures import writing
 from ...sana_core.runtime.devices import is_out_of_memory
+from ...sana_core.weights.versions import FileVersion
 from . import current_prompt
 
 _PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
 _JPEG, _PNG = 1, 2
 _LEAST_GPU_BYTES, _MOST_GPU_BYTES = 2**21, 2**26  # from about 420 px to 2,360 px a side
+
+_Place = tuple[str, str, int, str]  # folder, stem, counter and subfolder
+_last_place: dict[tuple[str, str], tuple[FileVersion, _Place]] = {}  # and the folder as the last save left it
 
 
 def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
@@ -42,11 +46,7 @@ def encode(image: Tensor, file_format: str, notes: dict[str, Any], quality: int)
 
 def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
     """Under the names that Save Image gives. Returns them as the frontend lists pictures."""
-    try:
-        named = folder_paths.get_save_image_path(prefix, folder_paths.get_output_directory(), width, height)
-    except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder
-        raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
-    folder, stem, counter, subfolder, _ = named
+    folder, stem, counter, subfolder = _next_place(prefix, width, height)
     saved = []
     for number, data in enumerate(files):
         own_stem = stem.replace("%batch_num%", str(number))
@@ -58,7 +58,24 @@ def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: i
             scratch.write_bytes(data)
         saved.append({"filename": path.name, "subfolder": subfolder, "type": "output"})
         counter += 1
+    _last_place.clear()
+    if "%" not in prefix:  # which may stand for the time
+        _last_place[folder_paths.get_output_directory(), prefix] = (
+            FileVersion.of(Path(folder)),
+            (folder, stem, counter, subfolder),
+        )
     return saved
+
+
+def _next_place(prefix: str, width: int, height: int) -> _Place:
+    """ComfyUI lists the whole folder for its counter, and in a full one that takes longer than the picture did."""
+    root = folder_paths.get_output_directory()
+    if (last := _last_place.get((root, prefix))) and last[0] == FileVersion.of(last[0].path):
+        return last[1]
+    try:
+        return folder_paths.get_save_image_path(prefix, root, width, height)[:4]
+    except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder
+        raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
 
 
 def send(files: Iterable[bytes], suffix: str) -> None:

@@ -12,7 +12,7 @@ from comfy.cli_args import args
 from ...sana_core.errors import SanaError
 from ...sana_core.models.gpu_memory import WORKING_BYTES
 from ...sana_core.models.network import Network, named_weights
-from ...sana_core.models.rehearsal import start_building_kernels
+from ...sana_core.models.rehearsal import get_ready
 from ...sana_core.runtime.devices import CPU
 from ...sana_core.weights.formats import PackedWeight
 from . import memory
@@ -73,8 +73,8 @@ class SanaPatcher(comfy.model_patcher.ModelPatcher):
         """Asking ComfyUI takes milliseconds even when it has nothing to do, so it is asked only when it might."""
         network, working_bytes = self.network, max(working_bytes, WORKING_BYTES)
         if network.placement is not None and self._is_the_loaded_clone():
-            is_content = network.placement.is_resident and (network.free_bytes() or 0) >= working_bytes
-            if is_content or not memory.holds_other_models(self.load_device):
+            is_alone = not memory.holds_other_models(self.load_device)
+            if is_alone or (network.placement.is_resident and (network.free_bytes() or 0) >= working_bytes):
                 network.prepare()
                 return
         with memory.sparing_our_other_networks(self):
@@ -123,7 +123,7 @@ def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
 
 def manage(holder: Any, network: Network, device: torch.device, kind: type[SanaPatcher] = SanaPatcher) -> SanaPatcher:
     """A patcher for `holder`, whose child `network` is."""
-    start_building_kernels(network, device)
+    get_ready(network, device)
     network.raise_if_cancelled = comfy.model_management.throw_exception_if_processing_interrupted
     if getattr(args, "disable_cuda_graphs", False):
         network.graphs.enabled = False

@@ -20,7 +20,7 @@ from ...sana_core.models.float8 import apply_float8
 from ...sana_core.pictures import fitting, sizes
 from ...sana_core.pictures.transfer import from_signed
 from ...sana_core.runtime.host_memory import check_pictures_fit
-from ...sana_core.runtime.precision import finite_flag
+from ...sana_core.runtime.precision import checksum
 from ...sana_core.weights.components import Component
 from . import current_prompt, memory
 from .advice import latents as advice
@@ -91,11 +91,11 @@ class SanaVAE(comfy.sd.VAE):
         pinned = memory.pinned_memory().for_pictures(*shape) if comes_home else None
         result = torch.empty(shape, device=self.output_device) if pinned is None else pinned
         for picture, place in zip(pictures, result.split(1), strict=True):
-            finite, pixels = finite_flag(picture), from_signed(picture)
+            total, pixels = checksum(picture), from_signed(picture)
             if comes_home and pinned is None:
                 place.numpy().fill(0)  # maps its memory while the GPU is still at work
             place.copy_(pixels)
-            self._network.require_finite(finite)
+            self._network.require_finite(total)
         return result
 
     def _encode(self, pixels: Tensor, tile: int | None) -> Tensor:
@@ -109,12 +109,12 @@ class SanaVAE(comfy.sd.VAE):
         pixels = self.vae_encode_crop_pixels(pixels)
         self._load(pixels.shape[1], pixels.shape[2], tile)
         latents = inference.encode(self._network, pixels * 2 - 1, tile, _slow_progress())
-        self._network.require_finite(finite_flag(latents))
+        self._network.require_finite(checksum(latents))
         return latents.float().to(self.output_device)
 
     def _load(self, height: int, width: int, tile: int | None) -> None:
         side = min(tile or _ROOMY_SIDE, _ROOMY_SIDE)
-        needed = min(inference.working_bytes(self._network, *sides) for sides in ((height, width), (side, side)))
+        needed = min(inference.working_bytes(self._network, *sides) for sides in {(height, width), (side, side)})
         self.patcher.make_ready(needed)
 
 

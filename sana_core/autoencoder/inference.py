@@ -73,9 +73,9 @@ def _run_each(
     free = vae.free_bytes()
     limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
 
-    # A graph keeps its working memory. It pays only for a lone picture: in a batch, the host runs ahead anyway.
+    # A graph keeps its working memory.
     roomy = free is not None and free + (_graph_bytes(vae, device) if len(vae.graphs) else 0) >= ROOMY_BYTES
-    replayable = roomy and len(batch) == 1 and vae.graphs.usable_on(device)
+    replayable = roomy and vae.graphs.usable_on(device)
     if not roomy:
         vae.graphs.clear()
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
+from itertools import groupby
 
 import torch
 from torch import Tensor
@@ -70,8 +71,8 @@ class Autoencoder(Network, ABC):
         x = torch.empty(
             1, _REHEARSAL_CELLS, _REHEARSAL_CELLS, self.latent_channels, device=self.device, dtype=self.dtype
         )
-        for stage in self.decoder_stages():
-            x = stage(x)
+        for _, alike in groupby(self.decoder_stages(), lambda stage: (type(stage), stage.footprint)):
+            x = next(alike)(x)
 
     def check_can_encode(self) -> None:
         if not self.can_encode:

@@ -63,7 +63,3 @@ class ControlNet(Transformer):
 
     def occasional_parts(self) -> list[nn.Module]:
         return [self]
-
-    def rehearse(self) -> None:
-        latent, level, conditioning = self._rehearsal_inputs()
-        self(latent, level, conditioning, latent)

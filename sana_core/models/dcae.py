@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..limits import DEFAULT_SIDE
 from ..ops.convolution import ResWeights
-from ..ops.float8 import Float8Chain
+from ..ops.float8 import NORMED_CHANNELS, Float8Chain
 from ..weights.checkpoint import Checkpoint
 from ..weights.variants import MINIATURE_SIDE
 from .autoencoder import Autoencoder, GlobalStage, Stage
@@ -98,7 +98,8 @@ class Float8Blocks(Stage):
     def __init__(self, blocks: list[ResBlock]) -> None:
         super().__init__()
         self.blocks, self.reach = blocks, sum(block.reach for block in blocks)
-        self.footprint = 5 * len(blocks[0].conv1.weight)
+        channels = len(blocks[0].conv1.weight)
+        self.footprint = (3 if channels <= NORMED_CHANNELS else 5) * channels
 
     def forward(self, x: Tensor) -> Tensor:
         chain = self.derive(FLOAT8_COPY, lambda: Float8Chain.of([block.weights_for(x) for block in self.blocks]))

@@ -77,6 +77,3 @@ class Denoiser(Transformer):
         if free is None:
             return max(1, 1024 // tokens)
         return max(1, min(GRAPH_TOKENS // max(tokens, 512), free // 4 // self.working_bytes(tokens)))
-
-    def rehearse(self) -> None:
-        self(*self._rehearsal_inputs())

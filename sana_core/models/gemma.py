@@ -187,7 +187,11 @@ class Gemma(Network):
 
     def _rotation(self, start: int, stream: Tensor) -> tuple[Tensor, Tensor]:
         size = self.sizes.head_size
-        frequencies = 1 / _ROPE_BASE ** (torch.arange(0, size, 2, device=stream.device, dtype=stream.dtype) / size)
+
+        def on_the_host() -> Tensor:
+            return (1 / _ROPE_BASE ** (torch.arange(0, size, 2, dtype=stream.dtype) / size)).to(stream.device)
+
+        frequencies = self.derive("frequencies", on_the_host)
         phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None] * frequencies
         return phases.cos(), phases.sin()
 
@@ -195,5 +199,5 @@ class Gemma(Network):
         return [self]
 
     def rehearse(self) -> None:
-        _, cache = self.prefill([0] * 64)
-        self(self.embed([[0] * 32]), cache)
+        stream = self.stream_from(torch.empty(1, 32, self.sizes.width, device=self.device))
+        self.run_layers(stream, self.empty_cache(), slice(1))

@@ -1,5 +1,6 @@
 """What the networks have in common: precision, derived state, and safety in float16."""
 
+import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import Any, ClassVar, Protocol
 
@@ -10,7 +11,7 @@ from ..errors import SanaError, log
 from ..ops import Operations
 from ..runtime.devices import CPU, current, free_memory, is_out_of_memory
 from ..runtime.graphs import MAX_GRAPHS, Graphs
-from ..runtime.precision import FLOAT8, dtype_name, finite_flag, is_finite
+from ..runtime.precision import FLOAT8, checksum, dtype_name, is_finite
 from ..weights.components import Component
 from ..weights.formats import DenseWeight, Weight
 from ..weights.versions import FileVersion, require_unchanged
@@ -168,9 +169,9 @@ class Network(Layer):
         self.dtype = dtype
         self.clear_caches()
 
-    def require_finite(self, flag: Tensor) -> None:
-        """`flag` is the `finite_flag` of something that this network gave."""
-        if not flag:
+    def require_finite(self, total: Tensor) -> None:
+        """`total` is the `checksum` of something that this network gave."""
+        if not math.isfinite(total):
             precision = "float16, and in float32 too" if self.dtype == torch.float16 else self.precision
             raise SanaError(
                 f"the {self.label} gave non-finite values in {precision}, so there is no picture;"
@@ -196,14 +197,14 @@ class FiniteChecks:
         self._pending: list[tuple[Network, Tensor]] = []
 
     def add(self, network: Network, result: Tensor) -> None:
-        self._pending.append((network, finite_flag(result)))
+        self._pending.append((network, checksum(result)))
         if not result.is_cuda:
             self.settle()
 
     def settle(self) -> None:
         pending, self._pending = self._pending, []
-        for network, flag in pending:
-            network.require_finite(flag)
+        for network, total in pending:
+            network.require_finite(total)
 
 
 def named_weights(root: torch.nn.Module) -> Iterator[tuple[str, Weight]]:

@@ -9,6 +9,7 @@ from ..errors import first_line, log
 from ..ops import Operations
 from ..ops.dispatch import by_kernel, kernels_for, uses_kernels
 from ..runtime.devices import ROOMY_BYTES, free_memory
+from ..runtime.host_memory import read_ahead
 from ..weights.formats import PackedWeight, Weight
 from .network import Network
 
@@ -43,8 +44,10 @@ def start_triton(device: torch.device) -> None:
         kernels.building.start_triton()
 
 
-def start_building_kernels(network: Network, device: torch.device) -> None:
-    """For a network that is still on the host."""
+def get_ready(network: Network, device: torch.device) -> None:
+    """Start reading the weights and building the kernels of a network that is still on the host."""
+    if device.type == "cuda":
+        read_ahead(network.parameters())
     if not (uses_kernels(device) and (kernels := kernels_for(device))):
         return
     cancel, network.raise_if_cancelled = network.raise_if_cancelled, None

@@ -17,8 +17,8 @@ COLOURS = 3
 def shortcut_matrix(weight: Tensor, outputs: int) -> Tensor:
     """DC-AE's shortcut repeats the input's channels and shuffles them into cells. As a 1x1 weight, it costs no pass."""
     inputs = weight.shape[1]
-    sources = torch.arange(outputs, device=weight.device) // (outputs // inputs)
-    return (sources[:, None] == torch.arange(inputs, device=weight.device)).to(weight.dtype)[..., None, None]
+    identity = torch.eye(inputs, dtype=weight.dtype, device=weight.device)
+    return identity[:, None].expand(-1, outputs // inputs, -1).reshape(outputs, inputs, 1, 1)
 
 
 class Upsample(Stage):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import torch
 from torch import Tensor, nn
@@ -21,6 +22,7 @@ from .network import Network
 GRAPH_TOKENS = 8192  # beyond this the GPU is the bottleneck, and a graph would only hold memory
 TEXT_BUCKETS = (64, 320)  # a graph serves every prompt up to its bucket
 _TRAINING_STEPS = 1000
+_REHEARSED_BLOCKS = 3  # K-quant files store the first two otherwise than the rest
 
 
 @dataclass(frozen=True)
@@ -173,7 +175,9 @@ class Transformer(Network):
     def working_bytes(self, tokens: int) -> int:
         return tokens * (4 * self.sizes.hidden + 20 * self.sizes.width) * self.dtype.itemsize
 
-    def _rehearsal_inputs(self) -> tuple[Tensor, Tensor, Conditioning]:
+    def rehearse(self) -> None:
         latent = torch.empty(1, self.sizes.latent_channels, 32, 32, device=self.device)
         text = torch.empty(1, TEXT_BUCKETS[0], self.sizes.text_width, device=self.device)
-        return latent, latent.new_ones(1), Conditioning.of(text, 1.0)
+        table_offset, _ = self.time_embed(latent.new_ones(1), latent.new_ones(1), self.dtype)
+        blocks = self._run_blocks(self._embed(latent), latent, table_offset, Conditioning.of(text, 1.0))
+        list(islice(blocks, _REHEARSED_BLOCKS))

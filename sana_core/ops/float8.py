@@ -10,6 +10,7 @@ from .convolution import ResWeights, as_rows, bias_silu, conv
 from .dispatch import has_kernel
 from .norms import rms_norm
 
+NORMED_CHANNELS = 128  # the most that every card norms inside a convolution, with no picture in between
 ALIGNMENT = 16  # of the widths that tensor cores take
 LEAST_PEAK = 2.0**-40  # keeps the ratio of any two scales within float32
 PEAK = 128  # a row's largest value lands between this and twice this. FP8 ends at 448
@@ -83,8 +84,9 @@ class Float8Chain(NamedTuple):
 def float8_res_blocks(x: Tensor, chain: Float8Chain) -> Tensor:
     scales = _scales_for(torch.addcmul(chain.offsets, chain.slopes, longest_pixel(x)))
     rounded = round_into(x, scales[0], x.new_empty(x.shape, dtype=torch.float8_e4m3fn))
+    out = x.new_empty(x.shape)
     for number, block in enumerate(chain.blocks):
-        x = float8_res_block(x, rounded, scales[2 * number :], block, number + 1 < len(chain.blocks))
+        x = float8_res_block(x, rounded, scales[2 * number :], block, number + 1 < len(chain.blocks), out)
     return x
 
 
@@ -99,17 +101,19 @@ def round_into(x: Tensor, scale: Tensor, out: Tensor) -> Tensor:
 
 
 @has_kernel
-def float8_res_block(x: Tensor, rounded: Tensor, scales: Tensor, block: Float8Block, feeds_another: bool) -> Tensor:
+def float8_res_block(
+    x: Tensor, rounded: Tensor, scales: Tensor, block: Float8Block, feeds_another: bool, out: Tensor
+) -> Tensor:
     """`rounded` is `x` in FP8, and becomes the result if that `feeds_another` block.
 
-    `scales` begins with those of `rounded`, of the hidden picture and of the result.
+    `scales` begins with those of `rounded`, of the hidden picture and of the result. `out` may be `x`.
     """
     hidden = bias_silu(_widened_conv(rounded, scales[0], block.first), block.bias)
     hidden = _widened_conv(round_into(hidden, scales[1], torch.empty_like(rounded)), scales[1], block.second)
     result = rms_norm(hidden, block.gain, block.eps, block.shift, x)
     if feeds_another:
         round_into(result, scales[2], rounded)
-    return result.to(x.dtype)
+    return out.copy_(result)
 
 
 def _widened_conv(x: Tensor, scale: Tensor, rows: Float8) -> Tensor:

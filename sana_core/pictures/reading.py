@@ -106,9 +106,8 @@ def _pixels(
         if image.mode.startswith(("I", "F")):
             return upload(_from_deep_grey(image), device)
         image = in_srgb(image) if is_photo else image
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, ground), in_mode(image, "RGBA"))
-        return from_image(image if image.mode == "RGBA" else in_mode(image, "RGB"), device)
+        image = in_mode(image, "RGBA" if image.has_transparency_data else "RGB")
+        return from_image(image, device, 255 if ground == "white" else 0)
     except ValueError as error:
         raise SanaError(f"{name} has the colour mode {image.mode}; convert it to RGB") from error
 

@@ -30,6 +30,20 @@ def to_bytes(pixels: Pixels) -> Any:
         return np.rint(np.clip(levels, 0, 255, out=levels), out=levels).astype(np.uint8)
 
 
+def to_image(pixels: Pixels) -> Image.Image:
+    """For an encoder to read. From a GPU, RGB comes in Pillow's own layout, which it then need not copy."""
+    levels = to_bytes(pixels)
+    if isinstance(levels, Tensor) and levels.shape[2] == 3:
+        return Image.frombuffer(
+            "RGBX", (levels.shape[1], levels.shape[0]), to_host(_padded(levels)), "raw", "RGBX", 0, 1
+        )
+    return Image.fromarray(to_host(levels[..., 0] if levels.shape[2] == 1 else levels))
+
+
+def _padded(levels: Tensor) -> Tensor:
+    return F.pad(levels, (0, 1), value=255).contiguous()  # Pillow keeps four bytes for each pixel
+
+
 def to_host(pixels: Pixels) -> np.ndarray:
     if not isinstance(pixels, Tensor):
         return pixels
@@ -40,13 +54,16 @@ def to_host(pixels: Pixels) -> np.ndarray:
     return pinned.numpy()
 
 
-def from_image(image: Image.Image, device: torch.device) -> Tensor:
-    """An RGB image, or an opaque RGBA one, as (1, height, width, 3) from 0 to 1. It travels as bytes."""
+def from_image(image: Image.Image, device: torch.device, ground: int) -> Tensor:
+    """An RGB image, or an RGBA one over the grey level `ground`, as (1, height, width, 3) from 0 to 1."""
     levels = torch.empty(image.height, image.width, 4, dtype=torch.uint8, pin_memory=device.type == "cuda")
     view = Image.frombuffer("RGBX", image.size, levels.numpy(), "raw", "RGBX", 0, 1)
     image.load()
     view.im.paste(image.im, (0, 0, *image.size))  # one copy, where `np.array` makes three
-    return upload(levels, device)[None, :, :, :3].div(255)
+    levels = upload(levels, device)[None]
+    if image.mode == "RGB":
+        return levels[..., :3].div(255)
+    return levels[..., :3].float().sub_(ground).mul_(levels[..., 3:].div(255)).add_(ground).round_().div_(255)
 
 
 def to_images(pictures: Iterable[Tensor]) -> list[Image.Image]:
@@ -64,8 +81,7 @@ class _PendingImage:
     """A picture (1, height, width, 3) from 0 to 1, whose copy to the host has been queued."""
 
     def __init__(self, pixels: Tensor) -> None:
-        levels = to_bytes(pixels[0])
-        levels = F.pad(levels, (0, 1), value=255).contiguous()  # Pillow keeps four bytes for each pixel
+        levels = _padded(to_bytes(pixels[0]))
         self._levels = levels.to("cpu", non_blocking=levels.is_cuda)
         self._copied = torch.cuda.current_stream(levels.device).record_event() if levels.is_cuda else None
         self._image = Image.new("RGB", (levels.shape[1], levels.shape[0]), 1)  # filling it maps its memory meanwhile

@@ -9,7 +9,7 @@ from PIL import Image
 
 from ..errors import SanaError, log
 from .png import encode_png
-from .transfer import Pixels, to_bytes, to_host
+from .transfer import Pixels, to_image
 
 FORMATS = ("png", "jpg", "webp")
 DEFAULT_QUALITY = 95
@@ -30,8 +30,15 @@ def encode(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: 
     texts = {key: json.dumps(value) for key, value in notes.items()}
     if file_format == "png":
         return encode_png(pixels, texts)
-    levels = to_host(to_bytes(pixels))
-    image, exif, file = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels), _exif(texts), io.BytesIO()
+    return _by_pillow(to_image(pixels), file_format, texts, quality)
+
+
+def encode_jpeg(image: Image.Image, quality: int) -> bytes:
+    return _by_pillow(image, "jpg", {}, quality)
+
+
+def _by_pillow(image: Image.Image, file_format: str, texts: Mapping[str, str], quality: int) -> bytes:
+    exif, file = _exif(texts), io.BytesIO()
     if file_format == "webp":
         image.save(file, "WEBP", quality=quality, exif=exif)
         return file.getvalue()

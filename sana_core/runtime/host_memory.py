@@ -1,7 +1,9 @@
 """Large tensors on the host: whether they fit, and getting their memory quickly."""
 
 import math
-from collections.abc import Sequence
+import mmap
+import threading
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from torch import Tensor
 from ..errors import SanaError
 
 _LARGE_VALUES = 2**22  # the allocator reuses smaller blocks, and maps larger ones afresh each time
+_WORTH_READING_AHEAD = 2**22  # bytes
 _PIXEL_BYTES = 12  # three floats
 _ALWAYS_FITS_BYTES = 2**28
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -55,3 +58,18 @@ def empty_for(x: Tensor, shape: Sequence[int]) -> Tensor:
 def large_empty(shape: Sequence[int]) -> Tensor:
     """NumPy asks Linux for huge pages, which come about seven times as fast as PyTorch's."""
     return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def read_ahead(tensors: Iterable[Tensor]) -> None:
+    """Touch their pages on a thread. From a mapped file, page faults take twice as long as the copy to a GPU."""
+    spans: dict[int, tuple[Tensor, int, int]] = {}  # by storage, as each call into NumPy waits for Python's lock
+    for tensor in tensors:
+        key, start = tensor.untyped_storage().data_ptr(), int(tensor.storage_offset()) * tensor.itemsize
+        _, first, last = spans.get(key, (tensor, start, start))
+        spans[key] = tensor, min(first, start), max(last, start + tensor.nbytes)
+    pages = [
+        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()[first : last : mmap.PAGESIZE]
+        for tensor, first, last in spans.values()
+        if tensor.is_cpu and last - first >= _WORTH_READING_AHEAD
+    ]
+    threading.Thread(target=lambda: [each.sum() for each in pages], name="sana-read-ahead", daemon=True).start()

@@ -1,5 +1,6 @@
 """Which precision to compute in, and noticing when it has failed."""
 
+import math
 import re
 
 import torch
@@ -58,11 +59,11 @@ def at_least_float32(dtype: torch.dtype) -> torch.dtype:
 
 
 def is_finite(tensor: Tensor) -> bool:
-    return bool(finite_flag(tensor))
-
-
-def finite_flag(tensor: Tensor) -> Tensor:
-    """Stays on the device, so that asking does not wait for it."""
     if tensor.is_mps:  # its minimum and maximum can pass over a NaN
-        return tensor.isfinite().all()
-    return torch.stack(torch.aminmax(tensor)).isfinite().all()
+        return bool(tensor.isfinite().all())
+    return all(map(math.isfinite, torch.aminmax(tensor)))
+
+
+def checksum(tensor: Tensor) -> Tensor:
+    """Finite only if every value is. It is one launch and stays on the device, so taking it waits for nothing."""
+    return tensor.sum(dtype=at_least_float32(tensor.dtype))

@@ -2,6 +2,7 @@
 
 import io
 import json
+import shutil
 
 import pytest
 from PIL import Image
@@ -46,6 +47,17 @@ def test_both_nodes_count_on_from_each_other(server):
     nodes = ["SanaSprintSave", "SaveImage", "SanaSprintSave"]
     names = [saved(server, saving(node, "count", colour))[0] for colour, node in enumerate(nodes)]
     assert names == [[f"/count_0000{number}_.png"] for number in (1, 2, 3)]
+
+
+def test_the_counter_follows_what_others_do_to_the_folder(server):
+    def next_name(colour):
+        return saved(server, saving("SanaSprintSave", "follow/a", colour))[0][0]
+
+    assert [next_name(1), next_name(2)] == ["follow/a_00001_.png", "follow/a_00002_.png"]
+    (server.base / "output/follow/a_00040_.png").touch()
+    assert next_name(3) == "follow/a_00041_.png"
+    shutil.rmtree(server.base / "output/follow")
+    assert next_name(4) == "follow/a_00001_.png"
 
 
 def test_no_file_is_overwritten(server):

@@ -5,11 +5,13 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageCms, ImageDraw
 
 from sana_core import SanaError
 from sana_core.pictures import fitting
 from sana_core.pictures.reading import open_image, to_pixels
+from sana_core.pictures.transfer import from_image
 
 GROUND, DISC = (120, 20, 60), (40, 200, 250)
 
@@ -136,3 +138,11 @@ def test_a_large_picture_is_shrunk_before_it_becomes_floats(mode):
     small, whole = to_pixels(picture, cover=(96, 96)), to_pixels(picture)
     assert small.shape == (1, 96, 128, 3)
     assert (small - fitting.stretch(whole, 128, 96)).abs().mean() < 1 / 255
+
+
+@pytest.mark.parametrize("ground", [0, 255])
+def test_transparency_is_blended_as_pillow_does_it(ground):
+    level, alpha = np.mgrid[:256, :256].astype(np.uint8)
+    image = Image.fromarray(np.stack([level, level, 255 - level, alpha], -1))
+    expected = Image.alpha_composite(Image.new("RGBA", image.size, (ground,) * 3), image).convert("RGB")
+    assert torch.equal(from_image(image, torch.device("cpu"), ground)[0], torch.tensor(np.array(expected)) / 255)

@@ -10,6 +10,10 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.server import ROOT
 from sana_core import Pipeline, SanaError
+from sana_core.autoencoder import tiling
+from sana_core.hub.catalogue import BUNDLED_TAESANA
+from sana_core.loading import load_model
+from sana_core.models import rehearsal
 from sana_core.weights import packed
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
@@ -109,3 +113,15 @@ def test_the_core_imports_no_framework(tiny):
         "print(sorted({'comfy', 'diffusers', 'transformers'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tiny / "gguf"], cwd=ROOT, text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("files", ["diffusers", "gguf"])
+def test_a_rehearsal_keeps_every_shape_without_its_arithmetic(tiny, files):
+    model = load_model(tiny / files, device="cpu")
+    vaes = [model.vae, load_model(tiny / files, vae=BUNDLED_TAESANA, device="cpu").vae]
+    latent = torch.zeros(1, 2, 3, 32)
+    for network in (model.gemma, model.denoiser, *vaes):
+        network.use_operations(rehearsal._WithoutArithmetic(stays_packed=True))
+        network.rehearse()
+    for vae in vaes:
+        assert tiling.run(vae.decoder_stages(), latent, 2**30, lambda *_: None).shape == (1, 64, 96, 3)

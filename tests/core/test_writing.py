@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, strategies
 from PIL import Image
 
@@ -83,3 +84,11 @@ def test_a_workflow_too_large_for_jpeg_costs_a_notice(caplog):
 def test_what_no_file_can_hold(shape, file_format):
     with pytest.raises(SanaError, match=r"cannot have the shape|at most 16383"):
         writing.encode(np.zeros(shape, np.uint8), file_format, {})
+
+
+@pytest.mark.parametrize("file_format", writing.FORMATS)
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_a_tensor_gives_the_file_that_its_array_gives(file_format, channels):
+    pixels = torch.rand(301, 677, channels, generator=torch.Generator().manual_seed(0)) * 1.2 - 0.1
+    on_device = pixels.cuda() if torch.cuda.is_available() else pixels
+    assert writing.encode(on_device, file_format, NOTES) == writing.encode(pixels.numpy(), file_format, NOTES)

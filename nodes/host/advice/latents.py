@@ -25,9 +25,9 @@ def check_start(latent: Tensor, mask: Tensor | None, first_level: float) -> None
             " The stock samplers also miss a stroke that is thinner than 32 px.",
             every_time=True,
         )
-    elif first_level < _ENOUGH_NOISE and not latent.any():
+    elif first_level < _ENOUGH_NOISE and not latent.count_nonzero():
         say("The latent is empty, so a strength or denoise below 1 gives mud. Set it to 1, or encode a picture.")
-    elif first_level >= FULL_NOISE and mask is None and latent.any():
+    elif first_level >= FULL_NOISE and mask is None and latent.count_nonzero():
         say("At a strength or denoise of 1 the encoded picture is discarded, and only its size is used. Lower it.")
 
 

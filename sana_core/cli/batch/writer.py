@@ -1,6 +1,7 @@
 """Writing pictures on threads, while the next are drawn."""
 
 import os
+import time
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -13,6 +14,7 @@ from .jobs import Job
 
 _MOST_THREADS = 8
 _MOST_WAITING_PIXELS = 2**25
+_HEAD_START_SECONDS = 0.025  # for queueing the next pictures on the GPU, which the writers' hold on Python would delay
 
 
 def save_caption(job: Job) -> None:
@@ -51,7 +53,7 @@ class Writer:
 
     def write(self, job: Job, picture: Image.Image, default_steps: int | None) -> None:
         """A full disk stops the run, and a slow one does not fill the memory."""
-        self._waiting.append(self._threads.submit(self._save, job, picture, default_steps))
+        self._waiting.append(self._threads.submit(self._save, job, picture, default_steps, time.monotonic()))
         most = max(2, min(64, _MOST_WAITING_PIXELS // (picture.width * picture.height)))
         while self._waiting and (self._waiting[0].done() or len(self._waiting) > most):
             self._waiting.popleft().result()
@@ -63,7 +65,8 @@ class Writer:
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _save(self, job: Job, picture: Image.Image, default_steps: int | None) -> None:
+    def _save(self, job: Job, picture: Image.Image, default_steps: int | None, done_at: float) -> None:
+        time.sleep(max(0.0, done_at + _HEAD_START_SECONDS - time.monotonic()))
         if self._has_captions:
             save_caption(job)
         save_picture(picture, job.path, job.record, default_steps)

@@ -6,18 +6,19 @@ from torch import Tensor
 
 from .launch import await_inputs, blocks, dot_precision, launch, padded, quick_silu, silu
 
+_FEW_CELLS = 2048  # which need shorter strips to fill a large GPU
+
 
 @triton.jit
 def _strip(
     height: tl.tensor, width: tl.tensor, channels: tl.tensor,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
+    rows: tl.tensor, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
-    """This program's picture, top row, columns and channels."""
-    slices, across, down = tl.cdiv(channels, CHANNELS), tl.cdiv(width, COLUMNS), tl.cdiv(height, ROWS)
+    """This program's picture, top row, left column and channels."""
+    slices, across, down = tl.cdiv(channels, CHANNELS), tl.cdiv(width, COLUMNS), tl.cdiv(height, rows)
     strip = tl.program_id(0) // slices
-    channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    column = strip % across * COLUMNS + tl.arange(0, COLUMNS)[:, None]
-    return (strip // across // down).to(tl.int64), strip // across % down * ROWS, column, channel
+    channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)
+    return (strip // across // down).to(tl.int64), strip // across % down * rows, strip % across * COLUMNS, channel
 
 
 @triton.jit
@@ -29,21 +30,21 @@ def _taps(at: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr
 
 
 @triton.jit
-def _neighbours(
-    at: tl.tensor, column: tl.tensor, width: tl.tensor, stride: tl.tensor, real: tl.tensor,
-    SIZE: tl.constexpr, SILU: tl.constexpr,
+def _columns(
+    at: tl.tensor, first: tl.tensor, width: tl.tensor, stride: tl.tensor, real: tl.tensor,
+    COUNT: tl.constexpr, SILU: tl.constexpr,
 ) -> tuple[tl.tensor, ...]:  # fmt: skip
-    """One row, shifted once for each tap across."""
+    """One row, from the column `first` on, shifted once for each entry."""
     shifted = ()  # type: tuple
-    for shift in tl.static_range(-(SIZE // 2), SIZE // 2 + 1):
-        values = tl.load(at + shift * stride, real & (column + shift >= 0) & (column + shift < width), 0.0)
-        shifted += (_silu_of_stored(values) if SILU else values.to(tl.float32),)
+    for shift in tl.static_range(COUNT):
+        values = tl.load(at + shift * stride, real & (first + shift >= 0) & (first + shift < width), 0.0)
+        shifted += (_silu_for(values.to(tl.float32), values.dtype) if SILU else values.to(tl.float32),)
     return shifted
 
 
 @triton.jit
-def _silu_of_stored(x: tl.tensor) -> tl.tensor:
-    return quick_silu(x.to(tl.float32)) if x.dtype == tl.bfloat16 else silu(x.to(tl.float32))
+def _silu_for(x: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
+    return quick_silu(x) if tl.bfloat16 == STORED else silu(x)
 
 
 @triton.jit
@@ -53,39 +54,48 @@ def _add_row(total: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constex
     return total
 
 
-@triton.jit(do_not_specialize=["height", "width"])
+@triton.jit
+def _add_to_each(totals: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constexpr) -> tuple[tl.tensor, ...]:
+    """Neighbouring columns, which share the values of `row`."""
+    results = ()  # type: tuple
+    for at in tl.static_range(len(totals)):
+        results += (_add_row(totals[at], (row[at], row[at + 1], row[at + 2]), taps, DOWN, 3),)
+    return results
+
+
+@triton.jit(do_not_specialize=["height", "width", "rows"])
 def _gated_depthwise(
     x: tl.tensor, taps: tl.tensor, bias: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor,
-    half: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
+    half: tl.tensor, rows: tl.tensor, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     await_inputs()
-    picture, top, column, channel = _strip(height, width, half, ROWS, COLUMNS, CHANNELS)
+    picture, top, left, channel = _strip(height, width, half, rows, COLUMNS, CHANNELS)
     real = channel < half
     value_taps, gate_taps = _taps(taps + channel, 2 * half, real, 9), _taps(taps + half + channel, 2 * half, real, 9)
-    zero = tl.zeros((COLUMNS, CHANNELS), tl.float32)
-    value_bias = zero + tl.load(bias + channel, real, 0.0).to(tl.float32)
-    gate_bias = zero + tl.load(bias + half + channel, real, 0.0).to(tl.float32)
+    value_bias, gate_bias = _taps(bias + channel, 0, real, COLUMNS), _taps(bias + half + channel, 0, real, COLUMNS)
     # Output rows that have had one input row, and two.
-    value_1, value_2, gate_1, gate_2 = zero, zero, zero, zero
-    for row in tl.range(top - 1, top + ROWS + 1, num_stages=3):
-        line = (picture * height + row) * width
-        at, inside = x + line * 2 * half + (column * 2 * half + channel), real & (row >= 0) & (row < height)
-        values = _neighbours(at, column, width, 2 * half, inside, 3, True)
-        gates = _neighbours(at + half, column, width, 2 * half, inside, 3, True)
-        value, gate = _add_row(value_2, values, value_taps, 2, 3), _add_row(gate_2, gates, gate_taps, 2, 3)
-        value_2, gate_2 = _add_row(value_1, values, value_taps, 1, 3), _add_row(gate_1, gates, gate_taps, 1, 3)
-        value_1, gate_1 = _add_row(value_bias, values, value_taps, 0, 3), _add_row(gate_bias, gates, gate_taps, 0, 3)
-        finished = real & (column < width) & (row > top) & (row <= height)
-        tl.store(out + (line - width) * half + (column * half + channel), value * silu(gate), finished)
+    value_1, value_2, gate_1, gate_2 = value_bias, value_bias, gate_bias, gate_bias
+    for row in tl.range(top - 1, top + rows + 1, num_stages=3):
+        cell = (picture * height + row) * width + left
+        at, inside = x + (cell - 1) * 2 * half + channel, real & (row >= 0) & (row < height)
+        values = _columns(at, left - 1, width, 2 * half, inside, COLUMNS + 2, True)
+        gates = _columns(at + half, left - 1, width, 2 * half, inside, COLUMNS + 2, True)
+        value, gate = _add_to_each(value_2, values, value_taps, 2), _add_to_each(gate_2, gates, gate_taps, 2)
+        value_2, gate_2 = _add_to_each(value_1, values, value_taps, 1), _add_to_each(gate_1, gates, gate_taps, 1)
+        value_1, gate_1 = _add_to_each(value_bias, values, value_taps, 0), _add_to_each(gate_bias, gates, gate_taps, 0)
+        for column in tl.static_range(COLUMNS):
+            finished = real & (left + column < width) & (row > top) & (row <= height)
+            gated = value[column] * _silu_for(gate[column], x.dtype.element_ty)
+            tl.store(out + (cell - width + column) * half + channel, gated, finished)
 
 
 def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     batch, height, width, channels = x.shape
     half = channels // 2
     out = x.new_empty(batch, height, width, half)
-    rows, columns, lanes = 16, 4, 128
+    rows, columns, lanes = 8 if batch * height * width <= _FEW_CELLS else 16, 4, 128
     grid = (batch * blocks(height, rows) * blocks(width, columns) * blocks(half, lanes),)
-    launch(_gated_depthwise, grid, x.contiguous(), taps, bias, out, height, width, half, rows, columns, lanes)
+    launch(_gated_depthwise, grid, x.contiguous(), taps, bias, out, height, width, half, rows, columns, lanes, warps=1)
     return out
 
 
@@ -96,7 +106,8 @@ def _multiscale(
     PRECISION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     await_inputs()
-    picture, top, column, channel = _strip(height, width, channels, ROWS, COLUMNS, GROUP)
+    picture, top, left, channel = _strip(height, width, channels, ROWS, COLUMNS, GROUP)
+    column, channel = left + tl.arange(0, COLUMNS)[:, None], channel[None, :]
     real = channel < channels
     own_taps = _taps(taps + channel, channels, real, 25)
     weights = tl.load(mix + channel * GROUP + tl.arange(0, GROUP)[:, None]).to(x.dtype.element_ty)
@@ -105,7 +116,7 @@ def _multiscale(
     for row in tl.range(top - 2, top + ROWS + 2, num_stages=3):
         line = (picture * height + row) * width
         at = x + line * channels + (column * channels + channel)
-        values = _neighbours(at, column, width, channels, real & (row >= 0) & (row < height), 5, False)
+        values = _columns(at - 2 * channels, column - 2, width, channels, real & (row >= 0) & (row < height), 5, False)
         blurred = _add_row(sum_4, values, own_taps, 4, 5)
         sum_4, sum_3 = _add_row(sum_3, values, own_taps, 3, 5), _add_row(sum_2, values, own_taps, 2, 5)
         sum_2, sum_1 = _add_row(sum_1, values, own_taps, 1, 5), _add_row(zero, values, own_taps, 0, 5)

@@ -81,19 +81,20 @@ def round_into(x: Tensor, scale: Tensor, out: Tensor) -> Tensor:
     return out
 
 
-def float8_res_block(x: Tensor, rounded: Tensor, scales: Tensor, block: Float8Block, feeds_another: bool) -> Tensor:
+def float8_res_block(
+    x: Tensor, rounded: Tensor, scales: Tensor, block: Float8Block, feeds_another: bool, out: Tensor
+) -> Tensor:
     if len(x) != 1:
         return NotImplemented
     first, bias, second, gain, shift, eps = block
     x, hidden = x.contiguous(), torch.empty_like(rounded)
     convolve(rounded, first.values, bias, "silu", None, row_scales=first.scales, scales=scales, rounded=hidden)
-    out = torch.empty_like(x)
-    finish = partial(convolve, hidden, second.values, out=out, row_scales=second.scales, scales=scales[1:])
+    finish = partial(convolve, hidden, second.values, row_scales=second.scales, scales=scales[1:])
     if tile_for(x.device, x.shape[-1], "norm"):
-        finish(shift, "norm", gain=gain, eps=eps, residual=x, rounded=rounded, rounds_too=feeds_another)
+        finish(shift, "norm", out, gain=gain, eps=eps, residual=x, rounded=rounded, rounds_too=feeds_another)
         return out
-    finish(torch.zeros_like(shift), "bias")
-    out = rms_norm(out, gain, eps, shift, x)
+    finish(torch.zeros_like(shift), "bias", unnormed := torch.empty_like(x))
+    rms_norm(unnormed, gain, eps, shift, x, out=out)
     if feeds_another:
         round_into(out, scales[2], rounded)
     return out

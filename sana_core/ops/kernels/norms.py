@@ -41,11 +41,12 @@ def rms_norm(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     relu: bool = False,
+    out: Tensor | None = None,
 ) -> Tensor:
     width = x.shape[-1]
     flat = x.reshape(-1, width)
     flat = flat if flat.stride(1) == 1 else flat.contiguous()
-    out = x.new_empty(x.shape)
+    out = x.new_empty(x.shape) if out is None else out
     groups = weight.numel() // width
     rows = 1 if groups > 1 else max(1, 2048 // padded(width))
     launch(

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..float8 import NORMED_CHANNELS
 from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu, relu, silu
 
 HAS_DESCRIPTORS = TRITON_VERSION >= (3, 5)
@@ -44,7 +45,7 @@ def is_hopper(device: torch.device) -> bool:
 def tile_for(device: torch.device, channels: int, ending: Ending) -> Tile | None:
     """None where the channels are too many for a norm."""
     if not is_hopper(device) or channels % _NARROW.lanes:
-        fits = ending != "norm" or channels <= _MODEST.lanes
+        fits = ending != "norm" or channels <= NORMED_CHANNELS
         return _MODEST._replace(lanes=min(_MODEST.lanes, padded(channels, 32))) if fits else None
     if ending == "norm":
         return _NORMED.get(padded(channels, 128))
