@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -34,6 +35,7 @@ from .server import ROOT, Graph, Server, node_id, serve, set_inputs, workflow
 _INPUTS = {Component.DENOISER: "unet_name", Component.GEMMA: "clip_name", Component.VAE: "vae_name"}
 _PARTS = ("whole", "5.5", "3.5", "lowvram", "novram", "reserve", "sharing", "2", "no-triton", "commands")
 _WARM_UP = 6  # jobs, until the graphs are recorded
+_PAUSE_SECONDS = 21  # after which ComfyUI collects garbage as soon as a job ends
 _PROMPT = "a red fox in a snowy forest"
 _WITHOUT_TRITON = """
 import sys
@@ -125,6 +127,8 @@ class Waits:
             self.median_ms(
                 "the same with nothing written or sent", server, [self.graph(keep=False) for _ in runs], False
             )
+            time.sleep(_PAUSE_SECONDS)
+            self.median_ms("the shipped workflow after a pause", server, [self.graph()])
             self.report.add("the same queued, a second", queued(server, [self.graph() for _ in range(100)]))
             self.median_ms("with the stock SaveImage", server, [with_stock_save(self.graph()) for _ in range(7)])
             stock = [with_stock_save(self.graph()) for _ in range(7)]
