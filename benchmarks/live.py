@@ -50,7 +50,10 @@ def footprint(server: Server) -> dict[str, Any]:
         "files": len(files),
         "KiB on disk": sum(path.lstat().st_size for path in files) // 2**10,
     }
-    return reading | ({"GPU MiB free": torch.cuda.mem_get_info()[0] // 2**20} if torch.cuda.is_available() else {})
+    if torch.cuda.is_available():
+        reading["GPU MiB in PyTorch's pool"] = server.ask("/system_stats")["devices"][0]["torch_vram_total"] // 2**20
+        reading["GPU MiB free"] = torch.cuda.mem_get_info()[0] // 2**20
+    return reading
 
 
 async def stream(server: Server, graph: Graph, frames: int, label: str, report: Report) -> None:

@@ -2,7 +2,7 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .host import downloads, incoming, live_socket, notices, routes, warming
+from .host import downloads, incoming, live_socket, notices, routes, start_up
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .live.node import SanaSprintLive
 from .loaders import (
@@ -40,5 +40,5 @@ class SanaSprintExtension(ComfyExtension):
         downloads.add_routes()
         incoming.add_hooks()
         live_socket.add_route()
-        warming.start()
+        start_up.prepare()
         return NODES

@@ -102,7 +102,8 @@ class Request:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
         limits.check_size(*drawn_size)
-        goes_ahead = device.type == "cuda" and len(pictures) == 1 and math.prod(own_size or ()) <= _MODEST_PIXELS
+        is_modest = max(math.prod(own_size or ()), math.prod(size)) <= _MODEST_PIXELS
+        goes_ahead = device.type == "cuda" and len(pictures) == 1 and is_modest
         pictures = [reading.to_pixels(each, cover=size, device=device if goes_ahead else CPU) for each in pictures]
         masks = [reading.to_mask(each, size) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]

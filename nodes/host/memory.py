@@ -16,7 +16,7 @@ from ...sana_core.runtime.pinned import PinnedMemory
 
 @functools.cache
 def pinned_memory() -> PinnedMemory:
-    return PinnedMemory(0 if getattr(args, "disable_pinned_memory", False) else None)
+    return PinnedMemory()
 
 
 @functools.cache

@@ -113,11 +113,8 @@ def _in_precision(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtyp
         return tensor.to(at_least_float32(dtype))
     if tensor.itemsize < dtype.itemsize and leaf == "weight":
         return tensor  # stays in the mapped file, and is widened piece by piece
-    if (
-        (tensor.dtype, dtype) == (torch.float16, torch.bfloat16)
-        and isinstance(owner, Linear | Conv)
-        and leaf == "weight"
-    ):
+    is_large = isinstance(owner, Linear | Conv) and leaf == "weight"
+    if is_large and (tensor.dtype, dtype) == (torch.float16, torch.bfloat16) and torch.cuda.is_available():
         return tensor  # a GPU converts it as it arrives, which would take the host a second
     converted = tensor.to(dtype)
     if dtype == torch.float16 and converted is not tensor and not is_finite(converted):

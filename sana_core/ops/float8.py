@@ -15,6 +15,9 @@ ALIGNMENT = 16  # of the widths that tensor cores take
 LEAST_PEAK = 2.0**-40  # keeps the ratio of any two scales within float32
 PEAK = 128  # a row's largest value lands between this and twice this. FP8 ends at 448
 EXPONENT_BITS = 0x7F800000
+_LARGEST = torch.finfo(torch.float8_e4m3fn).max
+# A longer pixel does not set the scale, which would flush the others to zero. Far longer still, it is clipped.
+_LONGEST_OVER_MEAN = 16
 
 
 class Float8(NamedTuple):
@@ -82,7 +85,9 @@ class Float8Chain(NamedTuple):
 
 
 def float8_res_blocks(x: Tensor, chain: Float8Chain) -> Tensor:
-    scales = _scales_for(torch.addcmul(chain.offsets, chain.slopes, longest_pixel(x)))
+    lengths = pixel_lengths(x)
+    longest = torch.minimum(lengths.amax(), _LONGEST_OVER_MEAN * lengths.mean())
+    scales = _scales_for(torch.addcmul(chain.offsets, chain.slopes, longest))
     rounded = round_into(x, scales[0], x.new_empty(x.shape, dtype=torch.float8_e4m3fn))
     out = x.new_empty(x.shape)
     for number, block in enumerate(chain.blocks):
@@ -91,13 +96,13 @@ def float8_res_blocks(x: Tensor, chain: Float8Chain) -> Tensor:
 
 
 @has_kernel
-def longest_pixel(x: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32).amax()
+def pixel_lengths(x: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32)
 
 
 @has_kernel
 def round_into(x: Tensor, scale: Tensor, out: Tensor) -> Tensor:
-    return out.copy_(x / scale)
+    return out.copy_((x / scale).clamp_(-_LARGEST, _LARGEST))
 
 
 @has_kernel

@@ -1,6 +1,7 @@
 """Pictures on their way between the host and a device."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from ..runtime.devices import upload
+from ..runtime.fast_paths import fast_paths
 
 Pixels = np.ndarray | Tensor
 
@@ -45,18 +47,25 @@ def _padded(levels: Tensor) -> Tensor:
 
 
 def to_host(pixels: Pixels) -> np.ndarray:
+    """For bytes."""
     if not isinstance(pixels, Tensor):
         return pixels
     if not pixels.is_cuda:
         return pixels.cpu().numpy()
-    pinned = pixels.to("cpu", non_blocking=True)  # PyTorch keeps such memory mapped from one picture to the next
-    torch.cuda.current_stream(pixels.device).synchronize()
-    return pinned.numpy()
+    return _bytes_for(pixels.device, *pixels.shape).copy_(pixels).numpy()
+
+
+def _bytes_for(device: torch.device, *shape: int) -> Tensor:
+    """On the host, for a trip to or from the device. PyTorch keeps pinned memory mapped from one use to the next."""
+    if device.type == "cuda" and fast_paths.pinning:
+        with suppress(RuntimeError):  # the system has its own bound
+            return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+    return torch.empty(shape, dtype=torch.uint8)
 
 
 def from_image(image: Image.Image, device: torch.device, ground: int) -> Tensor:
     """An RGB image, or an RGBA one over the grey level `ground`, as (1, height, width, 3) from 0 to 1."""
-    levels = torch.empty(image.height, image.width, 4, dtype=torch.uint8, pin_memory=device.type == "cuda")
+    levels = _bytes_for(device, image.height, image.width, 4)
     view = Image.frombuffer("RGBX", image.size, levels.numpy(), "raw", "RGBX", 0, 1)
     image.load()
     view.im.paste(image.im, (0, 0, *image.size))  # one copy, where `np.array` makes three

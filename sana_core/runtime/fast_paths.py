@@ -1,4 +1,4 @@
-"""The switches for Triton kernels and CUDA graphs, and a record of which kernels have really run."""
+"""The switches for Triton kernels, CUDA graphs and pinned memory, and a record of which kernels have really run."""
 
 import os
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 class FastPaths:
     kernels: bool = os.environ.get("SANA_KERNELS") != "0"
     graphs: bool = os.environ.get("SANA_GRAPHS") != "0"
+    pinning: bool = True
     kernels_used: set[str] = field(default_factory=set)
     kernels_failed: dict[str, Exception] = field(default_factory=dict)
 

@@ -6,6 +6,8 @@ import weakref
 import torch
 from torch import Tensor
 
+from .fast_paths import fast_paths
+
 _SLAB_BYTES = 2**27  # PyTorch rounds each pinned allocation up to a power of two
 _PICTURE_BYTES = 2**26  # five pictures of 1024 px
 _ALIGNMENT = 512
@@ -51,6 +53,8 @@ class PinnedMemory:
         return pictures
 
     def _bound(self) -> int:
+        if not fast_paths.pinning:
+            return 0
         if self._limit is None:
             import psutil
 

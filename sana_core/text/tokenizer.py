@@ -45,7 +45,7 @@ class Tokenizer:
 def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> Tokenizer:
     """The tokenizer that is given, else one that lies with the model, else the model's own vocabulary.
 
-    A GGUF's vocabulary that proves to be Gemma's comes before a file beside it, which takes a second longer to read.
+    A GGUF's vocabulary that proves to be Gemma's comes before a tokenizer.json, which takes a second longer to read.
     """
     rows = checkpoint.size(EMBEDDING)
     if given is not None:
@@ -54,9 +54,10 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
             path = next(filter(os.path.isfile, _usual_places(path)), path / "tokenizer.json")
         return _fitting(read_tokenizer(path), path, rows)
     has_vocabulary = "tokenizer.ggml.tokens" in checkpoint.metadata
+    own = functools.cache(lambda: _fitting(_from_gguf(checkpoint), checkpoint.path, rows))
     with suppress(SanaError):
-        if has_vocabulary and reads_as_gemma(own := _from_gguf(checkpoint)):
-            return _fitting(own, checkpoint.path, rows)
+        if has_vocabulary and not os.path.isfile(own_tokenizer_path(checkpoint.path)) and reads_as_gemma(own()):
+            return own()
     misfit = None
     try:
         if beside := tokenizer_beside(checkpoint.path, rows):
@@ -67,7 +68,7 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> T
         data = embedded.flatten().view(torch.uint8).numpy().tobytes()
         return _fitting(_from_sentencepiece(data, checkpoint.path), checkpoint.path, rows)
     if has_vocabulary:
-        return _fitting(_from_gguf(checkpoint), checkpoint.path, rows)
+        return own()
     raise misfit or checkpoint.error("no tokenizer was found; put Gemma 2's tokenizer.json in the same folder")
 
 

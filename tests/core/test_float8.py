@@ -47,7 +47,7 @@ def kernels(monkeypatch):
         """The interpreter loses the carry when it rounds up to a power of two."""
         if not target.is_fp8():
             return convert(data, source, target, rounding)
-        return torch.tensor(data).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
+        return torch.tensor(data).clamp(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8).numpy()
 
     monkeypatch.setattr(interpreter, "_convert_float", convert_as_a_gpu_does)
     monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
@@ -96,8 +96,8 @@ def test_the_kernels_that_convolve(kernels, monkeypatch, shape, on_hopper):
     new = Maker(torch.float16, DEVICE)
     x, chain = new(1, *shape), float8.Float8Chain.of([res_weights(new, shape[-1]) for _ in range(2)])
     expected = float8.float8_res_blocks(x, chain)
-    assert kernels.longest_pixel(x).item() == pytest.approx(float8.longest_pixel(x).item())
-    for name in ("longest_pixel", "round_into", "float8_res_block"):
+    torch.testing.assert_close(kernels.pixel_lengths(x), float8.pixel_lengths(x))
+    for name in ("pixel_lengths", "round_into", "float8_res_block"):
         monkeypatch.setattr(float8, name, getattr(kernels, name))
     assert relative_error(float8.float8_res_blocks(x, chain), expected) < 0.02
 
@@ -108,11 +108,21 @@ def test_no_value_passes_its_bound(seed, exponent):
     blocks = [res_weights(new, 16) for _ in range(3)]
     chain, x = float8.Float8Chain.of(blocks), uneven(1, 5, 5, 16, seed=seed).cpu() * 2.0**exponent
     x[0, :3, :3] = blocks[0].first[seed % 16].permute(1, 2, 0) * x.abs().max() * 32  # what excites one channel most
-    bounds, peaks = chain.slopes * float8.longest_pixel(x) + chain.offsets, [x.abs().max()]
+    bounds, peaks = chain.slopes * float8.pixel_lengths(x).max() + chain.offsets, [x.abs().max()]
     for block in blocks:
         hidden, x = bias_silu(conv(x, block.first), block.bias), Operations().res_block(x, block)
         peaks += [hidden.abs().max(), x.abs().max()]
     assert (torch.stack(peaks) <= bounds).all()
+
+
+@pytest.mark.parametrize("times", [1, 300, 1000])
+def test_one_huge_pixel_does_not_coarsen_the_others(times):
+    new = Maker(torch.bfloat16, DEVICE)
+    x, blocks = new(1, 24, 24, 256), [res_weights(new, 256) for _ in range(2)]
+    x[0, 0, 0] *= times
+    expected = Operations().res_block(Operations().res_block(x.float(), blocks[0]), blocks[1]) - x
+    result = float8.float8_res_blocks(x, float8.Float8Chain.of(blocks)) - x.float()
+    assert result.isfinite().all() and relative_error(result[:, 5:], expected[:, 5:]) < 0.07
 
 
 def test_the_miniature_still_draws_right(allowed, record_property):

@@ -116,6 +116,6 @@ def test_the_gguf_vocabulary_agrees_on_any_text(real_tokenizers, stretches):
     assert real_tokenizers["gguf"](text) == real_tokenizers["json"](text)
 
 
-def test_a_vocabulary_that_reads_as_gemmas_spares_reading_the_file_beside_it(real_tokenizers, tiny):
+def test_only_the_real_vocabulary_reads_as_gemmas(real_tokenizers, tiny):
     assert reads_as_gemma(real_tokenizers["json"]) and reads_as_gemma(real_tokenizers["gguf"])
     assert not reads_as_gemma(read_tokenizer(tiny / "gguf/tokenizer.json"))

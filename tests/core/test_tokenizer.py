@@ -49,3 +49,19 @@ def test_no_tokenizer(tiny, tmp_path):
     lone = shutil.copy(tiny / "diffusers/text_encoder/model.safetensors", tmp_path)
     with pytest.raises(SanaError, match="no tokenizer was found"):
         find_tokenizer(open_component(lone, Component.GEMMA))
+
+
+def test_a_sound_vocabulary_comes_before_any_file_but_the_models_own(tiny, tmp_path, monkeypatch):
+    shutil.copytree(tiny / "gguf", tmp_path, dirs_exist_ok=True)
+    gemma = open_component(tmp_path, Component.GEMMA)
+    assert find_tokenizer(gemma).json_file == tmp_path / "tokenizer.json"
+    monkeypatch.setattr("sana_core.text.tokenizer.reads_as_gemma", lambda _: True)
+    assert find_tokenizer(gemma).json_file is None
+    own = shutil.copy(tmp_path / "tokenizer.json", gemma.path.with_suffix(".tokenizer.json"))
+    assert find_tokenizer(gemma).json_file == own
+
+
+def test_a_piece_may_join_a_space_to_what_comes_before_it():
+    texts = ["<bos>", "<unk>", ">", "<", "▁", "▁<", ">▁<", "a"]
+    tokenizer = from_pieces(texts, [-float(number) for number in range(8)], [3, 2] + [1] * 6)
+    assert tokenizer.pieces("a <> <") == [7, 5, 6]

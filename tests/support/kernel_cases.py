@@ -76,7 +76,7 @@ case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), Fal
 case("colour_conv", lambda new: (new(2, 7, 11, 24), new(3, 24, 3, 3), new(3)))
 case(
     "colour_conv-normed",
-    lambda new: (new(1, 9, 35, 128), new(3, 128, 3, 3), new(3), new.wide(128), new.wide(128), 1e-5),
+    lambda new: (new(1, 9, 35, 64), new(3, 64, 3, 3), new(3), new.wide(64), new.wide(64), 1e-5),
 )
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
     case(f"unpack-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))

@@ -3,7 +3,7 @@
 from .colours import colour_conv
 from .convolution import bias_relu, bias_silu, upsample_shuffle
 from .depthwise import gated_depthwise, multiscale
-from .float8 import float8_res_block, longest_pixel, round_into, to_float8
+from .float8 import float8_res_block, pixel_lengths, round_into, to_float8
 from .fused import doubling_conv, rectified_conv, res_block
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
@@ -24,9 +24,9 @@ __all__ = [
     "float8_res_block",
     "gated_depthwise",
     "guide_attention",
-    "longest_pixel",
     "multiscale",
     "packed_linear",
+    "pixel_lengths",
     "rectified_conv",
     "res_block",
     "rms_norm",

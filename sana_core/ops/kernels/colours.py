@@ -10,7 +10,7 @@ from .launch import await_inputs, blocks, dot_precision, launch, padded, relu
 from .norms import unit_rms
 
 _COLOURS, _TAPS = tl.constexpr(3), tl.constexpr(9)
-_MOST_CHANNELS = 128
+_MOST_PIXEL_BYTES = 256  # more would not fit in registers
 
 
 @triton.jit(do_not_specialize=["pixels"])
@@ -54,9 +54,9 @@ def colour_conv(
     x: Tensor, weight: Tensor, bias: Tensor, gain: Tensor | None = None, shift: Tensor | None = None, eps: float = 0.0
 ) -> Tensor:
     batch, height, width, channels = x.shape
-    if len(weight) != _COLOURS.value or channels > _MOST_CHANNELS:
+    if len(weight) != _COLOURS.value or channels * x.itemsize > _MOST_PIXEL_BYTES:
         return NotImplemented
-    pixels, at_once = batch * height * width, 64
+    pixels, at_once = batch * height * width, 64 if x.itemsize == 2 else 16
     rows = weight.to(x.dtype).permute(0, 2, 3, 1).contiguous()
     shares, out = x.new_empty(rows.numel() // channels, blocks(pixels, at_once) * at_once), x.new_empty(*x.shape[:3], 3)
     launch(

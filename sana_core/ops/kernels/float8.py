@@ -52,21 +52,20 @@ def to_float8(x: Tensor) -> Float8:
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _longest(
+def _lengths(
     x: tl.tensor, out: tl.tensor, rows: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, WIDTH: tl.constexpr
 ) -> None:
     await_inputs()
-    row, column = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None], tl.arange(0, WIDTH)[None, :]
-    wide = tl.load(x + row * width + column, (row < rows) & (column < width), 0.0).to(tl.float32)
-    tl.store(out + tl.program_id(0), tl.sqrt(tl.max(tl.sum(wide * wide, 1))))
+    row, column = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
+    wide = tl.load(x + row[:, None] * width + column, (row[:, None] < rows) & (column < width), 0.0).to(tl.float32)
+    tl.store(out + row, tl.sqrt(tl.sum(wide * wide, 1)), row < rows)
 
 
-def longest_pixel(x: Tensor) -> Tensor:
-    width = x.shape[-1]
-    count, rows = x.numel() // width, max(1, 8192 // padded(width))
-    lengths = x.new_empty(blocks(count, rows), dtype=torch.float32)
-    launch(_longest, (len(lengths),), x.contiguous(), lengths, count, width, rows, padded(width))
-    return lengths.amax()
+def pixel_lengths(x: Tensor) -> Tensor:
+    lengths, width = x.new_empty(x.shape[:-1], dtype=torch.float32), x.shape[-1]
+    count, rows = lengths.numel(), max(1, 8192 // padded(width))
+    launch(_lengths, (blocks(count, rows),), x.contiguous(), lengths, count, width, rows, padded(width))
+    return lengths
 
 
 @triton.jit(do_not_specialize=["scale"])

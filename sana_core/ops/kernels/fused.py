@@ -9,7 +9,7 @@ from .norms import rms_norm
 from .tiled_conv import convolve
 
 _CHANNELS = 64  # narrower layers would leave most of a tile empty
-_NORMED_CHANNELS = 128  # with more, cuDNN and a pass for the norm are as fast
+_WIDEST_FUSED_NORM = 128  # with more, cuDNN and a pass for the norm are as fast
 
 
 def _takes(x: Tensor, outputs: int) -> bool:
@@ -22,7 +22,7 @@ def res_block(x: Tensor, weights: ResWeights) -> Tensor:
     if not _takes(x, x.shape[-1]):
         return NotImplemented
     convolve(x, as_rows(first.to(x.dtype)), bias, "silu", hidden := torch.empty_like(x))
-    if x.shape[-1] > _NORMED_CHANNELS:
+    if x.shape[-1] > _WIDEST_FUSED_NORM:
         hidden = conv(hidden, second)
         return rms_norm(hidden, gain, eps, shift, x)
     convolve(
