@@ -31,8 +31,17 @@ class _Graph:
 
 @functools.cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
-    # cuBLAS keeps a workspace for every stream that it meets, so all captures share one.
+    # The allocator keeps a cache for every stream that it meets, so all captures share one.
     return torch.cuda.Stream(device)
+
+
+def _drop_cublas_workspaces() -> None:
+    """A graph must hold a workspace of its own, made and dropped inside the capture.
+
+    The one that PyTorch keeps for the stream is freed whenever `torch.compile` records a graph, and in newer versions
+    when any graph of that stream is dropped. A replay that still used it would be an illegal memory access.
+    """
+    getattr(torch._C, "_cuda_clearCublasWorkspaces", lambda: None)()
 
 
 @contextmanager
@@ -41,10 +50,12 @@ def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
     was_collecting = gc.isenabled()
     gc.disable()
     try:
+        _drop_cublas_workspaces()
         graph.capture_begin(pool=pool, capture_error_mode="thread_local")
         try:
             yield
         finally:
+            _drop_cublas_workspaces()
             graph.capture_end()
     finally:
         if was_collecting:
@@ -120,7 +131,7 @@ class Graphs:
         side.wait_stream(home)
         try:
             with torch.cuda.stream(side):
-                # This run gives the answer, and builds every kernel and workspace before the capture starts.
+                # This run gives the answer, and builds every kernel before the capture starts.
                 output = function(*kept)
                 if (free_memory(device) or 0) < ROOMY_BYTES:
                     torch.cuda.empty_cache()  # the allocator cannot hand its cache back during a capture

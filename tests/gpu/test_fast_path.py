@@ -116,3 +116,18 @@ def test_taesana_and_a_control_net_under_graphs(tiny, tmp_path):
         > 40
     )
     assert not fast_paths.kernels_failed
+
+
+@pytest.mark.parametrize("intruder", ["torch.compile", "another graph"])
+def test_a_graph_outlives_the_workspace_that_pytorch_keeps(intruder):
+    x, weight = (torch.randn(rows, 9216, device="cuda", dtype=torch.bfloat16) for rows in (32, 2304))
+
+    def product(x):  # so few rows are summed in parts, through cuBLAS's workspace
+        return torch.nn.functional.linear(x, weight)
+
+    kept, other = graphs.Graphs("kept", patience=1), graphs.Graphs("other", patience=1)
+    expected = kept.run(product, [x])
+    other.run(product, [x])
+    (torch._C._cuda_clearCublasWorkspaces if intruder == "torch.compile" else other.clear)()
+    torch.cuda.empty_cache()
+    assert torch.equal(kept.run(product, [x]), expected) and kept.replays == 1

@@ -25,7 +25,7 @@ def many_blocks(new):
 CASES = {
     "rms_norm": lambda new: (x := huge(63, 130), new.wide(130), 1e-5, new.wide(130), torch.randn_like(x)),
     "add_modulated": lambda new: (
-        x := huge(999, 1152), x.float(), batch_like(x, 1152).float(), batch_like(x, 2, 1152).float(), 1e-6,
+        x := huge(999, 1152), x.float(), batch_like(x, 1152).float(), *batch_like(x, 2, 1152).float().unbind(1), 1e-6,
     ),
     "add_normed": lambda new: (x := huge(99, 2304), x.float(), new.wide(2304), new.wide(2304), 1e-6),
     "attention_sums": lambda new: (x := huge(999, 36, 32), x),
