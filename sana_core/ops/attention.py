@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..runtime.host_memory import cached_slices, empty_for
 from ..runtime.precision import at_least_float32
 from .dispatch import has_kernel
 from .norms import rms_norm
@@ -34,6 +35,15 @@ def attention_sums(key: Tensor, value: Tensor) -> Tensor:
 @has_kernel
 def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = None) -> Tensor:
     """Linear attention's result as (batch, tokens, channels). `norm_weight` norms the query across all heads first."""
+    if len(slices := cached_slices(query, query.shape[1])) == 1:
+        return _applied(query, sums, norm_weight)
+    result = empty_for(query, (*query.shape[:2], query.shape[2] * query.shape[3]))
+    for tokens in slices:
+        result[:, tokens] = _applied(query[:, tokens], sums, norm_weight)
+    return result
+
+
+def _applied(query: Tensor, sums: Tensor, norm_weight: Tensor | None) -> Tensor:
     kind = query.dtype
     if norm_weight is not None:
         query = rms_norm(query.flatten(2), norm_weight, QUERY_NORM_EPS).view(query.shape)

@@ -6,9 +6,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.host_memory import empty_for
+from ..runtime.host_memory import cached_slices, empty_for
 from . import winograd
 from .dispatch import has_kernel
+
+_CHANNEL_UNIT = 64
 
 
 class ResWeights(NamedTuple):
@@ -61,8 +63,17 @@ def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
 
     `taps` is (3, 3, channels).
     """
-    value, gate = _depthwise(F.silu(x, inplace=True), taps, bias).chunk(2, -1)
-    return F.silu(gate).mul_(value)
+    half = x.shape[-1] // 2
+    if len(slices := cached_slices(x, half, _CHANNEL_UNIT)) == 1:
+        value, gate = _depthwise(F.silu(x, inplace=True), taps, bias).chunk(2, -1)
+        return F.silu(gate).mul_(value)
+    result, halves = empty_for(x, (*x.shape[:-1], half)), [each.chunk(2, -1) for each in (x, taps, bias)]
+    for own in slices:
+        value, gate = (
+            _depthwise(F.silu(x[..., own]), taps[..., own], bias[own]) for x, taps, bias in zip(*halves, strict=True)
+        )
+        torch.mul(F.silu(gate, inplace=True), value, out=result[..., own])
+    return result
 
 
 @has_kernel
@@ -71,11 +82,21 @@ def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
 
     `taps` is (size, size, channels) and `mix` is (channels, group size).
     """
+    channels = x.shape[-1]
+    if len(slices := cached_slices(x, channels, mix.shape[1])) == 1:
+        return torch.cat([x, _wider_view(x, taps, mix)], -1)
+    result = empty_for(x, (*x.shape[:-1], 2, channels))
+    result[..., 0, :] = x
+    for own in slices:
+        result[..., 1, own] = _wider_view(x[..., own].contiguous(), taps[..., own], mix[own])
+    return result.flatten(-2)
+
+
+def _wider_view(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
     size = mix.shape[1]
     groups = _depthwise(x, taps).view(-1, len(mix) // size, size).transpose(0, 1)
     # As one batched product: cuDNN would launch several kernels for every group.
-    wider = torch.bmm(groups, mix.to(x.dtype).view(-1, size, size).mT).transpose(0, 1)
-    return torch.cat([x, wider.reshape(x.shape)], -1)
+    return torch.bmm(groups, mix.to(x.dtype).view(-1, size, size).mT).transpose(0, 1).reshape(x.shape)
 
 
 @has_kernel

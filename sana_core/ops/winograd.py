@@ -1,4 +1,4 @@
-"""Convolutions on a CPU in Winograd's form, which for a 3x3 kernel takes a quarter of the multiplications.
+"""Convolutions on a CPU in Winograd's form, which for a 3x3 kernel takes a fifth of the multiplications.
 
 Tiles and kernels are read as polynomials. Their values at a few points are multiplied, as one matrix product for each
 pair of points, and the results are interpolated back.
@@ -12,8 +12,8 @@ from torch import Tensor
 
 from ..runtime.host_memory import is_plain_on_cpu, large_empty
 
-_TILE = 4  # output cells along a side; larger tiles gain little, and round worse
-_POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # and infinity
+_TILE = 6  # output cells along a side; larger tiles would round too coarsely
+_POINTS = (0.0, 1.0, -1.0, 0.5, -2.0, 2.0, -0.5)  # and infinity
 _TILES_AT_ONCE = 128  # so that a band stays in the cache
 _LEAST_CHANNELS = 64
 _LEAST_CELLS = 64 * 64

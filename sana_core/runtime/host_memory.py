@@ -15,6 +15,7 @@ from torch import Tensor
 from ..errors import SanaError
 
 _LARGE_VALUES = 2**22  # the allocator reuses smaller blocks, and maps larger ones afresh each time
+_CACHED_VALUES = 2**22
 _WORTH_READING_AHEAD = 2**22  # bytes
 _PIXEL_BYTES = 12  # three floats
 _ALWAYS_FITS_BYTES = 2**28
@@ -43,6 +44,12 @@ def check_pictures_fit(count: int, width: int, height: int) -> None:
 def is_plain_on_cpu(x: Tensor) -> bool:
     """In float32, and not being traced for an export."""
     return type(x) is Tensor and x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+
+
+def cached_slices(x: Tensor, size: int, unit: int = 1) -> list[slice]:
+    """`size` in pieces of whole `unit`s if `x` is on a CPU, where a piece stays in the cache and reuses memory."""
+    step = max(1, size * _CACHED_VALUES // x.numel() // unit) * unit if is_plain_on_cpu(x) else size
+    return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def output_for(x: Tensor, shape: Sequence[int]) -> Tensor | None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+_EVERY_BYTE = 0x0101010101010101
+
 
 def block_layout(quant: str) -> tuple[int, int]:
     """The values and the bytes in one block."""
@@ -41,6 +43,10 @@ def _half(blocks: Tensor, offset: int) -> Tensor:
 
 def _fields(data: Tensor, bits: int, run: int) -> Tensor:
     """Split bytes into fields of `bits`. Each `run` of bytes gives all its lowest fields, then the next, and so on."""
+    if data.is_cpu and run % 8 == 0:  # a CPU shifts one element at a time, so let each be eight bytes
+        words = data.clone(memory_format=torch.contiguous_format).view(torch.int64).unflatten(1, (-1, 1, run // 8))
+        fields = torch.cat([words, *(words >> shift for shift in range(bits, 8, bits))], 2)
+        return fields.bitwise_and_((2**bits - 1) * _EVERY_BYTE).flatten(1).view(torch.uint8)
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8, device=data.device)[:, None]
     return (data.unflatten(1, (-1, 1, run)) >> shifts).bitwise_and_(2**bits - 1).flatten(1)
 
