@@ -68,7 +68,7 @@ def large_empty(shape: Sequence[int]) -> Tensor:
 
 
 def read_ahead(tensors: Iterable[Tensor]) -> None:
-    """Touch their pages on a thread. From a mapped file, page faults take twice as long as the copy to a GPU."""
+    """Touch their pages on a thread. A file that is not in the cache is then read while other work goes on."""
     spans: dict[int, tuple[Tensor, int, int]] = {}  # by storage, as each call into NumPy waits for Python's lock
     for tensor in tensors:
         key, start = tensor.untyped_storage().data_ptr(), int(tensor.storage_offset()) * tensor.itemsize

@@ -184,9 +184,10 @@ def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[i
     """SentencePiece's BPE: split on the special tokens, merge neighbours by score, and fall back to bytes."""
     spaced = [text.replace(" ", _SPACE) for text in texts]
     ids = dict(zip(spaced, range(len(spaced)), strict=True))
+    score_of, kind_of = (np.array(column, float).reshape(len(texts)) for column in (scores, kinds))
     # llama.cpp stores special tokens with a score of -1000, where the real tokenizer has 0.
-    priority = np.where(np.equal(kinds, _NORMAL), np.array(scores, float).reshape(len(texts)), 0.0).tolist()
-    marked = np.flatnonzero(np.isin(kinds, (_UNKNOWN, _CONTROL, _USER_DEFINED))).tolist()
+    priority = np.where(kind_of == _NORMAL, score_of, 0.0).tolist()
+    marked = np.flatnonzero(np.isin(kind_of, (_UNKNOWN, _CONTROL, _USER_DEFINED))).tolist()
     special = sorted((spaced[number] for number in marked), key=len, reverse=True)
     splitter = re.compile("(" + "|".join(map(re.escape, special)) + ")")
     # No piece joins a space to what comes before it, but for these characters. Elsewhere words can be merged apart.

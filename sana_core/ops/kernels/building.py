@@ -15,8 +15,6 @@ import triton
 from torch import Tensor
 
 _state = threading.local()
-_starting = threading.Lock()
-_preparations: list[Future[None]] = []
 _requested: set[Hashable] = set()
 _building: dict[int, list[Future[None]]] = defaultdict(list)  # by the kernel's id
 
@@ -41,7 +39,7 @@ def start_build(kernel: Any, args: tuple[Any, ...], options: dict[str, int]) -> 
     variant = (id(kernel), device, *map(_specialization, kernel.params, stand_ins), *options.values())
     if variant not in _requested:
         _requested.add(variant)
-        start_triton()
+        start_triton()  # first in the threads' queue, as every build waits for it
         _building[id(kernel)].append(_threads().submit(_build, kernel, stand_ins, options, device))
 
 
@@ -77,11 +75,10 @@ def _threads() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(min(12, os.cpu_count() or 1), "sana-build")
 
 
-def start_triton() -> None:
+@functools.cache
+def start_triton() -> list[Future[None]]:
     """Triton compiles its driver and hashes its own library on first use. Each thread would do that again."""
-    with _starting:
-        if not _preparations:
-            _preparations.extend(_threads().submit(each) for each in (_compile_driver, _hash_library))
+    return [_threads().submit(each) for each in (_compile_driver, _hash_library)]
 
 
 def _compile_driver() -> None:
@@ -97,7 +94,7 @@ def _hash_library() -> None:
 
 def _build(kernel: Any, args: list[Any], options: dict[str, int], device: torch.device) -> None:
     """A failure stays in its future: the first launch meets it again, and reports it."""
-    wait(_preparations)
+    wait(start_triton())
     with torch.cuda.device(device):
         compiled = kernel.warmup(*args, grid=(1,), **options)
         compiled[1, 1, 1]  # indexing builds the launcher and loads the kernel

@@ -6,6 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..convolution import as_rows
 from .launch import await_inputs, blocks, dot_precision, launch, padded, relu
 from .norms import unit_rms
 
@@ -57,7 +58,7 @@ def colour_conv(
     if len(weight) != _COLOURS.value or channels * x.itemsize > _MOST_PIXEL_BYTES:
         return NotImplemented
     pixels, at_once = batch * height * width, 64 if x.itemsize == 2 else 16
-    rows = weight.to(x.dtype).permute(0, 2, 3, 1).contiguous()
+    rows = as_rows(weight.to(x.dtype))
     shares, out = x.new_empty(rows.numel() // channels, blocks(pixels, at_once) * at_once), x.new_empty(*x.shape[:3], 3)
     launch(
         _shares, (blocks(pixels, at_once),), x.contiguous(), rows, gain, shift, shares,

@@ -21,13 +21,11 @@ def res_block(x: Tensor, weights: ResWeights) -> Tensor:
     first, bias, second, gain, shift, eps = weights
     if not _takes(x, x.shape[-1]):
         return NotImplemented
-    convolve(x, as_rows(first.to(x.dtype)), bias, "silu", hidden := torch.empty_like(x))
+    convolve(x, as_rows(first), bias, "silu", hidden := torch.empty_like(x))
     if x.shape[-1] > _WIDEST_FUSED_NORM:
         hidden = conv(hidden, second)
         return rms_norm(hidden, gain, eps, shift, x)
-    convolve(
-        hidden, as_rows(second.to(x.dtype)), shift, "norm", out := torch.empty_like(x), gain=gain, eps=eps, residual=x
-    )
+    convolve(hidden, as_rows(second), shift, "norm", out := torch.empty_like(x), gain=gain, eps=eps, residual=x)
     return out
 
 
