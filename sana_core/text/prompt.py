@@ -56,7 +56,7 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
     window = max(1, len(alone) - 1)
     plain, weights = split_weights(_encodable(prompt.strip()[:_MAX_CHARACTERS].lower()))
     text = _encodable(instruction) + plain
-    ids = tokenizer(text)
+    ids = _ids_after(tokenizer, instruction, plain)
     if len(ids) > window + MAX_PROMPT_TOKENS:
         log.warning("The prompt is longer than %d tokens; the rest is left out", MAX_PROMPT_TOKENS)
     common = _shared_length(ids, alone[:window])
@@ -67,6 +67,17 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
         if first < last and weight != 1:
             by_token.append(Emphasis(first, last, weight))
     return Tokens(tuple(ids[:common]), suffix, window - common, tuple(by_token))
+
+
+def _ids_after(tokenizer: Tokenizer, instruction: str, prompt: str) -> list[int]:
+    """Of the two as one text. A GPU would wait longer for the instruction's earlier lines than for all else."""
+    last_line = instruction.rpartition("\n")[2]
+    alone, (_, *own) = _instruction_ids(tokenizer, instruction), _instruction_ids(tokenizer, last_line)
+    ending = tokenizer.pieces(_encodable(last_line) + prompt)
+    # In BPE, two neighbours that stay apart in one text stay apart in every text.
+    if own and alone[-len(own) :] == own and ending[:1] == own[:1]:
+        return alone[: -len(own)] + ending
+    return tokenizer(_encodable(instruction) + prompt)
 
 
 def _tokens_over(tokenizer: Tokenizer, text: str, ids: list[int], start: int, stop: int) -> tuple[int, int]:
@@ -83,7 +94,7 @@ def _shared_length(one: Sequence[int], other: Sequence[int]) -> int:
     return next((at for at in range(shortest) if one[at] != other[at]), shortest)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _instruction_ids(tokenizer: Tokenizer, instruction: str) -> list[int]:
     ids = tokenizer(_encodable(instruction[:_MAX_CHARACTERS]))
     if len(ids) > _MAX_INSTRUCTION_TOKENS or len(instruction) > _MAX_CHARACTERS:

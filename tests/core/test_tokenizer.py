@@ -1,8 +1,12 @@
+import itertools
 import shutil
 
 import pytest
+from hypothesis import given, strategies
 
 from sana_core import SanaError
+from sana_core.hub.catalogue import BUNDLED
+from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import find_tokenizer, from_pieces, read_tokenizer
 from sana_core.weights.components import Component
@@ -65,3 +69,25 @@ def test_a_piece_may_join_a_space_to_what_comes_before_it():
     texts = ["<bos>", "<unk>", ">", "<", "▁", "▁<", ">▁<", "a"]
     tokenizer = from_pieces(texts, [-float(number) for number in range(8)], [3, 2] + [1] * 6)
     assert tokenizer.pieces("a <> <") == [7, 5, 6]
+
+
+def assert_read_as_one_text(tokenizer, instruction, text):
+    tokens = prompt.tokenize(tokenizer, text, instruction)
+    assert [*tokens.prefix, *tokens.suffix] == tokenizer(instruction + text.strip())
+
+
+@given(strategies.text("ab\n", max_size=8), strategies.text("ab\n", max_size=5), strategies.randoms())
+def test_no_merge_is_lost_across_the_instructions_last_line(instruction, text, rng):
+    merges = ["".join(letters) for length in (2, 3) for letters in itertools.product("ab\n", repeat=length)]
+    texts = ["<bos>", "<unk>", "a", "b", "\n", *rng.sample(merges, 16)]
+    tokenizer = from_pieces(texts, [-float(number) for number in range(len(texts))], [3, 2] + [1] * (len(texts) - 2))
+    assert_read_as_one_text(tokenizer, instruction, text)
+
+
+@pytest.mark.parametrize("is_real", [False, True])
+def test_the_instruction_and_the_prompt_are_read_as_one_text(request, is_real):
+    file = request.getfixturevalue("real_tokenizer_file") if is_real else BUNDLED / "tokenizer/tokenizer.json"
+    tokenizer = read_tokenizer(file)
+    for instruction in (INSTRUCTION, "", "Draw:\n", "Draw\n\n  it", "One\n<pa"):
+        for text in ("", "a red fox", "d>", "雪林\n\n🦊", ": a"):
+            assert_read_as_one_text(tokenizer, instruction, text)
