@@ -22,6 +22,7 @@ _PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
 _JPEG, _PNG = 1, 2
 _LEAST_GPU_BYTES, _MOST_GPU_BYTES = 2**21, 2**26  # from about 420 px to 2,360 px a side
 
+_File = list[bytes]  # in pieces
 _Place = tuple[str, str, int, str]  # folder, stem, counter and subfolder
 _last_place: dict[tuple[str, str], tuple[FileVersion, _Place]] = {}  # and the folder as the last save left it
 
@@ -32,30 +33,30 @@ def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]
     return ({} if prompt is None else {"prompt": prompt}) | (extras or {})
 
 
-def encode(image: Tensor, file_format: str, notes: dict[str, Any], quality: int) -> bytes:
+def encode(image: Tensor, file_format: str, notes: dict[str, Any], quality: int) -> _File:
     """A GPU that has room prepares a picture's bytes sooner than the host does, even with the trip there and back."""
     device, image = comfy.model_management.get_torch_device(), image.detach().float()
     if device.type == "cuda" and _LEAST_GPU_BYTES <= image.nbytes <= _MOST_GPU_BYTES:
         try:
-            return writing.encode(image.to(device), file_format, notes, quality)
+            return writing.pieces(image.to(device), file_format, notes, quality)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise
-    return writing.encode(image.cpu().numpy(), file_format, notes, quality)
+    return writing.pieces(image.cpu().numpy(), file_format, notes, quality)
 
 
-def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
+def save(files: Iterable[_File], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
     """Under the names that Save Image gives. Returns them as the frontend lists pictures."""
     folder, stem, counter, subfolder = _next_place(prefix, width, height)
     saved = []
-    for number, data in enumerate(files):
+    for number, pieces in enumerate(files):
         own_stem = stem.replace("%batch_num%", str(number))
         # ComfyUI's counter does not see names with %batch_num%, so Save Image overwrites those.
         while os.path.lexists(path := Path(folder, f"{own_stem}_{counter:05}_.{suffix}")):
             counter += 1
         check_writable(path)
-        with replacing(path) as scratch:
-            scratch.write_bytes(data)
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            file.writelines(pieces)
         saved.append({"filename": path.name, "subfolder": subfolder, "type": "output"})
         counter += 1
     _last_place.clear()
@@ -78,10 +79,10 @@ def _next_place(prefix: str, width: int, height: int) -> _Place:
         raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
 
 
-def send(files: Iterable[bytes], suffix: str) -> None:
+def send(files: Iterable[_File], suffix: str) -> None:
     """The message has no code for WebP. Browsers go by the file's own first bytes."""
     server = current_prompt.server()
     if server and server.client_id:  # with no id, it would go to everyone
-        for data in files:
+        for pieces in files:
             header = struct.pack(">I", _JPEG if suffix == "jpg" else _PNG)
-            server.send_sync(_PICTURE_EVENT, header + data, server.client_id)
+            server.send_sync(_PICTURE_EVENT, b"".join([header, *pieces]), server.client_id)

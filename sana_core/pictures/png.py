@@ -9,6 +9,7 @@ import struct
 import zlib
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -34,12 +35,12 @@ _ADLER_MODULUS = 65521
 
 
 class _Band(NamedTuple):
-    chunk: bytes
+    chunk: list[bytes]
     adler: int  # of the filtered rows
     length: int
 
 
-def encode_png(pixels: Pixels, texts: Mapping[str, str]) -> bytes:
+def png_pieces(pixels: Pixels, texts: Mapping[str, str]) -> list[bytes]:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. A tensor is filtered where it lies."""
     height, width, channels = pixels.shape
     rows = max(1, _BAND_BYTES // (width * channels))
@@ -55,15 +56,15 @@ def encode_png(pixels: Pixels, texts: Mapping[str, str]) -> bytes:
     for band in bands:
         adler = _joined_adler(adler, band)
     header = struct.pack(">IIBBBBB", width, height, 8, _COLOUR_TYPES[channels], 0, 0, 0)
-    return b"".join([
-        _SIGNATURE,
+    chunks = [
         _chunk(b"IHDR", header),
         *(_text_chunk(key, text) for key, text in texts.items()),
         _chunk(b"IDAT", _ZLIB_HEADER),
         *(band.chunk for band in bands),
         _chunk(b"IDAT", _LAST_BLOCK + struct.pack(">I", adler)),
         _chunk(b"IEND", b""),
-    ])  # fmt: skip
+    ]
+    return [_SIGNATURE, *chain.from_iterable(chunks)]
 
 
 @functools.cache
@@ -75,8 +76,8 @@ def _deflated(rows: np.ndarray) -> _Band:
     filtered = rows.ravel()
     compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS)
     # A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow.
-    data = compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
-    return _Band(_chunk(b"IDAT", data), _deflate.adler32(filtered), filtered.size)
+    data = compressor.compress(filtered), compressor.flush(zlib.Z_SYNC_FLUSH)
+    return _Band(_chunk(b"IDAT", *data), _deflate.adler32(filtered), filtered.size)
 
 
 def _paeth_filtered(rows: Any, has_row_above: bool) -> Any:
@@ -116,11 +117,13 @@ def _joined_adler(first: int, band: _Band) -> int:
     return weighted << 16 | total
 
 
-def _chunk(kind: bytes, data: bytes) -> bytes:
-    checksum = _deflate.crc32(data, _deflate.crc32(kind))
-    return b"".join([struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)])
+def _chunk(kind: bytes, *data: bytes) -> list[bytes]:
+    checksum = _deflate.crc32(kind)
+    for piece in data:
+        checksum = _deflate.crc32(piece, checksum)
+    return [struct.pack(">I", sum(map(len, data))), kind, *data, struct.pack(">I", checksum)]
 
 
-def _text_chunk(key: str, text: str) -> bytes:
+def _text_chunk(key: str, text: str) -> list[bytes]:
     """`text` is JSON in ASCII."""
     return _chunk(b"tEXt", key.encode("latin-1", "replace").replace(b"\0", b"?")[:79] + b"\0" + text.encode("ascii"))

@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from ..errors import SanaError, log
-from .png import encode_png
+from .png import png_pieces
 from .transfer import Pixels, to_image
 
 FORMATS = ("png", "jpg", "webp")
@@ -21,6 +21,11 @@ _MODEL_TAG, _MAKE_TAG = 0x0110, 0x010F
 
 def encode(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. Each note is kept as JSON."""
+    return b"".join(pieces(pixels, file_format, notes, quality))
+
+
+def pieces(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> list[bytes]:
+    """`encode`, for a caller that would only copy the result again."""
     if pixels.ndim != 3 or 0 in pixels.shape or pixels.shape[2] > 4:
         raise SanaError(
             f"a picture cannot have the shape {tuple(pixels.shape)}; give (height, width) with 1 to 4 channels"
@@ -29,8 +34,8 @@ def encode(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: 
         raise SanaError(f"{file_format} holds at most {_LONGEST_SIDE[file_format]} px a side; choose png")
     texts = {key: json.dumps(value) for key, value in notes.items()}
     if file_format == "png":
-        return encode_png(pixels, texts)
-    return _by_pillow(to_image(pixels), file_format, texts, quality)
+        return png_pieces(pixels, texts)
+    return [_by_pillow(to_image(pixels), file_format, texts, quality)]
 
 
 def encode_jpeg(image: Image.Image, quality: int) -> bytes:
