@@ -211,7 +211,8 @@ class Pipeline:
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
-            self._check_files()  # an iterator may have rested for long
+            if batch.pictures.start:
+                self._check_files()  # an iterator may have rested for long
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
             checks.add(self._gemma, conditioning.text)

@@ -1,7 +1,7 @@
 """Encoding and decoding with any autoencoder, in pieces where memory is short."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -32,7 +32,7 @@ def decode(
     check_latent(latents, vae.latent_channels)
     check_size(latents.shape[3] * CELL, latents.shape[2] * CELL, len(latents))
     cells = None if tile is None else max(1, tile // CELL) ** 2
-    return _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress)
+    return _watching_memory(vae, _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress))
 
 
 def encode(vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress: Progress | None = None) -> Tensor:
@@ -65,19 +65,29 @@ def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
     return min(whole, max(_LEAST_VALUES, int(free * _TILE_SHARE) // dtype.itemsize))
 
 
+def _room(vae: Autoencoder) -> tuple[int | None, bool]:
+    """The free bytes, and whether they leave room for graphs, which keep their working memory. If not, those go."""
+    free = vae.free_bytes()
+    is_roomy = free is not None and free + (_graph_bytes(vae, vae.device) if len(vae.graphs) else 0) >= ROOMY_BYTES
+    if not is_roomy:
+        vae.graphs.clear()
+    return free, is_roomy
+
+
+def _watching_memory(vae: Autoencoder, pictures: Iterator[Tensor]) -> Iterator[Tensor]:
+    """A replay does not ask how much is free. Asking once it is queued keeps no one waiting."""
+    for number, picture in enumerate(pictures):
+        if number == 0 and len(vae.graphs):
+            _room(vae)
+        yield picture
+
+
 def _run_each(
     vae: Autoencoder, stages: Sequence[Stage], batch: Tensor, tile_cells: int | None, progress: Progress | None
 ) -> Iterator[Tensor]:
     """One picture at a time: one fills a GPU already, and so its result cannot depend on its batch."""
-    device, done = vae.device, 0.0
-    free = vae.free_bytes()
+    room, done = cache(partial(_room, vae)), 0.0
     limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
-
-    # A graph keeps its working memory.
-    roomy = free is not None and free + (_graph_bytes(vae, device) if len(vae.graphs) else 0) >= ROOMY_BYTES
-    replayable = roomy and vae.graphs.usable_on(device)
-    if not roomy:
-        vae.graphs.clear()
 
     def report(x: Tensor, share: float) -> None:
         nonlocal done
@@ -88,16 +98,19 @@ def _run_each(
 
     def run(item: Tensor) -> Tensor:
         nonlocal limit
+        if tile_cells is None and (result := vae.graphs.replay([item])) is not None:
+            report(result, len(stages))
+            return result
+        free, is_roomy = room()
         whole = tiling.peak_values(stages, item.shape[1] * item.shape[2])
         while True:
             budget = min(limit, _values_that_fit(free, whole, vae.dtype))
             try:
-                x = item.to(vae.dtype).contiguous()
-                if not (replayable and budget == whole <= _USUAL_VALUES):
-                    return tiling.run(stages, x, budget, report)
-                x = vae.graphs.run(partial(tiling.run, stages, budget=whole, report=lambda *_: None), [x])
-                report(x, len(stages))
-                return x
+                if not (is_roomy and vae.graphs.usable_on(vae.device) and budget == whole <= _USUAL_VALUES):
+                    return tiling.run(stages, item.to(vae.dtype).contiguous(), budget, report)
+                result = vae.graphs.run(partial(_run_whole, stages, vae.dtype), [item])
+                report(result, len(stages))
+                return result
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or budget <= _LEAST_VALUES:
                     raise
@@ -105,4 +118,11 @@ def _run_each(
             log.info("The %s ran out of memory, and goes on in smaller tiles", vae.label)
 
     for item in batch.split(1):
-        yield vae.run(partial(run, upload(item, device)))
+        yield vae.run(partial(run, upload(item, vae.device)))
+
+
+def _run_whole(stages: Sequence[Stage], dtype: torch.dtype, x: Tensor) -> Tensor:
+    x = x.to(dtype).contiguous()
+    for stage in stages:
+        x = stage(x)
+    return x

@@ -55,9 +55,12 @@ class GpuMemory:
         self._reserve = reserve  # for the driver, its libraries and other programs
         self._pinned = pinned or PinnedMemory()
         self._by_last_use: list[weakref.ref[Network]] = []
+        self._was_roomy = False
 
     def free_bytes(self) -> int:
-        return max(0, (free_memory(self.device) or 0) - self._reserve)
+        free = max(0, (free_memory(self.device) or 0) - self._reserve)
+        self._was_roomy = free >= ROOMY_BYTES
+        return free
 
     @torch.inference_mode()
     def add(self, networks: Sequence[Network]) -> None:
@@ -75,14 +78,17 @@ class GpuMemory:
         for network in networks:
             self._pin(network)
 
-    @torch.inference_mode()
     def prepare(self, *networks: Network) -> None:
-        """Before a job: others may have taken memory since the last one, or given it back."""
+        """Before a job: others may have taken memory since the last one, or given it back.
+
+        The GPU waits while the driver is asked. So where the last decode found plenty, its word stands.
+        """
         for network in networks:
-            require_unchanged(network.sources)
             self._note_use(network)
-        is_short = self.free_bytes() < LEAST_WORKING_BYTES
-        if is_short or not all(placement.is_resident for _, placement in self._placed()):
+        is_resident = all(placement.is_resident for _, placement in self._placed())
+        if not is_resident or (not self._was_roomy and self.free_bytes() < LEAST_WORKING_BYTES):
+            for network in networks:
+                require_unchanged(network.sources)
             plan = self._plan()
             if _bytes_to_move(self._placed(), plan) > _WORTH_A_CHANGE:
                 self._apply(plan)
@@ -94,6 +100,7 @@ class GpuMemory:
 
     def give_way(self) -> None:
         """After running out of memory: drop the graphs, and stream half of what is resident."""
+        self._was_roomy = False
         self._drop_changed()
         placed = self._placed()
         held = sum(placement.resident_bytes for _, placement in placed)
@@ -119,9 +126,12 @@ class GpuMemory:
 
     def _pin(self, network: Network) -> None:
         """Only when a network is about to run, as it reads the network's file."""
-        if network.placement is not None and (network.placement.needs_pinning or network.placement.is_resident):
-            # A graph can record a copy only from pinned memory.
-            network.graphs.are_paused = not network.placement.pin_streamed(self._pinned)
+        placement = network.placement
+        if placement is not None and placement.is_resident:
+            network.graphs.are_paused = placement.needs_pinning = False
+        elif placement is not None and placement.needs_pinning:
+            with torch.inference_mode():  # a graph can record a copy only from pinned memory
+                network.graphs.are_paused = not placement.pin_streamed(self._pinned)
 
     def _note_use(self, network: Network) -> None:
         others = [each for each in self._by_last_use if each() not in (network, None)]

@@ -29,6 +29,10 @@ class _Graph:
     last_call: int
 
 
+def _key(inputs: Sequence[Tensor], context: Hashable) -> Hashable:
+    return context, fast_paths.kernels, *((each.shape, each.dtype) for each in inputs)
+
+
 @functools.cache
 def _capture_stream(device: torch.device) -> torch.cuda.Stream:
     # The allocator keeps a cache for every stream that it meets, so all captures share one.
@@ -94,18 +98,26 @@ class Graphs:
         """`context` must name everything, besides the inputs and the weights, that the result depends on."""
         if not self.usable_on(inputs[0].device):
             return function(*inputs)
+        if (replayed := self.replay(inputs, context)) is not None:
+            return replayed
         self._calls += 1
-        key = (context, fast_paths.kernels, *((each.shape, each.dtype) for each in inputs))
-        if recorded := self._graphs.get(key):
-            for kept, fresh in zip(recorded.inputs, inputs, strict=True):
-                kept.copy_(fresh)
-            recorded.graph.replay()
-            recorded.last_call = self._calls
-            self.replays += 1
-            return recorded.output.clone()
+        key = _key(inputs, context)
         if not self._capture_failed and self._has_earned_a_graph(key) and self._make_room():
             return self._record(key, function, inputs)
         return function(*inputs)
+
+    def replay(self, inputs: Sequence[Tensor], context: Hashable = None) -> Tensor | None:
+        """None unless such a call has been recorded."""
+        recorded = self._graphs.get(_key(inputs, context))
+        if recorded is None or not self.usable_on(inputs[0].device):
+            return None
+        for kept, fresh in zip(recorded.inputs, inputs, strict=True):
+            kept.copy_(fresh)
+        recorded.graph.replay()
+        self._calls += 1
+        self.replays += 1
+        recorded.last_call = self._calls
+        return recorded.output.clone()
 
     def _has_earned_a_graph(self, key: Hashable) -> bool:
         self._candidates[key] = calls = self._candidates.pop(key, 0) + 1

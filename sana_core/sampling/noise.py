@@ -77,7 +77,7 @@ class Noise:
 
     def like(self, latent: Tensor) -> Tensor:
         draws = [source.draw(latent.shape[1:]) for source in self._sources]
-        return upload(torch.stack(draws), latent.device)
+        return upload(draws[0][None] if len(draws) == 1 else torch.stack(draws), latent.device)
 
     def added_to(self, clean: Tensor, level: float) -> Tensor:
         return (1 - level) * clean + level * self.like(clean)

@@ -2,8 +2,8 @@ import pytest
 import torch
 
 from sana_core import Pipeline
-from sana_core.autoencoder import inference
 from sana_core.hub.catalogue import BUNDLED_TAESANA
+from sana_core.models import gpu_memory
 from sana_core.runtime import graphs
 from sana_core.runtime.fast_paths import fast_paths
 from support.compare import level_gap, psnr
@@ -70,13 +70,23 @@ def test_float16_overflow_under_graphs(tiny, tmp_path):
     assert psnr(picture, Pipeline.load(tiny / "diffusers", denoiser=loud, device="cpu")("a cat", **SIZE)[0]) > 45
 
 
-def test_tiles_and_image_to_image(tiny, monkeypatch):
+def test_tiles_and_image_to_image(tiny):
     on_cpu, on_gpu = Pipeline.load(tiny / "gguf", device="cpu"), warmed(tiny / "gguf", dtype="float16")
     (photo,) = on_cpu("a boat", **SIZE)
     (expected,) = on_cpu("a cat", image=photo)
     assert min(psnr(on_gpu("a cat", image=photo)[0], expected) for _ in range(4)) > 45
-    monkeypatch.setattr(inference, "_MOST_VALUES", 2**17)
-    assert psnr(on_gpu("a cat", image=photo)[0], expected) > 45
+    replays = on_gpu._vae.graphs.replays
+    assert psnr(on_gpu("a cat", image=photo, tile_size=64)[0], expected) > 45
+    assert on_gpu._vae.graphs.replays == replays > 0
+
+
+def test_the_decoders_graph_goes_when_memory_runs_short(tiny, monkeypatch):
+    pipeline = warmed(tiny / "gguf")
+    (expected,) = pipeline("a red fox", **SIZE)
+    assert len(pipeline._vae.graphs) == 1
+    monkeypatch.setattr(gpu_memory, "free_memory", lambda _: 2**32)
+    assert level_gap(pipeline("a red fox", **SIZE)[0], expected) == 0
+    assert len(pipeline._vae.graphs) == 0
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, ValueError])
