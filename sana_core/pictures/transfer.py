@@ -1,7 +1,10 @@
 """Pictures on their way between the host and a device."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,6 +17,8 @@ from ..runtime.devices import upload
 from ..runtime.fast_paths import fast_paths
 
 Pixels = np.ndarray | Tensor
+_BAND_BYTES = 2**20
+_MOST_BANDS = 4
 
 
 def from_signed(picture: Tensor) -> Tensor:
@@ -36,10 +41,28 @@ def to_image(pixels: Pixels) -> Image.Image:
     """For an encoder to read. From a GPU, RGB comes in Pillow's own layout, which it then need not copy."""
     levels = to_bytes(pixels)
     if isinstance(levels, Tensor) and levels.shape[2] == 3:
-        return Image.frombuffer(
-            "RGBX", (levels.shape[1], levels.shape[0]), to_host(_padded(levels)), "raw", "RGBX", 0, 1
-        )
+        return _as_image(to_host(_padded(levels)))
     return Image.fromarray(to_host(levels[..., 0] if levels.shape[2] == 1 else levels))
+
+
+def _as_image(padded: np.ndarray) -> Image.Image:
+    """Over the same memory."""
+    return Image.frombuffer("RGBX", (padded.shape[1], padded.shape[0]), padded, "raw", "RGBX", 0, 1)
+
+
+def _in_bands(copy: Callable[[int, int], None], padded: np.ndarray, device: torch.device) -> None:
+    """Beside a GPU, one core's copy is a large share of the wait. Pillow frees Python's lock while it pastes."""
+    count = max(1, min(_MOST_BANDS, len(padded), padded.nbytes // _BAND_BYTES)) if device.type == "cuda" else 1
+    own, *others = pairwise(len(padded) * band // count for band in range(count + 1))
+    copies = [_threads().submit(copy, *band) for band in others]
+    copy(*own)
+    for each in copies:
+        each.result()
+
+
+@functools.cache
+def _threads() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_MOST_BANDS - 1, "sana-copy")
 
 
 def _padded(levels: Tensor) -> Tensor:
@@ -66,9 +89,13 @@ def _bytes_for(device: torch.device, *shape: int) -> Tensor:
 def from_image(image: Image.Image, device: torch.device, ground: int) -> Tensor:
     """An RGB image, or an RGBA one over the grey level `ground`, as (1, height, width, 3) from 0 to 1."""
     levels = _bytes_for(device, image.height, image.width, 4)
-    view = Image.frombuffer("RGBX", image.size, levels.numpy(), "raw", "RGBX", 0, 1)
+    array = levels.numpy()
     image.load()
-    view.im.paste(image.im, (0, 0, *image.size))  # one copy, where `np.array` makes three
+
+    def copy(top: int, bottom: int) -> None:  # one copy, where `np.array` makes three
+        _as_image(array[top:bottom]).im.paste(image.im, (0, -top, image.width, image.height - top))
+
+    _in_bands(copy, array, device)
     levels = upload(levels, device)[None]
     if image.mode == "RGB":
         return levels[..., :3].div(255)
@@ -91,12 +118,17 @@ class _PendingImage:
 
     def __init__(self, pixels: Tensor) -> None:
         levels = _padded(to_bytes(pixels[0]))
-        self._levels = levels.to("cpu", non_blocking=levels.is_cuda)
+        self._levels, self._device = levels.to("cpu", non_blocking=levels.is_cuda), levels.device
         self._copied = torch.cuda.current_stream(levels.device).record_event() if levels.is_cuda else None
         self._image = Image.new("RGB", (levels.shape[1], levels.shape[0]), 1)  # filling it maps its memory meanwhile
 
     def result(self) -> Image.Image:
         if self._copied:
             self._copied.synchronize()
-        self._image.frombytes(self._levels.numpy().data, "raw", "RGBX")
-        return self._image
+        array, image = self._levels.numpy(), self._image
+
+        def copy(top: int, bottom: int) -> None:
+            image.im.paste(_as_image(array[top:bottom]).im, (0, top, image.width, bottom))
+
+        _in_bands(copy, array, self._device)
+        return image
