@@ -115,8 +115,7 @@ class FeedForward(Layer):
         return {"gate_up": (self.gate_proj, self.up_proj)}
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.project("gate_up", x).chunk(2, -1)
-        return self.down_proj(F.gelu(gate, approximate="tanh").mul_(value))
+        return self.down_proj(self.ops.gated_gelu(self.project("gate_up", x)))
 
 
 class Block(Layer):

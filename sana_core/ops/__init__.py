@@ -26,6 +26,7 @@ class Operations:
     float8_linear = staticmethod(float8.float8_linear)
     float8_res_blocks = staticmethod(float8.float8_res_blocks)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
+    gated_gelu = staticmethod(products.gated_gelu)
     guide_attention = staticmethod(attention.guide_attention)
     linear = staticmethod(products.linear)
     multiscale = staticmethod(convolution.multiscale)

@@ -39,6 +39,13 @@ def unpack(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tens
     return packed.decode(weight, quant)[:, :columns].to(dtype)
 
 
+@has_kernel
+def gated_gelu(x: Tensor) -> Tensor:
+    """The second half of the channels, gated by the first."""
+    gate, value = x.chunk(2, -1)
+    return F.gelu(gate, approximate="tanh").mul_(value)
+
+
 def dense(weight: Weight, columns: int, dtype: torch.dtype) -> Tensor:
     if isinstance(weight, PackedWeight):
         return unpack(weight.data, weight.quant, columns, dtype).contiguous()

@@ -7,7 +7,7 @@ from .float8 import float8_res_block, pixel_lengths, round_into, to_float8
 from .fused import doubling_conv, rectified_conv, res_block
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
-from .products import packed_linear, unpack
+from .products import gated_gelu, packed_linear, unpack
 from .softmax_attention import causal_attention, cross_attention, guide_attention, rotate
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "doubling_conv",
     "float8_res_block",
     "gated_depthwise",
+    "gated_gelu",
     "guide_attention",
     "multiscale",
     "packed_linear",

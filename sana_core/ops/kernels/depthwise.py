@@ -48,18 +48,16 @@ def _silu_for(x: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _add_row(total: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constexpr, SIZE: tl.constexpr) -> tl.tensor:
-    for across in tl.static_range(SIZE):
-        total += row[across] * taps[DOWN * SIZE + across]
-    return total
-
-
-@triton.jit
-def _add_to_each(totals: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """Neighbouring columns, which share the values of `row`."""
+def _add_row(
+    totals: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constexpr, SIZE: tl.constexpr
+) -> tuple[tl.tensor, ...]:
+    """To neighbouring columns, which share the values of `row`."""
     results = ()  # type: tuple
-    for at in tl.static_range(len(totals)):
-        results += (_add_row(totals[at], (row[at], row[at + 1], row[at + 2]), taps, DOWN, 3),)
+    for column in tl.static_range(len(totals)):
+        total = totals[column]
+        for across in tl.static_range(SIZE):
+            total += row[column + across] * taps[DOWN * SIZE + across]
+        results += (total,)
     return results
 
 
@@ -80,9 +78,9 @@ def _gated_depthwise(
         at, inside = x + (cell - 1) * 2 * half + channel, real & (row >= 0) & (row < height)
         values = _columns(at, left - 1, width, 2 * half, inside, COLUMNS + 2, True)
         gates = _columns(at + half, left - 1, width, 2 * half, inside, COLUMNS + 2, True)
-        value, gate = _add_to_each(value_2, values, value_taps, 2), _add_to_each(gate_2, gates, gate_taps, 2)
-        value_2, gate_2 = _add_to_each(value_1, values, value_taps, 1), _add_to_each(gate_1, gates, gate_taps, 1)
-        value_1, gate_1 = _add_to_each(value_bias, values, value_taps, 0), _add_to_each(gate_bias, gates, gate_taps, 0)
+        value, gate = _add_row(value_2, values, value_taps, 2, 3), _add_row(gate_2, gates, gate_taps, 2, 3)
+        value_2, gate_2 = _add_row(value_1, values, value_taps, 1, 3), _add_row(gate_1, gates, gate_taps, 1, 3)
+        value_1, gate_1 = _add_row(value_bias, values, value_taps, 0, 3), _add_row(gate_bias, gates, gate_taps, 0, 3)
         for column in tl.static_range(COLUMNS):
             finished = real & (left + column < width) & (row > top) & (row <= height)
             gated = value[column] * _silu_for(gate[column], x.dtype.element_ty)
@@ -99,33 +97,33 @@ def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     return out
 
 
-@triton.jit(do_not_specialize=["height", "width"])
+@triton.jit(do_not_specialize=["height", "width", "rows"])
 def _multiscale(
     x: tl.tensor, taps: tl.tensor, mix: tl.tensor, out: tl.tensor,
-    height: tl.tensor, width: tl.tensor, channels: tl.tensor,
-    PRECISION: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, GROUP: tl.constexpr,
+    height: tl.tensor, width: tl.tensor, channels: tl.tensor, rows: tl.tensor,
+    PRECISION: tl.constexpr, PAIRS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     await_inputs()
-    picture, top, left, channel = _strip(height, width, channels, ROWS, COLUMNS, GROUP)
-    column, channel = left + tl.arange(0, COLUMNS)[:, None], channel[None, :]
-    real = channel < channels
+    picture, top, left, channel = _strip(height, width, channels, rows, 2 * PAIRS, GROUP)
+    column, channel = left + 2 * tl.arange(0, PAIRS)[:, None], channel[None, :]
+    real, bottom = channel < channels, tl.minimum(top + rows, height)
     own_taps = _taps(taps + channel, channels, real, 25)
     weights = tl.load(mix + channel * GROUP + tl.arange(0, GROUP)[:, None]).to(x.dtype.element_ty)
-    zero = tl.zeros((COLUMNS, GROUP), tl.float32)
-    sum_1, sum_2, sum_3, sum_4 = zero, zero, zero, zero
-    for row in tl.range(top - 2, top + ROWS + 2, num_stages=3):
+    zeros = tl.zeros((PAIRS, GROUP), tl.float32), tl.zeros((PAIRS, GROUP), tl.float32)
+    sum_1, sum_2, sum_3, sum_4 = zeros, zeros, zeros, zeros
+    for row in tl.range(top - 2, top + rows + 2, num_stages=5):
         line = (picture * height + row) * width
         at = x + line * channels + (column * channels + channel)
-        values = _columns(at - 2 * channels, column - 2, width, channels, real & (row >= 0) & (row < height), 5, False)
+        values = _columns(at - 2 * channels, column - 2, width, channels, real & (row >= 0) & (row < height), 6, False)
         blurred = _add_row(sum_4, values, own_taps, 4, 5)
         sum_4, sum_3 = _add_row(sum_3, values, own_taps, 3, 5), _add_row(sum_2, values, own_taps, 2, 5)
-        sum_2, sum_1 = _add_row(sum_1, values, own_taps, 1, 5), _add_row(zero, values, own_taps, 0, 5)
-        target, bottom = out + line * 2 * channels + (column * 2 * channels + channel), tl.minimum(top + ROWS, height)
-        tl.store(target, values[2], (column < width) & (row >= top) & (row < bottom))
-        mixed = tl.dot(blurred.to(weights.dtype), weights, input_precision=PRECISION)
-        tl.store(
-            target - 4 * width * channels + channels, mixed, (column < width) & (row - 2 >= top) & (row - 2 < bottom)
-        )
+        sum_2, sum_1 = _add_row(sum_1, values, own_taps, 1, 5), _add_row(zeros, values, own_taps, 0, 5)
+        for right in tl.static_range(2):
+            target = out + line * 2 * channels + ((column + right) * 2 * channels + channel)
+            inside = column + right < width
+            tl.store(target, values[2 + right], inside & (row >= top) & (row < bottom))
+            mixed = tl.dot(blurred[right].to(weights.dtype), weights, input_precision=PRECISION)
+            tl.store(target - 4 * width * channels + channels, mixed, inside & (row - 2 >= top) & (row - 2 < bottom))
 
 
 def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
@@ -134,9 +132,9 @@ def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
     if group != padded(group, 16) or len(taps) != 5:
         return NotImplemented
     out = x.new_empty(batch, height, width, 2 * channels)
-    rows, columns = 32, 16
+    rows, pairs = 16 if batch * height * width <= 2 * _FEW_CELLS else 32, 16
     launch(
-        _multiscale, (batch * blocks(height, rows) * blocks(width, columns) * (channels // group),),
-        x.contiguous(), taps, mix, out, height, width, channels, dot_precision(x), rows, columns, group,
+        _multiscale, (batch * blocks(height, rows) * blocks(width, 2 * pairs) * (channels // group),),
+        x.contiguous(), taps, mix, out, height, width, channels, rows, dot_precision(x), pairs, group,
     )  # fmt: skip
     return out

@@ -1,4 +1,9 @@
-"""Kernels that read GGUF blocks: a product for a few tokens, and unpacking for cuBLAS when there are many."""
+"""Kernels that read GGUF blocks: a product for a few tokens, and unpacking for cuBLAS when there are many.
+
+Gemma's gate, which lies between two products, is here too.
+"""
+
+import math
 
 import torch
 import triton
@@ -8,6 +13,7 @@ from torch import Tensor
 from .launch import await_inputs, blocks, dot_precision, launch
 
 _QUANTS = {"Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"}
+_GELU_SLOPE = tl.constexpr(2 * math.sqrt(2 / math.pi))
 
 
 @triton.jit
@@ -159,4 +165,22 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) ->
         _add_splits, (blocks(out.numel(), 512),), partials, out if bias is None else bias, out,
         out.numel(), rows, splits, int(bias is not None), _MAX_SPLITS, 512,
     )  # fmt: skip
+    return out
+
+
+@triton.jit
+def _gated_gelu(x: tl.tensor, out: tl.tensor, half: tl.tensor, BLOCK: tl.constexpr) -> None:
+    await_inputs()
+    row, column = tl.program_id(0).to(tl.int64), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
+    gate = tl.load(x + row * 2 * half + column, column < half).to(tl.float32)
+    value = tl.load(x + row * 2 * half + half + column, column < half).to(tl.float32)
+    # GELU's tanh form, as (1 + tanh(z)) / 2 is sigmoid(2 z).
+    opening = 1 / (1 + tl.exp((gate + 0.044715 * gate * gate * gate) * -_GELU_SLOPE))
+    tl.store(out + row * half + column, gate * opening * value, column < half)
+
+
+def gated_gelu(x: Tensor) -> Tensor:
+    half = x.shape[-1] // 2
+    out = x.new_empty(*x.shape[:-1], half)
+    launch(_gated_gelu, (out.numel() // half, blocks(half, 1024)), x.contiguous(), out, half, 1024)
     return out

@@ -93,15 +93,17 @@ def _causal(
     tokens: tl.tensor, cached_tokens: tl.tensor, query_token: tl.tensor, key_token: tl.tensor, value_token: tl.tensor,
     cached_token: tl.tensor, scale: tl.tensor, cap: tl.tensor, HIDES_TOKENS: tl.constexpr, PRECISION: tl.constexpr,
     HEADS: tl.constexpr, GROUP: tl.constexpr, SIZE: tl.constexpr, QUERIES: tl.constexpr, KEYS: tl.constexpr,
+    VALUES: tl.constexpr,
 ) -> None:  # fmt: skip
+    """Each program mixes a slice of the values, as a short prompt's heads are too few to fill the GPU."""
     await_inputs()
-    tile, head, first = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64) * tokens
-    lane = tl.arange(0, SIZE)[None, :]
+    tile, head, first = tl.program_id(0), tl.program_id(1) % HEADS, tl.program_id(2).to(tl.int64) * tokens
+    lane, own_lane = tl.arange(0, SIZE)[None, :], tl.program_id(1) // HEADS * VALUES + tl.arange(0, VALUES)[None, :]
     token = tile * QUERIES + tl.arange(0, QUERIES)[:, None]
     queries = tl.load(query + (first + token) * query_token + head * SIZE + lane, token < tokens, 0.0)
-    key_head = head // GROUP * SIZE + lane
+    key_head = head // GROUP * SIZE
     peak, total = tl.full((QUERIES,), -float("inf"), tl.float32), tl.zeros((QUERIES,), tl.float32)
-    mixed = tl.zeros((QUERIES, SIZE), tl.float32)
+    mixed = tl.zeros((QUERIES, VALUES), tl.float32)
     # Negative positions lie in the KV cache.
     for start in range(-cached_tokens, tl.minimum(tokens, (tile + 1) * QUERIES), KEYS):
         position = start + tl.arange(0, KEYS)
@@ -109,8 +111,8 @@ def _causal(
         cached_at = (word + cached_tokens) * cached_token
         key_row = tl.where(word < 0, cached_key + cached_at, key + (first + word) * key_token)
         value_row = tl.where(word < 0, cached_value + cached_at, value + (first + word) * value_token)
-        keys = tl.load(key_row + key_head, word < tokens, 0.0)
-        values = tl.load(value_row + key_head, word < tokens, 0.0)
+        keys = tl.load(key_row + key_head + lane, word < tokens, 0.0)
+        values = tl.load(value_row + key_head + own_lane, word < tokens, 0.0)
         scores = tl.dot(queries, tl.trans(keys), input_precision=PRECISION) * (2 * scale / cap)
         capped = cap - 2 * cap / (tl.exp(scores) + 1)  # cap * tanh(half of scores)
         capped = tl.where(position[None, :] <= token, capped, -float("inf"))
@@ -118,7 +120,7 @@ def _causal(
             is_visible = tl.load(visible + first + position, (position >= 0) & (position < tokens), 1) != 0
             capped = tl.where(is_visible[None, :], capped, -float("inf"))
         peak, total, mixed = _online_softmax(capped, values, peak, total, mixed, PRECISION)
-    tl.store(out + ((first + token) * HEADS + head) * SIZE + lane, mixed * (1 / total)[:, None], token < tokens)
+    tl.store(out + ((first + token) * HEADS + head) * SIZE + own_lane, mixed * (1 / total)[:, None], token < tokens)
 
 
 def _by_token(x: Tensor) -> Tensor:
@@ -139,12 +141,12 @@ def causal_attention(
         (kv_cache[0].contiguous(), kv_cache[1].contiguous()) if kv_cache.numel() else (key, value)
     )
     # Consumer cards have about 100 KB of shared memory for each block.
-    keys_at_once = 16 if query.dtype == torch.float32 else 64
+    keys_at_once, lanes = 16 if query.dtype == torch.float32 else 64, min(size, 64)
     launch(
-        _causal, (blocks(tokens, 16), heads, batch), query, key, value, cached_key, cached_value,
+        _causal, (blocks(tokens, 16), heads * size // lanes, batch), query, key, value, cached_key, cached_value,
         out if visible is None else visible.contiguous(), out,
         tokens, kv_cache.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
-        visible is not None, dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, warps=8,
+        visible is not None, dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, lanes,
     )  # fmt: skip
     return out
 

@@ -33,7 +33,7 @@ class Tile(NamedTuple):
 _WIDE = Tile(8, 32, 128, 128, 8, 3, persists=True)
 _NARROW = Tile(8, 32, 64, 128, 4, 3, persists=True)
 # A norm needs all of a pixel's channels in one tile.
-_NORMED = {128: Tile(1, 128, 128, 128, 4, 3, persists=False), 256: Tile(1, 128, 256, 128, 8, 4, persists=False)}
+_NORMED = {128: Tile(1, 128, 128, 128, 4, 3, persists=False), 256: Tile(1, 64, 256, 128, 4, 2, persists=False)}
 _MODEST = Tile(4, 32, 128, 64, 8, 3, False, is_described=False)  # within the 100 KB of shared memory of a consumer card
 
 
