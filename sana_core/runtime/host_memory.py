@@ -3,8 +3,9 @@
 import math
 import mmap
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -69,14 +70,19 @@ def large_empty(shape: Sequence[int]) -> Tensor:
 
 def read_ahead(tensors: Iterable[Tensor]) -> None:
     """Touch their pages on a thread. A file that is not in the cache is then read while other work goes on."""
-    spans: dict[int, tuple[Tensor, int, int]] = {}  # by storage, as each call into NumPy waits for Python's lock
-    for tensor in tensors:
-        key, start = tensor.untyped_storage().data_ptr(), int(tensor.storage_offset()) * tensor.itemsize
-        _, first, last = spans.get(key, (tensor, start, start))
-        spans[key] = tensor, min(first, start), max(last, start + tensor.nbytes)
-    pages = [
-        torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()[first : last : mmap.PAGESIZE]
-        for tensor, first, last in spans.values()
-        if tensor.is_cpu and last - first >= _WORTH_READING_AHEAD
-    ]
+    pages = [span[:: mmap.PAGESIZE] for span in _spans(tensors) if len(span) >= _WORTH_READING_AHEAD]
     threading.Thread(target=lambda: [each.sum() for each in pages], name="sana-read-ahead", daemon=True).start()
+
+
+def _spans(tensors: Iterable[Tensor]) -> Iterator[np.ndarray]:
+    """Their bytes, with neighbours joined, as each call into NumPy waits for Python's lock."""
+    on_host = sorted((each for each in tensors if each.is_cpu), key=Tensor.data_ptr)
+    for _, in_one_storage in groupby(on_host, lambda tensor: tensor.untyped_storage().data_ptr()):
+        spans: list[list[int]] = []
+        for tensor in in_one_storage:
+            start = int(tensor.storage_offset()) * tensor.itemsize
+            if not spans or start - spans[-1][1] > _WORTH_READING_AHEAD:
+                spans.append([start, start])
+            spans[-1][1] = max(spans[-1][1], start + tensor.nbytes)
+        whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+        yield from (whole[start:stop] for start, stop in spans)
