@@ -6,7 +6,7 @@ Tensors keep their channels last: (batch, height, width, channels) or (batch, to
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import attention, convolution, float8, norms, products, streaming
+from . import attention, convolution, float8, norms, products, streaming, winograd
 from .dispatch import by_kernel
 
 
@@ -40,6 +40,8 @@ class Operations:
     def res_block(self, x: Tensor, weights: convolution.ResWeights) -> Tensor:
         if (fused := by_kernel("res_block", x, weights)) is not NotImplemented:
             return fused
+        if len(x) == 1 and winograd.pays(x, weights.first):
+            return convolution.res_block_in_bands(x, weights)
         hidden = self.bias_silu(self.conv(x, weights.first), weights.bias)
         hidden = self.conv(hidden, weights.second)
         return self.rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)

@@ -6,9 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.host_memory import cached_slices, empty_for
+from ..runtime.host_memory import cached_slices, empty_for, large_empty
 from . import winograd
 from .dispatch import has_kernel
+from .norms import rms_norm
 
 _CHANNEL_UNIT = 64
 
@@ -48,6 +49,18 @@ def _depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:
 def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
     """Overwrites `x`."""
     return F.silu(x.add_(bias.to(x.dtype)), inplace=True)
+
+
+def res_block_in_bands(x: Tensor, weights: ResWeights) -> Tensor:
+    """For one picture on a CPU. Fresh memory and whole passes are slow there, so one buffer serves every step."""
+    (picture,) = x
+    buffer = large_empty((len(picture) + 1, *picture.shape[1:]))
+    hidden, result = buffer[1:], buffer[:-1]
+    for rows in winograd.bands(picture, weights.first, hidden):
+        bias_silu(hidden[rows], weights.bias)
+    for rows in winograd.bands(hidden, weights.second, result):
+        result[rows] = rms_norm(result[rows], weights.gain, weights.eps, weights.shift, picture[rows])
+    return result[None]
 
 
 @has_kernel

@@ -5,6 +5,8 @@ pair of points, and the results are interpolated back.
 """
 
 import functools
+import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -46,27 +48,43 @@ def pays(x: Tensor, weight: Tensor) -> bool:
 
 def conv(x: Tensor, weight: Tensor) -> Tensor:
     """Padded by one cell, with a stride of one."""
-    outputs, inputs, _, kernel = weight.shape
-    transforms = _transforms(kernel)
-    taps = weight.float().permute(3, 2, 1, 0).reshape(kernel**2, -1)  # columns first, as in a band
-    at_points = large_empty((len(transforms.of_kernel) ** 2, inputs, outputs))
-    torch.mm(torch.kron(transforms.of_kernel, transforms.of_kernel), taps, out=at_points.flatten(1))
+    outputs, _, _, kernel = weight.shape
     result = large_empty((len(x), x.shape[1] + 3 - kernel, x.shape[2] + 3 - kernel, outputs))
-    for picture, own_result in zip(x.contiguous(), result, strict=True):
-        _by_bands(picture, at_points, transforms, own_result)
+    for picture, own_result in zip(x, result, strict=True):
+        for _ in bands(picture, weight, own_result):
+            pass
     return result
 
 
-def _by_bands(x: Tensor, weight: Tensor, transforms: _Transforms, result: Tensor) -> None:
-    """A band is a few rows of tiles. Every band uses the same buffers."""
+def _at_points(weight: Tensor) -> Tensor:
+    outputs, inputs, _, kernel = weight.shape
+    of_kernel = _transforms(kernel).of_kernel
+    taps = weight.float().permute(3, 2, 1, 0).reshape(kernel**2, -1)  # columns first, as in a band
+    result = large_empty((len(of_kernel) ** 2, inputs, outputs))
+    torch.mm(torch.kron(of_kernel, of_kernel), taps, out=result.flatten(1))
+    return result
+
+
+def _shaped(buffer: Tensor, *shape: int) -> Tensor:
+    return buffer[: math.prod(shape)].view(shape)
+
+
+def bands(x: Tensor, weight: Tensor, result: Tensor) -> Iterator[slice]:
+    """Convolve one picture into `result`, a few rows of tiles at a time. Yields their rows while they are cached.
+
+    `result` may lie in the memory of `x`, if it starts a row earlier.
+    """
+    transforms, x, weight = _transforms(weight.shape[-1]), x.contiguous(), _at_points(weight)
     window, (_, inputs, outputs) = len(transforms.of_input), weight.shape
     across = -(-result.shape[1] // _TILE)
     down = -(-_TILES_AT_ONCE // across)
     rows = large_empty((down, window, across * _TILE + window - _TILE, inputs)).zero_()
-    gathered, spectrum = (large_empty((window, window, down, across, inputs)) for _ in range(2))
-    products = large_empty((window, window, down, across, outputs))
-    columns = large_empty((_TILE, window, down, across, outputs))
-    scattered = large_empty((down, window, across, _TILE, outputs))
+    # Each step reads one of these and writes the other.
+    one, other = large_empty((2, window * window * down * across * max(inputs, outputs)))
+    gathered, spectrum = (_shaped(each, window, window, down, across, inputs) for each in (one, other))
+    products = _shaped(one, window, window, down, across, outputs)
+    columns = _shaped(other, _TILE, window, down, across, outputs)
+    scattered = _shaped(one, down, window, across, _TILE, outputs)
 
     for band in range(0, len(result), down * _TILE):
         tops = range(band, min(band + down * _TILE, len(result)), _TILE)
@@ -84,3 +102,4 @@ def _by_bands(x: Tensor, weight: Tensor, transforms: _Transforms, result: Tensor
             torch.mm(
                 transforms.of_output[: len(target)], own_rows[:, : result.shape[1]].flatten(1), out=target.flatten(1)
             )
+        yield slice(band, band + down * _TILE)
