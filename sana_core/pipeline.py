@@ -168,14 +168,11 @@ class Pipeline:
     def _networks(self) -> list[Network]:
         return [each for each in (self._denoiser, self._gemma, self._vae, self._control_net) if each is not None]
 
-    def _check_files(self) -> None:
+    def _prepare(self) -> None:
         for network in self._networks:
             require_unchanged(network.sources)
         for lora in self._denoiser.loras:
             require_unchanged(lora.sources)
-
-    def _prepare(self) -> None:
-        self._check_files()
         first, *others = self._networks
         first.prepare(*others)
 
@@ -211,8 +208,8 @@ class Pipeline:
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
-            if batch.pictures.start:
-                self._check_files()  # an iterator may have rested for long
+            for lora in self._denoiser.loras:  # an iterator may have rested for long; a network checks as it runs
+                require_unchanged(lora.sources)
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
             checks.add(self._gemma, conditioning.text)

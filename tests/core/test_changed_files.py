@@ -43,6 +43,14 @@ def test_the_next_call_says_to_load_again(folder, all_are_large, name, overwrite
         latent_of(pipeline)
 
 
+@pytest.mark.parametrize("name", NAMES)
+def test_an_iterator_that_has_not_begun_says_so_too(folder, all_are_large, name):
+    pictures = load(folder)("a cat", width=32, height=32, output="iterator")
+    (folder / name).write_bytes(b"short")
+    with pytest.raises(SanaError, match=f"{name}: has changed since it was loaded"):
+        next(pictures)
+
+
 def test_linking_or_removing_a_file_is_no_change(folder, all_are_large, tmp_path):
     pipeline = load(folder)
     expected = latent_of(pipeline)
