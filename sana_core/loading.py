@@ -4,7 +4,6 @@ import functools
 import gc
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from .models.network import Network, parameter_shapes
 from .models.rehearsal import get_ready
 from .runtime.devices import choose_device
 from .runtime.precision import FLOAT8
+from .runtime.threads import Threads
 from .text.tokenizer import Tokenizer, find_tokenizer
 from .weights.checkpoint import Checkpoint
 from .weights.components import Component, MissingComponentError
@@ -82,7 +82,7 @@ def load_model(
         control.check_fits(built)
         networks.append(control)
     apply_float8(networks, target, dtype)
-    with ThreadPoolExecutor(1) as pool:  # reading the tokenizer takes as long as moving the weights
+    with Threads(1) as pool:  # reading the tokenizer takes as long as moving the weights
         found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer_path)
         _place(networks, target, offload)
         return Model(built, gemma, found.result(), autoencoder, control)

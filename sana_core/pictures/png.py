@@ -8,7 +8,6 @@ import os
 import struct
 import zlib
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -16,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..runtime.threads import Threads
 from .transfer import Pixels, to_bytes, to_host
 
 try:
@@ -68,8 +68,8 @@ def png_pieces(pixels: Pixels, texts: Mapping[str, str]) -> list[bytes]:
 
 
 @functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(8, os.cpu_count() or 1), "sana-png")
+def _threads() -> Threads:
+    return Threads(min(8, os.cpu_count() or 1), "sana-png")
 
 
 def _deflated(rows: np.ndarray) -> _Band:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -15,6 +14,7 @@ from torch import Tensor
 
 from ..runtime.devices import upload
 from ..runtime.fast_paths import fast_paths
+from ..runtime.threads import Threads
 
 Pixels = np.ndarray | Tensor
 _BAND_BYTES = 2**20
@@ -61,8 +61,8 @@ def _in_bands(copy: Callable[[int, int], None], padded: np.ndarray, device: torc
 
 
 @functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(_MOST_BANDS - 1, "sana-copy")
+def _threads() -> Threads:
+    return Threads(_MOST_BANDS - 1, "sana-copy")
 
 
 def _padded(levels: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 import io
 import json
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
@@ -104,3 +106,17 @@ def test_pixels_reach_pillow_and_come_back_whole_in_bands(monkeypatch, shape):
     (image,) = transfer.to_images([levels.to(device) / 255])
     assert image.mode == "RGB" and np.array_equal(np.asarray(image), levels[0])
     assert torch.equal(transfer.to_bytes(transfer.from_image(image, device, 255)).cpu(), levels)
+
+
+def test_a_thread_can_write_after_the_main_one_has_ended():
+    script = """
+import threading, numpy
+from sana_core.pictures import writing
+
+def serve():
+    threading.main_thread().join()
+    print(writing.encode(numpy.zeros((9, 9, 3), "uint8"), "png", {})[1:4].decode())
+
+threading.Thread(target=serve).start()
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).strip() == "PNG"

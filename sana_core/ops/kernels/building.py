@@ -6,13 +6,15 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
 import triton
 from torch import Tensor
+
+from ...runtime.threads import Threads
 
 _state = threading.local()
 _requested: set[Hashable] = set()
@@ -71,8 +73,8 @@ def _specialization(parameter: Any, arg: Any) -> Hashable:
 
 
 @functools.cache
-def _threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(min(12, os.cpu_count() or 1), "sana-build")
+def _threads() -> Threads:
+    return Threads(min(12, os.cpu_count() or 1), "sana-build")
 
 
 @functools.cache
