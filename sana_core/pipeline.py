@@ -168,11 +168,14 @@ class Pipeline:
     def _networks(self) -> list[Network]:
         return [each for each in (self._denoiser, self._gemma, self._vae, self._control_net) if each is not None]
 
+    def _check_loras(self) -> None:
+        for lora in self._denoiser.loras:
+            require_unchanged(lora.sources)
+
     def _prepare(self) -> None:
         for network in self._networks:
             require_unchanged(network.sources)
-        for lora in self._denoiser.loras:
-            require_unchanged(lora.sources)
+        self._check_loras()
         first, *others = self._networks
         first.prepare(*others)
 
@@ -208,8 +211,7 @@ class Pipeline:
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
-            for lora in self._denoiser.loras:  # an iterator may have rested for long; a network checks as it runs
-                require_unchanged(lora.sources)
+            self._check_loras()  # an iterator may have rested for long; a network checks its own files as it runs
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
             checks.add(self._gemma, conditioning.text)

@@ -107,8 +107,9 @@ def _run_each(
             budget = min(limit, _values_that_fit(free, whole, vae.dtype))
             try:
                 if not (is_roomy and vae.graphs.usable_on(vae.device) and budget == whole <= _USUAL_VALUES):
-                    return tiling.run(stages, item.to(vae.dtype).contiguous(), budget, report)
-                result = vae.graphs.run(partial(_run_whole, stages, vae.dtype), [item])
+                    return _run_in(vae.dtype, stages, item, budget, report)
+                run_whole = partial(_run_in, vae.dtype, stages, budget=whole, report=lambda *_: None)
+                result = vae.graphs.run(run_whole, [item])
                 report(result, len(stages))
                 return result
             except (RuntimeError, MemoryError) as error:
@@ -121,8 +122,5 @@ def _run_each(
         yield vae.run(partial(run, upload(item, vae.device)))
 
 
-def _run_whole(stages: Sequence[Stage], dtype: torch.dtype, x: Tensor) -> Tensor:
-    x = x.to(dtype).contiguous()
-    for stage in stages:
-        x = stage(x)
-    return x
+def _run_in(dtype: torch.dtype, stages: Sequence[Stage], x: Tensor, budget: int, report: tiling.Report) -> Tensor:
+    return tiling.run(stages, x.to(dtype).contiguous(), budget, report)
