@@ -21,7 +21,7 @@ _DEVICES = ("default", "cpu")
 
 def _file_input(name: str, folder: str) -> io.Combo.Input:
     tooltip = f"A GGUF, safetensors or .pth file in models/{folder}."
-    return io.Combo.Input(name, options=folders.names(folder), tooltip=tooltip)
+    return io.Combo.Input(name, options=folders.options(folder), tooltip=tooltip)
 
 
 def _dtype_input(has_float8: bool = True) -> io.Combo.Input:

@@ -1,9 +1,13 @@
 """The job that ComfyUI's server is running. Without a server there is none."""
 
+import asyncio
 import sys
+from contextvars import ContextVar
 from typing import Any, TypeGuard
 
 Node = dict[str, Any]
+
+_is_posted = ContextVar("is_posted", default=False)  # each request to the server has a context of its own
 
 
 def server() -> Any:
@@ -28,6 +32,22 @@ def running_ids() -> tuple[str | None, str | None]:
 
     context = get_executing_context()
     return (context.prompt_id, context.node_id) if context else (None, None)
+
+
+def note_posting() -> None:
+    """This request brings a job, which ComfyUI is about to check."""
+    _is_posted.set(True)
+
+
+def is_checking_or_scheduling() -> bool:
+    """Whether the caller is ComfyUI at work on a job, and neither one of its nodes nor another request."""
+    if _is_posted.get():
+        return True
+    try:
+        is_executor = bool(graph()) and asyncio.get_running_loop() is not server().loop
+    except RuntimeError:  # a thread without a loop
+        return False
+    return is_executor and running_ids() == (None, None)
 
 
 def running_node() -> Node:

@@ -11,6 +11,7 @@ from .advice.loaders import misplaced_files
 
 
 def _on_prompt(request: dict[str, Any]) -> dict[str, Any]:
+    current_prompt.note_posting()
     graph = request.get("prompt") if isinstance(request, dict) else None
     if not isinstance(graph, dict) or not all(map(current_prompt.is_a_node, graph.values())):
         return request  # ComfyUI will say what is wrong with it

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from itertools import chain
 from pathlib import Path
 
 import comfy.latent_formats
@@ -67,9 +68,14 @@ def _workflows_vaes() -> Iterator[Path]:
             yield path
 
 
+def _installed_taesanas() -> Iterator[Path]:
+    for name in folders.names(_VAES):
+        if "taesana" in name.lower() and (path := folders.find(_VAES, name)):
+            yield path
+
+
 def _taesana_for(native_side: int) -> Autoencoder | None:
-    named_so = (folders.find(_VAES, name) for name in folders.names(_VAES) if "taesana" in name.lower())
-    for path in (*_workflows_vaes(), *filter(None, named_so)):
+    for path in chain(_workflows_vaes(), _installed_taesanas()):
         vae = _opened_if_taesana(path, FileVersion.of(path))
         if vae is not None and (vae.native_side == MINIATURE_SIDE) == (native_side == MINIATURE_SIDE):
             return vae
