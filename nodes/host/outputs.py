@@ -21,10 +21,12 @@ from . import current_prompt
 _PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
 _JPEG, _PNG = 1, 2
 _LEAST_GPU_BYTES, _MOST_GPU_BYTES = 2**21, 2**26  # from about 420 px to 2,360 px a side
+_MOST_PREFIXES = 64
 
 _File = list[bytes]  # in pieces
 _Place = tuple[str, str, int, str]  # folder, stem, counter and subfolder
-_last_place: dict[tuple[str, str], tuple[FileVersion, _Place]] = {}  # and the folder as the last save left it
+_next_places: dict[tuple[str, str], _Place] = {}  # by output folder and prefix
+_as_we_left: dict[str, FileVersion] = {}  # their folders
 
 
 def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
@@ -59,24 +61,31 @@ def save(files: Iterable[_File], suffix: str, prefix: str, width: int, height: i
             file.writelines(pieces)
         saved.append({"filename": path.name, "subfolder": subfolder, "type": "output"})
         counter += 1
-    _last_place.clear()
+    _as_we_left[folder] = FileVersion.of(Path(folder))
     if "%" not in prefix:  # which may stand for the time
-        _last_place[folder_paths.get_output_directory(), prefix] = (
-            FileVersion.of(Path(folder)),
-            (folder, stem, counter, subfolder),
-        )
+        _next_places[folder_paths.get_output_directory(), prefix] = folder, stem, counter, subfolder
     return saved
 
 
 def _next_place(prefix: str, width: int, height: int) -> _Place:
     """ComfyUI lists the whole folder for its counter, and in a full one that takes longer than the picture did."""
     root = folder_paths.get_output_directory()
-    if (last := _last_place.get((root, prefix))) and last[0] == FileVersion.of(last[0].path):
-        return last[1]
+    if (place := _next_places.get((root, prefix))) and _is_as_we_left(place[0]):
+        return place
     try:
-        return folder_paths.get_save_image_path(prefix, root, width, height)[:4]
+        place = folder_paths.get_save_image_path(prefix, root, width, height)[:4]
     except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder
         raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
+    was_changed = place[0] in _as_we_left and not _is_as_we_left(place[0])
+    # A prefix with a variable may spell another's name, and move its counter.
+    if was_changed or "%" in prefix or len(_next_places) >= _MOST_PREFIXES:
+        _next_places.clear()
+        _as_we_left.clear()
+    return place
+
+
+def _is_as_we_left(folder: str) -> bool:
+    return _as_we_left[folder] == FileVersion.of(Path(folder))
 
 
 def send(files: Iterable[_File], suffix: str) -> None:

@@ -60,6 +60,15 @@ def test_the_counter_follows_what_others_do_to_the_folder(server):
     assert next_name(4) == "follow/a_00001_.png"
 
 
+def test_saving_under_one_prefix_does_not_hide_a_change_from_another(server):
+    def next_name(stem, colour):
+        return saved(server, saving("SanaSprintSave", f"two/{stem}", colour))[0][0]
+
+    assert [next_name("a", 1), next_name("b", 2)] == ["two/a_00001_.png", "two/b_00001_.png"]
+    (server.base / "output/two/b_00040_.png").touch()
+    assert [next_name("a", 3), next_name("b", 4)] == ["two/a_00002_.png", "two/b_00041_.png"]
+
+
 def test_no_file_is_overwritten(server):
     first, second = (saved(server, saving("SanaSprintSave", "b%batch_num%", colour, 2))[0] for colour in (1, 2))
     assert len({*first, *second}) == 4
