@@ -8,7 +8,7 @@ from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.runtime.precision import DTYPES, FLOAT8
 from ..sana_core.weights.components import Component
-from .host import folders
+from .host import fingerprints, folders
 from .inputs import CATEGORY, check_choice
 
 _DENOISERS = MODEL_FOLDERS[Component.DENOISER]
@@ -60,7 +60,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, unet_name: str | None = None, **_: Any) -> str:
-        return folders.fingerprint(_DENOISERS, unet_name)
+        return fingerprints.of(_DENOISERS, unet_name)
 
     @classmethod
     def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
@@ -68,7 +68,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
 
         check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
-        return io.NodeOutput(load_model(folders.path(_DENOISERS, unet_name), dtype, side))
+        return io.NodeOutput(load_model(fingerprints.watched_path(_DENOISERS, unet_name), dtype, side))
 
 
 class SanaSprintGemmaLoader(io.ComfyNode):
@@ -96,14 +96,16 @@ class SanaSprintGemmaLoader(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, clip_name: str | None = None, **_: Any) -> str:
-        return folders.fingerprint(_TEXT_ENCODERS, clip_name)
+        return fingerprints.of(_TEXT_ENCODERS, clip_name)
 
     @classmethod
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
         from .host.clip import load_clip
 
         check_choice("device", device, _DEVICES)
-        return io.NodeOutput(load_clip(folders.path(_TEXT_ENCODERS, clip_name), dtype, on_cpu=device == "cpu"))
+        return io.NodeOutput(
+            load_clip(fingerprints.watched_path(_TEXT_ENCODERS, clip_name), dtype, on_cpu=device == "cpu")
+        )
 
 
 class SanaSprintVAELoader(io.ComfyNode):
@@ -124,13 +126,13 @@ class SanaSprintVAELoader(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, vae_name: str | None = None, **_: Any) -> str:
-        return folders.fingerprint(_VAES, vae_name)
+        return fingerprints.of(_VAES, vae_name)
 
     @classmethod
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .host.vae import load_vae
 
-        return io.NodeOutput(load_vae(folders.path(_VAES, vae_name), dtype))
+        return io.NodeOutput(load_vae(fingerprints.watched_path(_VAES, vae_name), dtype))
 
 
 class SanaSprintControlNetLoader(io.ComfyNode):
@@ -151,13 +153,13 @@ class SanaSprintControlNetLoader(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, control_net_name: str | None = None, **_: Any) -> str:
-        return folders.fingerprint(_CONTROL_NETS, control_net_name)
+        return fingerprints.of(_CONTROL_NETS, control_net_name)
 
     @classmethod
     def execute(cls, control_net_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .host.control import load_control_net
 
-        return io.NodeOutput(load_control_net(folders.path(_CONTROL_NETS, control_net_name), dtype))
+        return io.NodeOutput(load_control_net(fingerprints.watched_path(_CONTROL_NETS, control_net_name), dtype))
 
 
 class SanaSprintLoraLoader(io.ComfyNode):
@@ -189,10 +191,10 @@ class SanaSprintLoraLoader(io.ComfyNode):
 
     @classmethod
     def fingerprint_inputs(cls, lora_name: str | None = None, **_: Any) -> str:
-        return folders.fingerprint(LORA_FOLDER, lora_name)
+        return fingerprints.of(LORA_FOLDER, lora_name)
 
     @classmethod
     def execute(cls, model: Any, lora_name: str, strength_model: float) -> io.NodeOutput:
         from .host.lora import with_lora
 
-        return io.NodeOutput(with_lora(model, folders.path(LORA_FOLDER, lora_name), strength_model))
+        return io.NodeOutput(with_lora(model, fingerprints.watched_path(LORA_FOLDER, lora_name), strength_model))

@@ -1,9 +1,6 @@
 """The loaders' file lists."""
 
-import functools
-import hashlib
 import os
-from contextlib import suppress
 from pathlib import Path
 
 import folder_paths
@@ -11,12 +8,9 @@ import folder_paths
 from ...sana_core.errors import SanaError, log
 from ...sana_core.hub.catalogue import File
 from ...sana_core.hub.comfyui import MODEL_FOLDERS, TINY_VAE_FOLDER
-from ...sana_core.text.tokenizer import tokenizer_places
 from ...sana_core.weights.components import Component
 from ...sana_core.weights.folders import MODEL_SUFFIXES
-from ...sana_core.weights.shards import one_per_model, shards
-from ...sana_core.weights.taesana import other_half_places
-from ...sana_core.weights.versions import FileVersion
+from ...sana_core.weights.shards import one_per_model
 from .. import hub_names, offers
 from . import current_prompt
 
@@ -80,7 +74,7 @@ def find(folder: str, name: str) -> Path | None:
 
 
 def path(folder: str, name: str) -> Path:
-    """The file that a loader is to open."""
+    """`find`, for a file that must be there."""
     found = find(folder, str(name))
     if found is None:
         raise SanaError(_missing(folder, str(name)))
@@ -93,34 +87,6 @@ def validate(folder: str, name: str | None) -> bool | str:
     """In place of ComfyUI's own check, which refuses the other separator and does not say where files come from."""
     is_linked = name is None  # another node will give the name
     return True if is_linked or find(folder, str(name)) else _missing(folder, str(name))
-
-
-def fingerprint(folder: str, name: str | None) -> str:
-    """Changes with any file that the loader would read, so that ComfyUI runs it again.
-
-    ComfyUI does not say which name another node will give, so then every file in the list counts.
-    """
-    versions = []
-    for each in names(folder) if name is None else [str(name)]:
-        if model := find(folder, each):
-            files = [model, *_companions(folder, model)]
-            with suppress(SanaError):
-                files += shards(model)
-            versions += [
-                (str(each.path), each.identity, each.status, each.status_changed) for each in map(FileVersion.of, files)
-            ]
-    return hashlib.sha256(ascii(versions).encode()).hexdigest()[:16]
-
-
-@functools.lru_cache(maxsize=64)
-def _companions(folder: str, model: Path) -> list[Path]:
-    """The other places that loading reads, whether or not a file is there."""
-    places = [model.with_name("config.json"), model.with_name("adapter_config.json")]
-    if folder == MODEL_FOLDERS[Component.GEMMA]:
-        places += tokenizer_places(model)
-    if folder == MODEL_FOLDERS[Component.VAE]:
-        places += other_half_places(model)
-    return places
 
 
 def place_of(file: File) -> Path:
