@@ -1,6 +1,7 @@
 """The flags that every benchmark takes."""
 
 import argparse
+import os
 from pathlib import Path
 
 from .measures import Report
@@ -26,4 +27,6 @@ def prepare(args: argparse.Namespace) -> Report:
         from .random_models import ensure_models
 
         ensure_models(args.random, args.tokenizer)
+    if hasattr(os, "sync"):  # not on Windows
+        os.sync()  # or the first figures share the disk with gigabytes of weights that are still being written
     return report
