@@ -22,7 +22,7 @@ from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
 
 from .flags import parser_for, prepare
-from .measures import median_ms, seconds
+from .measures import median_ms, peak_resident_bytes, seconds
 from .prompts import new_prompt
 
 Figures = dict[str, Any]
@@ -60,16 +60,13 @@ def capped_decode(args: argparse.Namespace) -> Figures:
 
 
 def _on_cpu(draw: Any) -> Figures:
-    import resource  # not on Windows
-
     wall, processor = time.perf_counter(), time.process_time()
     draw(new_prompt())
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return {
         "picture, s": time.perf_counter() - wall,
         "processor time, s": time.process_time() - processor,
         "threads": torch.get_num_threads(),
-        "peak resident, GB": peak / 1e9,
+        "peak resident, GB": peak_resident_bytes() / 1e9,
     }
 
 

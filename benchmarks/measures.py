@@ -1,4 +1,4 @@
-"""Times, errors, and the report that holds them."""
+"""Times, memory, errors, and the report that holds them."""
 
 import importlib.metadata
 import json
@@ -6,6 +6,7 @@ import math
 import os
 import platform
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 from PIL import Image
 
@@ -44,13 +46,27 @@ def median_ms(work: Callable[[], object], runs: int, warm_up: int) -> float:
     return 1000 * statistics.median([seconds(work) for _ in range(warm_up + runs)][warm_up:])
 
 
+def peak_resident_bytes() -> int:
+    if sys.platform == "linux":  # where `getrusage` starts from the parent's peak
+        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _processor() -> str:
+    return f"{os.cpu_count()} CPU cores with {torch.backends.cpu.get_cpu_capability()}"
+
+
 class Report:
     """Figures by name, printed and saved as they come."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         path.parent.mkdir(parents=True, exist_ok=True)
-        hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else f"{os.cpu_count()} CPU cores"
+        hardware = torch.cuda.get_device_name() if torch.cuda.is_available() else _processor()
         self.figures: dict[str, Any] = {"hardware": hardware, "python": platform.python_version()}
         for package in ("torch", "triton", "diffusers", "transformers"):
             with suppress(importlib.metadata.PackageNotFoundError):
