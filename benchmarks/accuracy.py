@@ -36,8 +36,9 @@ def theirs(reference: Any, prompt: str, seed: int) -> Stages:
 def ours(model: Model, prompt: str, seed: int) -> Stages:
     text, _ = encode_prompts(model.gemma, model.tokenizer, [(prompt, INSTRUCTION)])
     levels = schedule.flow_levels(schedule.angles())
-    (batch,) = engine.batches(torch.zeros(1, 32, 32, 32), None, levels, [Seed(seed)], 1, text.device)
-    latent = batch.sample(samplers.scm, engine.guided(model.denoiser, Conditioning.of(text, 4.5), levels))
+    (batch,) = engine.batches(engine.blank(32, 32, 32), None, levels, [Seed(seed)], 1)
+    denoise = engine.guided(model.denoiser, Conditioning.of(text, 4.5), levels)
+    latent = batch.on(text.device).sample(samplers.scm, denoise)
     return {"text": text, "latent": latent, "picture": next(inference.decode(model.vae, latent / LATENT_SCALE))}
 
 

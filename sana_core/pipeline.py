@@ -210,7 +210,7 @@ class Pipeline:
         hints = self._hints(request, tile_size, checks, progress)
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
-        for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size, device):
+        for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size):
             self._check_loras()  # an iterator may have rested for long; a network checks its own files as it runs
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
@@ -219,7 +219,7 @@ class Pipeline:
             controls = []
             if hints is not None and self._control_net is not None:
                 controls.append(Control(self._control_net, batch.rows_of(hints), request.control_strength))
-            latents = self._sample(batch, conditioning, controls, progress)
+            latents = self._sample(batch.on(device), conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             decoded = inference.decode(self._vae, latents / LATENT_SCALE, tile_size, partial(progress, "decode"))
             yield self._checked(decoded, batch.pictures, request, checks)
@@ -239,7 +239,7 @@ class Pipeline:
         """The latents to start from, and the masks in cells."""
         grid = [side // limits.CELL for side in reversed(request.drawn_size)]
         if request.sources is None:
-            return torch.zeros(1, self._denoiser.sizes.latent_channels, *grid, device=self._denoiser.device), None
+            return engine.blank(self._denoiser.sizes.latent_channels, *grid), None
         latents = self._encoded(request.sources, request, tile_size, checks, progress)
         cells = {
             each: masks.to_cells(each.mask[..., 0], grid) for each in set(request.sources) if each.mask is not None

@@ -51,8 +51,8 @@ def sample(
     def on_step(step: int, clean: Tensor, noisy: Tensor, *_: Any) -> None:
         report(len(results) * steps + step, clean, noisy, all_steps)
 
-    for batch in engine.batches(start, mask, levels, seeds, size, CPU):
-        results.append(run(model, positive, batch, seeds[batch.pictures.start].value, on_step))
+    for batch in engine.batches(start, mask, levels, seeds, size):
+        results.append(run(model, positive, batch.on(CPU), seeds[batch.pictures.start].value, on_step))
     return torch.cat(results)
 
 

@@ -4,7 +4,7 @@ Latents are in the sampler's scale. Strength is in the levels, which `schedule` 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -32,6 +32,10 @@ class Batch:
     def rows_of(self, tensor: Tensor) -> Tensor:
         return rows(tensor, self.pictures)
 
+    def on(self, device: torch.device) -> "Batch":
+        mask = None if self.mask is None else upload(self.mask, device)
+        return replace(self, start=upload(self.start, device).contiguous(), mask=mask)
+
     def sample(
         self,
         sampler: Sampler,
@@ -57,20 +61,25 @@ class Batch:
         return sampler(masked, noisy, self.levels, self.noise)
 
 
+def blank(*shape: int) -> Tensor:
+    """One empty latent. It is not filled until its batch goes to a device, so Gemma need not wait for that."""
+    return torch.zeros((), dtype=torch.float32).expand(1, *shape)
+
+
 def batches(
-    start: Tensor, mask: Tensor | None, levels: Sequence[float], seeds: Sequence[Seed], size: int, device: torch.device
+    start: Tensor, mask: Tensor | None, levels: Sequence[float], seeds: Sequence[Seed], size: int
 ) -> Iterator[Batch]:
     """A picture for each seed, `size` at a time. No picture depends on its batch.
 
     `start` and `mask` repeat if they have fewer rows than there are seeds.
     """
     if mask is None and levels[0] >= 1:
-        start = start.new_zeros(1, *start.shape[1:])  # Sprint's first level is just above 1, so a trace would be left
+        start = blank(*start.shape[1:])  # Sprint's first level is just above 1, so a trace would be left
     for first in range(0, len(seeds), size):
         pictures = range(first, min(first + size, len(seeds)))
         yield Batch(
-            start=upload(rows(start, pictures), device),
-            mask=None if mask is None else upload(rows(mask, pictures), device),
+            start=rows(start, pictures),
+            mask=None if mask is None else rows(mask, pictures),
             levels=levels,
             noise=Noise(seeds[pictures.start : pictures.stop]),
             pictures=pictures,

@@ -35,12 +35,13 @@ def idle_variation_notice(seeds: Sequence[Seed]) -> str | None:
 
 class _Source:
     def __init__(self, seed: Seed) -> None:
-        self._own, self._other = (torch.Generator().manual_seed(each) for each in (seed.value, seed.variation))
         self._strength = 0.0 if seed.variation == seed.value else seed.variation_strength
+        self._own = torch.Generator().manual_seed(seed.value)
+        self._other = torch.Generator().manual_seed(seed.variation) if self._strength else None
 
     def draw(self, shape: Sequence[int]) -> Tensor:
         own = torch.randn(shape, generator=self._own, dtype=torch.float32)
-        if self._strength == 0:
+        if self._other is None:
             return own
         other = torch.randn(shape, generator=self._other, dtype=torch.float32)
         angle = self._strength * math.pi / 2  # a turn keeps the variance, which a plain blend would halve
