@@ -14,7 +14,7 @@ from torch import Tensor
 from ...sana_core.errors import SanaError
 from ...sana_core.files import check_writable, replacing
 from ...sana_core.pictures import writing
-from ...sana_core.runtime.devices import is_out_of_memory
+from ...sana_core.runtime.devices import is_out_of_memory, upload
 from ...sana_core.weights.versions import FileVersion
 from . import current_prompt
 
@@ -40,7 +40,7 @@ def encode(image: Tensor, file_format: str, notes: dict[str, Any], quality: int)
     device, image = comfy.model_management.get_torch_device(), image.detach().float()
     if device.type == "cuda" and _LEAST_GPU_BYTES <= image.nbytes <= _MOST_GPU_BYTES:
         try:
-            return writing.pieces(image.to(device), file_format, notes, quality)
+            return writing.pieces(upload(image, device), file_format, notes, quality)
         except RuntimeError as error:
             if not is_out_of_memory(error):
                 raise

@@ -3,6 +3,7 @@
 import copy
 import logging
 import time
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -84,10 +85,9 @@ class SanaVAE(comfy.sd.VAE):
         check_pictures_fit(len(latents), width, height)
         self._load(height, width, tile)
         pictures = inference.decode(self._network, latents, tile, _slow_progress())
-        shape, comes_home = (
-            (len(latents), height, width, 3),
-            self.device.type == "cuda" and self.output_device.type == "cpu",
-        )
+        pictures = chain(iter([next(pictures)]), pictures)  # so the GPU is at work while their memory is found
+        shape = (len(latents), height, width, 3)
+        comes_home = self.device.type == "cuda" and self.output_device.type == "cpu"
         pinned = memory.pinned_memory().for_pictures(*shape) if comes_home else None
         result = torch.empty(shape, device=self.output_device) if pinned is None else pinned
         for picture, place in zip(pictures, result.split(1), strict=True):

@@ -4,6 +4,7 @@ Bands of rows are filtered and deflated on threads, and their streams are joined
 """
 
 import functools
+import math
 import os
 import struct
 import zlib
@@ -43,7 +44,7 @@ class _Band(NamedTuple):
 def png_pieces(pixels: Pixels, texts: Mapping[str, str]) -> list[bytes]:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. A tensor is filtered where it lies."""
     height, width, channels = pixels.shape
-    rows = max(1, _BAND_BYTES // (width * channels))
+    rows = math.ceil(height / math.ceil(height * width * channels / _BAND_BYTES))
     whole = to_host(_paeth_filtered(to_bytes(pixels), has_row_above=False)) if isinstance(pixels, Tensor) else None
 
     def band_from(top: int) -> _Band:
