@@ -62,7 +62,7 @@ class Batch:
 
 
 def blank(*shape: int) -> Tensor:
-    """One empty latent. It is not filled until its batch goes to a device, so Gemma need not wait for that."""
+    """One empty latent, as a view of a single zero. A lone picture's is filled only when it goes to its device."""
     return torch.zeros((), dtype=torch.float32).expand(1, *shape)
 
 
