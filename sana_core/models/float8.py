@@ -56,7 +56,8 @@ def _is_aligned(layer: Layer) -> bool:
 
 def _fault_in(layer: Layer, device: torch.device) -> str | None:
     if isinstance(layer, Linear):
-        return _fault_of(_product, (layer.inputs, layer.outputs), device)
+        widths = layer.inputs, layer.outputs
+        return _fault_of(_product, widths, device) or _fault_of(_gated_product, widths, device)
     assert isinstance(layer, ResBlock)
     return _fault_of(_convolutions, (len(layer.conv1.weight),), device)
 
@@ -84,6 +85,13 @@ def _fault_of(trial: Callable[..., tuple[Tensor, Tensor]], widths: tuple[int, ..
 def _product(random: Callable[..., Tensor], inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
     x, weight, bias = random(*_TRIAL_SIDES, inputs), random(outputs, inputs) * inputs**-0.5, random(outputs)
     return float8.float8_linear(x, float8.to_float8(weight), bias), x @ weight.T + bias
+
+
+def _gated_product(random: Callable[..., Tensor], inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
+    x, weight = random(1, *_TRIAL_SIDES, inputs), float8.to_float8(random(outputs, inputs) * inputs**-0.5)
+    bias, depthwise = random(outputs), (random(3, 3, outputs), random(outputs))
+    expected = Operations.gated_depthwise(float8.float8_linear(x, weight, bias), *depthwise)
+    return float8.float8_gated(x, weight, bias, *depthwise), expected
 
 
 def _convolutions(random: Callable[..., Tensor], channels: int) -> tuple[Tensor, Tensor]:

@@ -85,13 +85,13 @@ class Linear(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.in_float8:
-            result = self.ops.float8_linear(x, self._float8_weight(x), self.bias)
+            result = self.ops.float8_linear(x, self.float8_weight(x), self.bias)
         else:
             result = self.ops.linear(x, self._format.with_data(self._weight_on(x.device)), self.bias)
         self._add_adapters(x, result)
         return result
 
-    def _float8_weight(self, x: Tensor) -> Float8:
+    def float8_weight(self, x: Tensor) -> Float8:
         """A copy, as ComfyUI's patches change the weight itself. It is kept only beside a resident weight."""
 
         def convert() -> Float8:
@@ -202,10 +202,17 @@ class GatedFeedForward(Layer):
         self.norm = Norm(width, bias=True) if norm else None
 
     def forward(self, x: Tensor) -> Tensor:
-        gated = self.ops.gated_depthwise if self.adapter is None else self._gated_with_adapter
-        hidden = gated(self.conv_inverted(x), self.conv_depth.taps, self.conv_depth.adapted("bias"))
-        result = self.conv_point(hidden)
+        result = self.conv_point(self._hidden(x))
         return result if self.norm is None else self.norm(result, residual=x)
+
+    def _hidden(self, x: Tensor) -> Tensor:
+        widen, taps, bias = self.conv_inverted, self.conv_depth.taps, self.conv_depth.adapted("bias")
+        if self.adapter is not None:
+            return self._gated_with_adapter(widen(x), taps, bias)
+        if widen.in_float8 and widen.adapter is None:
+            assert widen.bias is not None
+            return self.ops.float8_gated(x, widen.float8_weight(x), widen.bias, taps, bias)
+        return self.ops.gated_depthwise(widen(x), taps, bias)
 
     def _gated_with_adapter(self, x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
         """The fused operation in its steps, as the adapter comes in between them."""

@@ -23,6 +23,7 @@ class Operations:
     conv = staticmethod(convolution.conv)
     cross_attention = staticmethod(attention.cross_attention)
     fetch = staticmethod(streaming.fetch)
+    float8_gated = staticmethod(float8.float8_gated)
     float8_linear = staticmethod(float8.float8_linear)
     float8_res_blocks = staticmethod(float8.float8_res_blocks)
     gated_depthwise = staticmethod(convolution.gated_depthwise)

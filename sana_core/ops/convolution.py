@@ -25,6 +25,14 @@ class ResWeights(NamedTuple):
     eps: float
 
 
+class Scaling(NamedTuple):
+    """What a product left to the step after it: a factor for each cell and for each channel, and then its bias."""
+
+    cells: Tensor
+    channels: Tensor
+    bias: Tensor
+
+
 def as_rows(weight: Tensor) -> Tensor:
     """A convolution's weight as a row of (side, side, inputs) for each output."""
     return weight.permute(0, 2, 3, 1).contiguous().flatten(1)
@@ -71,11 +79,13 @@ def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor
 
 
 @has_kernel
-def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor, scaling: Scaling | None = None) -> Tensor:
     """SiLU, a 3x3 depthwise convolution, then the first half of the channels gated by the second. Overwrites `x`.
 
     `taps` is (3, 3, channels).
     """
+    if scaling is not None:
+        x = torch.addcmul(scaling.bias, x * scaling.cells[..., None], scaling.channels).to(x.dtype)
     half = x.shape[-1] // 2
     if len(slices := cached_slices(x, half, _CHANNEL_UNIT)) == 1:
         value, gate = _depthwise(F.silu(x, inplace=True), taps, bias).chunk(2, -1)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from safetensors.torch import save_file
 
 from benchmarks.outliers import plant_outliers
 from sana_core import Pipeline
@@ -14,7 +15,7 @@ from sana_core.loading import in_float8, load_model
 from sana_core.models import float8 as choosing
 from sana_core.models.placement import Placement
 from sana_core.ops import Operations, dispatch, float8
-from sana_core.ops.convolution import bias_silu, conv
+from sana_core.ops.convolution import bias_silu, conv, gated_depthwise
 from sana_core.runtime.devices import choose_device
 from support.cli import run
 from support.compare import level_gap, psnr, relative_error
@@ -100,6 +101,28 @@ def test_the_kernels_that_convolve(kernels, monkeypatch, shape, on_hopper):
     for name in ("pixel_lengths", "round_into", "float8_res_block"):
         monkeypatch.setattr(float8, name, getattr(kernels, name))
     assert relative_error(float8.float8_res_blocks(x, chain), expected) < 0.02
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_scales_that_wait_for_the_depthwise_convolution_give_the_same(allowed, dtype):
+    new = Maker(dtype, DEVICE)
+    x, weight = (uneven(2, 9, 11, 48) / 100).to(dtype), float8.to_float8(uneven(160, 48, seed=1) / 3000)
+    bias, depthwise = new(160), (new(3, 3, 160) / 3, new(160))
+    expected = gated_depthwise(float8.float8_linear(x, weight, bias).double(), *(each.double() for each in depthwise))
+    result = float8.float8_gated(x, weight, bias, *depthwise)
+    assert result.dtype == dtype and relative_error(result, expected) < 0.015
+
+
+def test_a_lora_acts_on_a_layer_in_float8(allowed, tmp_path):
+    exact, rounded = (Pipeline.load(BUNDLED, device=DEVICE, dtype=dtype) for dtype in ("float32", "float8"))
+    layer, new = exact._denoiser.blocks[0].ff.conv_inverted, Maker(torch.float32, "cpu")
+    name, file = "transformer.transformer_blocks.0.ff.conv_inverted", tmp_path / "lora.safetensors"
+    save_file({f"{name}.lora_A.weight": new(4, layer.inputs) / 4, f"{name}.lora_B.weight": new(layer.outputs, 4)}, file)
+    (without,) = exact(PROMPT)
+    for pipeline in (exact, rounded):
+        pipeline.use_loras([file])
+    (picture,) = rounded(PROMPT)
+    assert psnr(picture, exact(PROMPT)[0]) > psnr(picture, without) + 6
 
 
 @given(st.integers(0, 1000), st.integers(-20, 20))
@@ -191,7 +214,7 @@ def test_check_compares_it_with_the_exact_path(allowed, capsys):
 
 
 def test_check_outlives_a_failure_of_float8(allowed, monkeypatch, capsys):
-    monkeypatch.setattr(Operations, "float8_linear", staticmethod(unsupported))
+    monkeypatch.setattr(Operations, "float8_gated", staticmethod(unsupported))
     assert run("check", "--model", "mini", "--device", DEVICE) == 0
     assert "does not work here: not built with" in capsys.readouterr().out
 

@@ -3,7 +3,7 @@
 import torch
 
 from sana_core.ops import Operations, products
-from sana_core.ops.convolution import ResWeights
+from sana_core.ops.convolution import ResWeights, Scaling
 from sana_core.weights import packed
 
 CASES = {}
@@ -70,6 +70,13 @@ case("bias_relu-residual", lambda new: (new(1, 5, 9, 64), new(64), new(1, 5, 9, 
 case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))
 case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70)))
 case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32)))
+case(
+    "gated_depthwise-scaled",
+    lambda new: (
+        new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70),
+        Scaling(2 ** new.wide(2, 9, 11).round(), 2 ** new.wide(2 * 70).round(), new(2 * 70)),
+    ),
+)  # fmt: skip
 case("gated_gelu", lambda new: (2 * new(2, 3, 2 * 1100),))
 case("multiscale-strips", lambda new: (new(1, 19, 34, 32), new(5, 5, 32), new(32, 32)))
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))

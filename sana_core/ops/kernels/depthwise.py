@@ -1,10 +1,13 @@
 """Depthwise convolutions. A program walks down a strip with its taps in registers, and reads each row once."""
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..convolution import Scaling
 from .launch import await_inputs, blocks, dot_precision, launch, padded, quick_silu, silu
+from .pairs import as_pairs, multiply, multiply_add, paired, silu_of_pair
 
 _FEW_CELLS = 2048  # which need shorter strips to fill a large GPU
 
@@ -22,29 +25,69 @@ def _strip(
 
 
 @triton.jit
+def _for_sums(x: tl.tensor) -> tl.tensor:
+    """Pairs stay as they are."""
+    return x if x.dtype == tl.int32 else x.to(tl.float32)
+
+
+@triton.jit
 def _taps(at: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr) -> tuple[tl.tensor, ...]:
     taps = ()  # type: tuple
     for tap in tl.static_range(COUNT):
-        taps += (tl.load(at + tap * stride, real, 0.0).to(tl.float32),)
+        taps += (_for_sums(tl.load(at + tap * stride, real, 0.0)),)
     return taps
 
 
 @triton.jit
 def _columns(
-    at: tl.tensor, first: tl.tensor, width: tl.tensor, stride: tl.tensor, real: tl.tensor,
-    COUNT: tl.constexpr, SILU: tl.constexpr,
-) -> tuple[tl.tensor, ...]:  # fmt: skip
+    at: tl.tensor, first: tl.tensor, width: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr
+) -> tuple[tl.tensor, ...]:
     """One row, from the column `first` on, shifted once for each entry."""
     shifted = ()  # type: tuple
     for shift in tl.static_range(COUNT):
-        values = tl.load(at + shift * stride, real & (first + shift >= 0) & (first + shift < width), 0.0)
-        shifted += (_silu_for(values.to(tl.float32), values.dtype) if SILU else values.to(tl.float32),)
+        inside = real & (first + shift >= 0) & (first + shift < width)
+        shifted += (_for_sums(tl.load(at + shift * stride, inside, 0.0)),)
     return shifted
 
 
 @triton.jit
+def _channel_scales(scales: tl.tensor, channel: tl.tensor, real: tl.tensor, IN_PAIRS: tl.constexpr) -> tl.tensor:
+    if IN_PAIRS:
+        loaded = paired(tl.load(scales + 2 * channel, real, 0.0), tl.load(scales + 2 * channel + 1, real, 0.0))
+    else:
+        loaded = tl.load(scales + channel, real, 0.0)
+    return loaded
+
+
+@triton.jit
+def _scaled(row: tl.tensor, cell_scales: tl.tensor, scale: tl.tensor, bias: tl.tensor) -> tuple[tl.tensor, ...]:
+    """The padding has a scale of 0, and gets no bias."""
+    results = ()  # type: tuple
+    for column in tl.static_range(len(row)):
+        own, is_inside = cell_scales[column], (cell_scales[column] != 0).to(tl.float32)
+        if scale.dtype == tl.int32:
+            own, is_inside = paired(own, own), paired(is_inside, is_inside)
+        results += (multiply(multiply_add(multiply(row[column], own), scale, bias), is_inside),)
+    return results
+
+
+@triton.jit
+def _activated(row: tl.tensor, STORED: tl.constexpr) -> tuple[tl.tensor, ...]:
+    results = ()  # type: tuple
+    for column in tl.static_range(len(row)):
+        results += (_silu_for(row[column], STORED),)
+    return results
+
+
+@triton.jit
 def _silu_for(x: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
-    return quick_silu(x) if tl.bfloat16 == STORED else silu(x)
+    if x.dtype == tl.int32:
+        activated = silu_of_pair(x)
+    elif tl.bfloat16 == STORED:
+        activated = quick_silu(x)
+    else:
+        activated = silu(x)
+    return activated
 
 
 @triton.jit
@@ -56,44 +99,63 @@ def _add_row(
     for column in tl.static_range(len(totals)):
         total = totals[column]
         for across in tl.static_range(SIZE):
-            total += row[column + across] * taps[DOWN * SIZE + across]
+            total = multiply_add(row[column + across], taps[DOWN * SIZE + across], total)
         results += (total,)
     return results
 
 
 @triton.jit(do_not_specialize=["height", "width", "rows"])
 def _gated_depthwise(
-    x: tl.tensor, taps: tl.tensor, bias: tl.tensor, out: tl.tensor, height: tl.tensor, width: tl.tensor,
-    half: tl.tensor, rows: tl.tensor, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
+    x: tl.tensor, taps: tl.tensor, bias: tl.tensor, out: tl.tensor,
+    cell_scales: tl.tensor, channel_scales: tl.tensor, first_bias: tl.tensor,
+    height: tl.tensor, width: tl.tensor, half: tl.tensor, rows: tl.tensor,
+    COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
     await_inputs()
     picture, top, left, channel = _strip(height, width, half, rows, COLUMNS, CHANNELS)
     real = channel < half
+    STORED: tl.constexpr = x.dtype.element_ty
     value_taps, gate_taps = _taps(taps + channel, 2 * half, real, 9), _taps(taps + half + channel, 2 * half, real, 9)
     value_bias, gate_bias = _taps(bias + channel, 0, real, COLUMNS), _taps(bias + half + channel, 0, real, COLUMNS)
+    if cell_scales is not None:
+        IN_PAIRS: tl.constexpr = x.dtype.element_ty == tl.int32
+        value_scale = _channel_scales(channel_scales, channel, real, IN_PAIRS)
+        gate_scale = _channel_scales(channel_scales, half + channel, real, IN_PAIRS)
+        value_shift, gate_shift = _taps(first_bias + channel, half, real, 2)
     # Output rows that have had one input row, and two.
     value_1, value_2, gate_1, gate_2 = value_bias, value_bias, gate_bias, gate_bias
     for row in tl.range(top - 1, top + rows + 1, num_stages=3):
         cell = (picture * height + row) * width + left
         at, inside = x + (cell - 1) * 2 * half + channel, real & (row >= 0) & (row < height)
-        values = _columns(at, left - 1, width, 2 * half, inside, COLUMNS + 2, True)
-        gates = _columns(at + half, left - 1, width, 2 * half, inside, COLUMNS + 2, True)
+        values = _columns(at, left - 1, width, 2 * half, inside, COLUMNS + 2)
+        gates = _columns(at + half, left - 1, width, 2 * half, inside, COLUMNS + 2)
+        if cell_scales is not None:
+            scales = _columns(cell_scales + cell - 1, left - 1, width, 1, (row >= 0) & (row < height), COLUMNS + 2)
+            values = _scaled(values, scales, value_scale, value_shift)
+            gates = _scaled(gates, scales, gate_scale, gate_shift)
+        values, gates = _activated(values, STORED), _activated(gates, STORED)
         value, gate = _add_row(value_2, values, value_taps, 2, 3), _add_row(gate_2, gates, gate_taps, 2, 3)
         value_2, gate_2 = _add_row(value_1, values, value_taps, 1, 3), _add_row(gate_1, gates, gate_taps, 1, 3)
         value_1, gate_1 = _add_row(value_bias, values, value_taps, 0, 3), _add_row(gate_bias, gates, gate_taps, 0, 3)
         for column in tl.static_range(COLUMNS):
             finished = real & (left + column < width) & (row > top) & (row <= height)
-            gated = value[column] * _silu_for(gate[column], x.dtype.element_ty)
+            gated = multiply(value[column], _silu_for(gate[column], STORED))
             tl.store(out + (cell - width + column) * half + channel, gated, finished)
 
 
-def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor, scaling: Scaling | None = None) -> Tensor:
     batch, height, width, channels = x.shape
-    half = channels // 2
-    out = x.new_empty(batch, height, width, half)
+    x, out = x.contiguous(), x.new_empty(batch, height, width, channels // 2)
+    if scaling is not None and x.dtype == torch.bfloat16 and channels % 4 == 0:
+        # After FP8, which costs five times as much accuracy, the sums can stay in bfloat16.
+        x, taps, bias, scaling = *map(as_pairs, (x, taps, bias)), scaling._replace(bias=as_pairs(scaling.bias))
+    half = x.shape[-1] // 2
     rows, columns, lanes = 8 if batch * height * width <= _FEW_CELLS else 16, 4, 128
     grid = (batch * blocks(height, rows) * blocks(width, columns) * blocks(half, lanes),)
-    launch(_gated_depthwise, grid, x.contiguous(), taps, bias, out, height, width, half, rows, columns, lanes, warps=1)
+    launch(
+        _gated_depthwise, grid, x, taps, bias, out.view(x.dtype), *(scaling or [None] * 3),
+        height, width, half, rows, columns, lanes, warps=1,
+    )  # fmt: skip
     return out
 
 
@@ -114,7 +176,7 @@ def _multiscale(
     for row in tl.range(top - 2, top + rows + 2, num_stages=5):
         line = (picture * height + row) * width
         at = x + line * channels + (column * channels + channel)
-        values = _columns(at - 2 * channels, column - 2, width, channels, real & (row >= 0) & (row < height), 6, False)
+        values = _columns(at - 2 * channels, column - 2, width, channels, real & (row >= 0) & (row < height), 6)
         blurred = _add_row(sum_4, values, own_taps, 4, 5)
         sum_4, sum_3 = _add_row(sum_3, values, own_taps, 3, 5), _add_row(sum_2, values, own_taps, 2, 5)
         sum_2, sum_1 = _add_row(sum_1, values, own_taps, 1, 5), _add_row(zeros, values, own_taps, 0, 5)

@@ -56,7 +56,9 @@ def _lengths(
     x: tl.tensor, out: tl.tensor, rows: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, WIDTH: tl.constexpr
 ) -> None:
     await_inputs()
-    row, column = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
+    # Backwards: the picture's end is still in the cache, and so its start will be for the rounding that follows.
+    block = tl.num_programs(0) - 1 - tl.program_id(0)
+    row, column = block.to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
     wide = tl.load(x + row[:, None] * width + column, (row[:, None] < rows) & (column < width), 0.0).to(tl.float32)
     tl.store(out + row, tl.sqrt(tl.sum(wide * wide, 1)), row < rows)
 

@@ -67,7 +67,12 @@ def silu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def quick_tanh(x: tl.tensor) -> tl.tensor:
+    """The hardware's is good to 11 bits, and costs half of what exp and a division do."""
+    return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
 def quick_silu(x: tl.tensor) -> tl.tensor:
-    """The hardware's tanh is good to 11 bits, and costs half of what exp and a division do."""
     half = 0.5 * x
-    return half * tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1) + half
+    return half * quick_tanh(half) + half
