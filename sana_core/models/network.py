@@ -203,8 +203,9 @@ class FiniteChecks:
 
     def settle(self) -> None:
         pending, self._pending = self._pending, []
-        for network, total in pending:
-            network.require_finite(total)
+        if not math.isfinite(sum(total for _, total in pending)):  # one trip to the host for all of them
+            for network, total in pending:
+                network.require_finite(total)
 
 
 def named_weights(root: torch.nn.Module) -> Iterator[tuple[str, Weight]]:

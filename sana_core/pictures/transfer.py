@@ -1,7 +1,7 @@
 """Pictures on their way between the host and a device."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 from typing import Any
@@ -50,13 +50,22 @@ def _as_image(padded: np.ndarray) -> Image.Image:
     return Image.frombuffer("RGBX", (padded.shape[1], padded.shape[0]), padded, "raw", "RGBX", 0, 1)
 
 
-def _in_bands(copy: Callable[[int, int], None], padded: np.ndarray, device: torch.device) -> None:
-    """Beside a GPU, one core's copy is a large share of the wait. Pillow frees Python's lock while it pastes."""
+def _bands(padded: np.ndarray, device: torch.device) -> Iterator[tuple[int, Image.Image]]:
+    """Each with its top row. Beside a GPU, one core's copy of the whole would be a large share of the wait."""
     count = max(1, min(_MOST_BANDS, len(padded), padded.nbytes // _BAND_BYTES)) if device.type == "cuda" else 1
-    own, *others = pairwise(len(padded) * band // count for band in range(count + 1))
-    copies = [_threads().submit(copy, *band) for band in others]
-    copy(*own)
-    for each in copies:
+    for top, bottom in pairwise(len(padded) * band // count for band in range(count + 1)):
+        yield top, _as_image(padded[top:bottom])
+
+
+def _pasting(source: Image.Image, target: Image.Image, top: int) -> Callable[[], None]:
+    """One bare copy, during which Pillow frees Python's lock."""
+    return functools.partial(target.im.paste, source.im, (0, top, source.width, top + source.height))
+
+
+def _at_once(pastes: Sequence[Callable[[], None]]) -> None:
+    others = [_threads().submit(paste) for paste in pastes[1:]]
+    pastes[0]()
+    for each in others:
         each.result()
 
 
@@ -89,13 +98,8 @@ def _bytes_for(device: torch.device, *shape: int) -> Tensor:
 def from_image(image: Image.Image, device: torch.device, ground: int) -> Tensor:
     """An RGB image, or an RGBA one over the grey level `ground`, as (1, height, width, 3) from 0 to 1."""
     levels = _bytes_for(device, image.height, image.width, 4)
-    array = levels.numpy()
     image.load()
-
-    def copy(top: int, bottom: int) -> None:  # one copy, where `np.array` makes three
-        _as_image(array[top:bottom]).im.paste(image.im, (0, -top, image.width, image.height - top))
-
-    _in_bands(copy, array, device)
+    _at_once([_pasting(image, band, -top) for top, band in _bands(levels.numpy(), device)])  # `np.array` copies thrice
     levels = upload(levels, device)[None]
     if image.mode == "RGB":
         return levels[..., :3].div(255)
@@ -118,17 +122,13 @@ class _PendingImage:
 
     def __init__(self, pixels: Tensor) -> None:
         levels = _padded(to_bytes(pixels[0]))
-        self._levels, self._device = levels.to("cpu", non_blocking=levels.is_cuda), levels.device
+        on_host = levels.to("cpu", non_blocking=levels.is_cuda).numpy()
         self._copied = torch.cuda.current_stream(levels.device).record_event() if levels.is_cuda else None
         self._image = Image.new("RGB", (levels.shape[1], levels.shape[0]), 1)  # filling it maps its memory meanwhile
+        self._pastes = [_pasting(band, self._image, top) for top, band in _bands(on_host, levels.device)]
 
     def result(self) -> Image.Image:
         if self._copied:
             self._copied.synchronize()
-        array, image = self._levels.numpy(), self._image
-
-        def copy(top: int, bottom: int) -> None:
-            image.im.paste(_as_image(array[top:bottom]).im, (0, top, image.width, bottom))
-
-        _in_bands(copy, array, self._device)
-        return image
+        _at_once(self._pastes)
+        return self._image

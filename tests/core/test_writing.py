@@ -99,9 +99,9 @@ def test_a_tensor_gives_the_file_that_its_array_gives(file_format, channels):
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (67, 31)])
 def test_pixels_reach_pillow_and_come_back_whole_in_bands(monkeypatch, shape):
-    in_bands, device = transfer._in_bands, choose_device()
+    bands, device = transfer._bands, choose_device()
     monkeypatch.setattr(transfer, "_BAND_BYTES", 16)
-    monkeypatch.setattr(transfer, "_in_bands", lambda copy, array, _: in_bands(copy, array, torch.device("cuda")))
+    monkeypatch.setattr(transfer, "_bands", lambda array, _: bands(array, torch.device("cuda")))
     levels = torch.randint(256, (1, *shape, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     (image,) = transfer.to_images([levels.to(device) / 255])
     assert image.mode == "RGB" and np.array_equal(np.asarray(image), levels[0])
