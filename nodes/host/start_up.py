@@ -3,6 +3,8 @@
 import gc
 import importlib
 
+import torch
+
 from ...sana_core.errors import log
 from ...sana_core.runtime.fast_paths import fast_paths
 from . import current_prompt
@@ -27,6 +29,8 @@ def _start_libraries() -> None:
     import comfy.model_management
 
     from ...sana_core.models.rehearsal import start_triton
+    from ...sana_core.pictures.png import paeth_rows
 
     importlib.import_module("gguf")
-    start_triton(comfy.model_management.get_torch_device())
+    device = comfy.model_management.get_torch_device()
+    start_triton(device, lambda: paeth_rows(torch.empty(0, 1, 3, dtype=torch.float32, device=device)))

@@ -1,6 +1,7 @@
 """A dry run that starts the build of every kernel that a network will launch, while other work goes on."""
 
 import importlib.util
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -38,10 +39,12 @@ class _WithoutArithmetic(Operations):
         return x.new_empty(*x.shape[:-1], len(weight.data))
 
 
-def start_triton(device: torch.device) -> None:
-    """Ahead of any network, in the background. It takes a second or two the first time."""
+def start_triton(device: torch.device, rehearse: Callable[[], object] = lambda: None) -> None:
+    """Ahead of any network, in the background, with the kernels of `rehearse`. The first time takes a second or two."""
     if importlib.util.find_spec("triton") and uses_kernels(device) and (kernels := kernels_for(device)):
         kernels.building.start_triton()
+        with kernels.building.rehearsal():
+            rehearse()
 
 
 def get_ready(network: Network, device: torch.device) -> None:

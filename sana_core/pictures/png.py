@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..ops.dispatch import has_kernel
+from ..runtime.devices import current
 from ..runtime.threads import Threads
 from .transfer import Pixels, to_bytes, to_host
 
@@ -30,7 +32,8 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _PAETH = 4
 _LEVEL = 2
-_BAND_BYTES = 2**19  # with smaller bands, the threads mostly wait for Python's lock
+_WINDOW_BITS = 9  # in a filtered photograph, a match from further back costs more bits than it saves
+_BAND_BYTES = 3 * 2**17  # with smaller bands, the threads mostly wait for Python's lock
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x5e", b"\x03\x00"
 _ADLER_MODULUS = 65521
 
@@ -45,7 +48,10 @@ def png_pieces(pixels: Pixels, texts: Mapping[str, str]) -> list[bytes]:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. A tensor is filtered where it lies."""
     height, width, channels = pixels.shape
     rows = math.ceil(height / math.ceil(height * width * channels / _BAND_BYTES))
-    whole = to_host(_paeth_filtered(to_bytes(pixels), has_row_above=False)) if isinstance(pixels, Tensor) else None
+    whole = None
+    if isinstance(pixels, Tensor):
+        with current(pixels.device):
+            whole = to_host(paeth_rows(pixels))
 
     def band_from(top: int) -> _Band:
         if whole is not None:
@@ -75,10 +81,15 @@ def _threads() -> Threads:
 
 def _deflated(rows: np.ndarray) -> _Band:
     filtered = rows.ravel()
-    compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS)
+    compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -_WINDOW_BITS)
     # A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow.
     data = compressor.compress(filtered), compressor.flush(zlib.Z_SYNC_FLUSH)
     return _Band(_chunk(b"IDAT", *data), _deflate.adler32(filtered), filtered.size)
+
+
+@has_kernel
+def paeth_rows(pixels: Tensor) -> Tensor:
+    return _paeth_filtered(to_bytes(pixels), has_row_above=False)
 
 
 def _paeth_filtered(rows: Any, has_row_above: bool) -> Any:

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sana_core.ops import dispatch, norms
+from sana_core.pictures import png
 from sana_core.runtime.fast_paths import FastPaths
 from support.compare import relative_error
 from support.kernel_cases import CASES, FUSED_CASES, Maker, plain_twin
@@ -19,7 +20,8 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2
 
 def test_every_kernel_has_a_case():
     in_float8 = {"to_float8", "pixel_lengths", "round_into", "float8_res_block"}  # test_float8.py has those
-    assert {name.partition("-")[0] for name in (*CASES, *FUSED_CASES)} == set(kernels.__all__) - in_float8
+    cases = {name.partition("-")[0] for name in (*CASES, *FUSED_CASES, "paeth_rows")}
+    assert cases == set(kernels.__all__) - in_float8
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
@@ -50,6 +52,13 @@ def test_hoppers_convolutions_match_their_twins(case, monkeypatch):
     for dtype in TOLERANCES.keys() - {torch.float32}:
         result = getattr(kernels, name)(*FUSED_CASES[case](Maker(dtype, DEVICE)))
         assert relative_error(result, expected) < TOLERANCES[dtype]
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 1, 4), (7, 345, 3), (4, 515, 1), (3, 9, 2)])
+@pytest.mark.parametrize("halves", [(0, 9), (-20, 530)], ids=["ties", "clipped"])
+def test_the_paeth_kernel_gives_its_twins_bytes(shape, halves):
+    pixels = (torch.randint(*halves, shape, generator=torch.Generator().manual_seed(0)) / 510).to(DEVICE)
+    assert torch.equal(kernels.paeth_rows(pixels), png.paeth_rows.__wrapped__(pixels))
 
 
 def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplog):

@@ -7,6 +7,7 @@ from .float8 import float8_res_block, pixel_lengths, round_into, to_float8
 from .fused import doubling_conv, rectified_conv, res_block
 from .linear_attention import attention_apply, attention_sums
 from .norms import add_modulated, add_normed, rms_norm
+from .paeth import paeth_rows
 from .products import gated_gelu, packed_linear, unpack
 from .softmax_attention import causal_attention, cross_attention, guide_attention, rotate
 
@@ -27,6 +28,7 @@ __all__ = [
     "guide_attention",
     "multiscale",
     "packed_linear",
+    "paeth_rows",
     "pixel_lengths",
     "rectified_conv",
     "res_block",
