@@ -52,7 +52,7 @@ def sample(
         report(len(results) * steps + step, clean, noisy, all_steps)
 
     for batch in engine.batches(start, mask, levels, seeds, size):
-        results.append(run(model, positive, batch.on(CPU), seeds[batch.pictures.start].value, on_step))
+        results.append(run(model, positive, batch, seeds[batch.pictures.start].value, on_step))
     return torch.cat(results)
 
 
@@ -99,7 +99,8 @@ def _run_directly(
     conditioning = Conditioning.of(upload(batch.rows_of(text), device), extras.get("guidance", DEFAULT_GUIDANCE))
     if NEGATIVE in extras:
         conditioning = conditioning.away_from(upload(batch.rows_of(extras[NEGATIVE]), device), extras[NEGATIVE_SCALE])
-    scaled = replace(batch, start=upload(batch.start, device) * LATENT_SCALE)
+    batch = batch.on(device)
+    scaled = replace(batch, start=batch.start * LATENT_SCALE)
     latents = scaled.sample(samplers.scm, engine.guided(denoiser, conditioning, batch.levels), on_step)
     return model.model.process_latent_out(latents.to(comfy.model_management.intermediate_device()))
 
@@ -107,6 +108,7 @@ def _run_directly(
 def _run_in_comfyuis_loop(
     model: Any, positive: list[Any], batch: engine.Batch, seed: int, on_step: Callable[..., None]
 ) -> Tensor:
+    batch = batch.on(CPU)
     own = [[batch.rows_of(text), _extras_for(batch, extras)] for text, extras in positive]
     first_noise, sigmas = batch.noise.like(batch.start), torch.tensor(batch.levels)
     return comfy.sample.sample_custom(
