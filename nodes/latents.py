@@ -10,6 +10,7 @@ from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
 from ..sana_core.pictures import fitting, sizes
+from .host.node import SanaNode
 from .host.notices import say
 from .inputs import CATEGORY, LATENT_CHANNELS, check_choice
 from .ratios import CUSTOM, SIZES
@@ -31,7 +32,7 @@ def check_vae(vae: Any) -> None:
         raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
 
 
-class SanaSprintEmptyLatent(io.ComfyNode):
+class SanaSprintEmptyLatent(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -66,7 +67,7 @@ class SanaSprintEmptyLatent(io.ComfyNode):
         return io.NodeOutput({"samples": torch.zeros(batch_size, LATENT_CHANNELS, height // CELL, width // CELL)})
 
 
-class SanaSprintEncode(io.ComfyNode):
+class SanaSprintEncode(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -102,7 +103,7 @@ class SanaSprintEncode(io.ComfyNode):
         return io.NodeOutput({"samples": vae.encode(fitted)})
 
 
-class SanaSprintDecode(io.ComfyNode):
+class SanaSprintDecode(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -9,6 +9,7 @@ from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.runtime.precision import DTYPES, FLOAT8
 from ..sana_core.weights.components import Component
 from .host import fingerprints, folders
+from .host.node import SanaNode
 from .inputs import CATEGORY, check_choice
 
 _DENOISERS = MODEL_FOLDERS[Component.DENOISER]
@@ -21,7 +22,7 @@ _DEVICES = ("default", "cpu")
 
 def _file_input(name: str, folder: str) -> io.Combo.Input:
     tooltip = f"A GGUF, safetensors or .pth file in models/{folder}."
-    return io.Combo.Input(name, options=folders.options(folder), tooltip=tooltip)
+    return io.Combo.Input(name, options=folders.names(folder), tooltip=tooltip)
 
 
 def _dtype_input(has_float8: bool = True) -> io.Combo.Input:
@@ -32,7 +33,7 @@ def _dtype_input(has_float8: bool = True) -> io.Combo.Input:
     return io.Combo.Input("dtype", options=options, default="auto", optional=True, tooltip=tooltip)
 
 
-class SanaSprintDenoiserLoader(io.ComfyNode):
+class SanaSprintDenoiserLoader(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -71,7 +72,7 @@ class SanaSprintDenoiserLoader(io.ComfyNode):
         return io.NodeOutput(load_model(fingerprints.watched_path(_DENOISERS, unet_name), dtype, side))
 
 
-class SanaSprintGemmaLoader(io.ComfyNode):
+class SanaSprintGemmaLoader(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         device_tooltip = "cpu keeps Gemma out of GPU memory, and makes each new prompt slower."
@@ -108,7 +109,7 @@ class SanaSprintGemmaLoader(io.ComfyNode):
         )
 
 
-class SanaSprintVAELoader(io.ComfyNode):
+class SanaSprintVAELoader(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -135,7 +136,7 @@ class SanaSprintVAELoader(io.ComfyNode):
         return io.NodeOutput(load_vae(fingerprints.watched_path(_VAES, vae_name), dtype))
 
 
-class SanaSprintControlNetLoader(io.ComfyNode):
+class SanaSprintControlNetLoader(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -162,7 +163,7 @@ class SanaSprintControlNetLoader(io.ComfyNode):
         return io.NodeOutput(load_control_net(fingerprints.watched_path(_CONTROL_NETS, control_net_name), dtype))
 
 
-class SanaSprintLoraLoader(io.ComfyNode):
+class SanaSprintLoraLoader(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

@@ -9,6 +9,7 @@ from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
+from .host.node import SanaNode
 from .host.notices import say
 from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, steps_input, strength_input
 
@@ -28,7 +29,7 @@ def _as_sana_latent(latent: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in latent.items() if key != _RATIO_KEY} | {"samples": samples}
 
 
-class SanaSprintSampler(io.ComfyNode):
+class SanaSprintSampler(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -112,7 +113,7 @@ class SanaSprintSampler(io.ComfyNode):
         return io.NodeOutput(latent | {"samples": sample(model, guided, latent, levels, seeds)})
 
 
-class SanaSprintSchedule(io.ComfyNode):
+class SanaSprintSchedule(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

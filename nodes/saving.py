@@ -5,10 +5,11 @@ from torch import Tensor
 
 from ..sana_core import limits
 from ..sana_core.pictures import writing
+from .host.node import SanaNode
 from .inputs import CATEGORY, check_choice
 
 
-class SanaSprintSave(io.ComfyNode):
+class SanaSprintSave(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

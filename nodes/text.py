@@ -6,10 +6,11 @@ from comfy_api.latest import io
 
 from ..sana_core.errors import SanaError
 from ..sana_core.text.instruction import INSTRUCTION
+from .host.node import SanaNode
 from .inputs import CATEGORY
 
 
-class SanaSprintTextEncode(io.ComfyNode):
+class SanaSprintTextEncode(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

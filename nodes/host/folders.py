@@ -12,14 +12,11 @@ from ...sana_core.weights.components import Component
 from ...sana_core.weights.folders import MODEL_SUFFIXES
 from ...sana_core.weights.shards import one_per_model
 from .. import hub_names, offers
-from . import current_prompt
 
 # Where else a loader looks. A file in checkpoints holds a whole model.
 _OTHER_FOLDERS = {folder: ["checkpoints"] for folder in MODEL_FOLDERS.values()}
 _OTHER_FOLDERS[MODEL_FOLDERS[Component.VAE]].append(TINY_VAE_FOLDER)
 _OTHER_FOLDERS[MODEL_FOLDERS[Component.DENOISER]].append("sana")  # where ComfyUI_ExtraModels downloads to
-
-_last_options: dict[str, list[str]] = {}  # by folder
 
 
 def _key(folder: str) -> str:
@@ -52,13 +49,6 @@ def names(folder: str) -> list[str]:
         found += [name for name in _listed(other) if "sana" in name.lower()]
     # TAESANA's two files are one entry.
     return [name for name in dict.fromkeys(found) if not _is_a_second_half(name, found)]
-
-
-def options(folder: str) -> list[str]:
-    """For a dropdown. Each job asks three times, though only `validate` judges a name, so it gets the last list."""
-    if folder not in _last_options or not current_prompt.is_checking_or_scheduling():
-        _last_options[folder] = names(folder)
-    return _last_options[folder].copy()
 
 
 def _is_a_second_half(name: str, listed: list[str]) -> bool:

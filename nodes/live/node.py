@@ -6,6 +6,7 @@ from comfy_api.latest import io
 
 from ...sana_core import limits
 from ..host import live_jobs
+from ..host.node import SanaNode
 from ..inputs import CATEGORY, guidance_input, steps_input
 from .drawing import FrameDrawer
 from .settings import DEFAULTS, MAX_SIDE, MAX_STEPS, NODE_ID, Settings
@@ -25,7 +26,7 @@ def _sketch_input() -> io.String.Input:
     return sketch
 
 
-class SanaSprintLive(io.ComfyNode):
+class SanaSprintLive(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

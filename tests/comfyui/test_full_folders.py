@@ -28,9 +28,11 @@ def with_two_saves(seed):
     return graph
 
 
-def test_a_job_lists_no_folder(server):
+def test_a_job_lists_no_folder_and_builds_no_schema(server):
+    server.ask("/object_info/SanaSprintSave")
+    server.ask("/listed_since_last_asked")
     server.run(with_two_saves(0))
-    assert {"full/one", "full/other"} <= set(server.ask("/listed_since_last_asked"))
+    assert {"full/one", "full/other", "SanaSprintSave"} <= set(server.ask("/listed_since_last_asked"))
     server.run(with_two_saves(1))
     assert server.ask("/listed_since_last_asked") == []
     names = sorted(file.stem for file in (server.base / "output/full").iterdir())

@@ -1,7 +1,8 @@
-"""A pack for the test server that tells which folders ComfyUI was asked to list."""
+"""A pack for the test server that tells which folders ComfyUI was asked to list, and which schemas it built."""
 
 import folder_paths
 from aiohttp import web
+from comfy_api.latest import io
 from server import PromptServer
 
 import nodes
@@ -19,6 +20,15 @@ def spying(function):
 
 folder_paths.get_filename_list = spying(folder_paths.get_filename_list)
 folder_paths.get_save_image_path = spying(folder_paths.get_save_image_path)
+build_schema = io.Schema.get_v1_info
+
+
+def spy_on_schema(schema, *args):
+    asked.append(schema.node_id)
+    return build_schema(schema, *args)
+
+
+io.Schema.get_v1_info = spy_on_schema
 
 
 @PromptServer.instance.routes.get("/listed_since_last_asked")
