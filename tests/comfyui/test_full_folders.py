@@ -29,10 +29,8 @@ def with_two_saves(seed):
 
 
 def test_a_job_lists_no_folder_and_builds_no_schema(server):
-    server.ask("/object_info/SanaSprintSave")
-    server.ask("/listed_since_last_asked")
     server.run(with_two_saves(0))
-    assert {"full/one", "full/other", "SanaSprintSave"} <= set(server.ask("/listed_since_last_asked"))
+    assert {"full/one", "full/other"} <= set(server.ask("/listed_since_last_asked"))
     server.run(with_two_saves(1))
     assert server.ask("/listed_since_last_asked") == []
     names = sorted(file.stem for file in (server.base / "output/full").iterdir())
@@ -61,3 +59,16 @@ def test_another_node_reads_a_fresh_dropdown(server, add_vae):
     name = add_vae()
     entry = server.wait(server.queue({"1": {"class_type": "ShowVAEs", "inputs": {}}}))
     assert name in entry["outputs"]["1"]["names"]
+
+
+def test_a_pack_that_edits_our_inputs_changes_only_its_own(server):
+    wrapped = {"class_type": "WrappedLatent", "inputs": {"width": 32, "height": 32, "batch_size": 1, "extra": 1}}
+    assert server.wait(server.queue({"1": wrapped}))["outputs"]["1"]["ran"]
+    assert len(server.run(mini(seed=11))) == 1
+
+
+def test_a_subclass_is_checked_against_its_newest_dropdown(server):
+    for choice in ("first", "second"):
+        server.ask(f"/add_subclass?choice={choice}")
+        entry = server.wait(server.queue({"1": {"class_type": "Subclass", "inputs": {"choice": choice}}}))
+        assert entry["outputs"]["1"]["chosen"] == [choice]

@@ -1,4 +1,4 @@
-"""A pack for the test server that tells which folders ComfyUI was asked to list, and which schemas it built."""
+"""A pack for the test server that tells which folders were listed and which schemas built, and that reads ours."""
 
 import folder_paths
 from aiohttp import web
@@ -7,7 +7,7 @@ from server import PromptServer
 
 import nodes
 
-asked = []
+asked, choices = [], []
 
 
 def spying(function):
@@ -49,4 +49,41 @@ class ShowVAEs:
         return {"ui": {"names": details["options"]}}
 
 
-NODE_CLASS_MAPPINGS = {"ShowVAEs": ShowVAEs}
+class WrappedLatent:
+    """Edits what one of our nodes says of its inputs."""
+
+    RETURN_TYPES, FUNCTION, CATEGORY, OUTPUT_NODE = (), "run", "tests", True
+
+    @classmethod
+    def INPUT_TYPES(cls):
+        inputs = nodes.NODE_CLASS_MAPPINGS["SanaSprintEmptyLatent"].INPUT_TYPES()
+        inputs["required"]["extra"] = ("INT", {})
+        inputs["required"]["width"][1]["max"] = 32
+        return inputs
+
+    def run(self, **_):
+        return {"ui": {"ran": [True]}}
+
+
+@PromptServer.instance.routes.get("/add_subclass")
+async def add_subclass(request):
+    """Of one of our nodes, with a dropdown of its own that this route fills."""
+    choices[:] = request.query.getall("choice")
+    if "Subclass" not in nodes.NODE_CLASS_MAPPINGS:
+
+        class Subclass(nodes.NODE_CLASS_MAPPINGS["SanaSprintEmptyLatent"]):
+            OUTPUT_NODE = True
+
+            @classmethod
+            def define_schema(cls):
+                return io.Schema("Subclass", inputs=[io.Combo.Input("choice", choices.copy())])
+
+            @classmethod
+            def execute(cls, choice):
+                return io.NodeOutput(ui={"chosen": [choice]})
+
+        nodes.NODE_CLASS_MAPPINGS["Subclass"] = Subclass
+    return web.json_response({})
+
+
+NODE_CLASS_MAPPINGS = {"ShowVAEs": ShowVAEs, "WrappedLatent": WrappedLatent}
