@@ -32,7 +32,9 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _PAETH = 4
 _LEVEL = 2
-_WINDOW_BITS = 9  # in a filtered photograph, a match from further back costs more bits than it saves
+_WINDOW_BITS = 12  # colour photographs deflate smaller and sooner with a short window, and grey ones with a long one
+# A band that shrinks this far is deflated again. There the quick search loses a fifth or more, and zlib's costs least.
+_SMOOTH_SHARE, _SMOOTH_LEVEL = 1 / 7, 4
 _BAND_BYTES = 3 * 2**17  # with smaller bands, the threads mostly wait for Python's lock
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x5e", b"\x03\x00"
 _ADLER_MODULUS = 65521
@@ -81,10 +83,15 @@ def _threads() -> Threads:
 
 def _deflated(rows: np.ndarray) -> _Band:
     filtered = rows.ravel()
-    compressor = _deflate.compressobj(_LEVEL, zlib.DEFLATED, -_WINDOW_BITS)
-    # A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow.
-    data = compressor.compress(filtered), compressor.flush(zlib.Z_SYNC_FLUSH)
+    data = _open_stream(_deflate.compressobj(_LEVEL, zlib.DEFLATED, -_WINDOW_BITS), filtered)
+    if sum(map(len, data)) < _SMOOTH_SHARE * filtered.size:
+        data = _open_stream(zlib.compressobj(_SMOOTH_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
     return _Band(_chunk(b"IDAT", *data), _deflate.adler32(filtered), filtered.size)
+
+
+def _open_stream(compressor: Any, filtered: np.ndarray) -> tuple[bytes, bytes]:
+    """A sync flush ends on a whole byte and leaves the stream open, so that the next band's can follow."""
+    return compressor.compress(filtered), compressor.flush(zlib.Z_SYNC_FLUSH)
 
 
 @has_kernel

@@ -13,6 +13,7 @@ import torch
 from hypothesis import given, strategies
 from PIL import Image
 
+from benchmarks import png_size
 from benchmarks.server import ROOT
 from sana_core import SanaError
 from sana_core.pictures import png, transfer, writing
@@ -57,6 +58,20 @@ def test_the_filter_predicts_as_the_specification_for_every_three_bytes():
         neighbours = np.stack([left, above, np.full_like(left, corner)])
         nearest = np.abs(neighbours - (left + above - corner)).argmin(0)
         assert np.array_equal(-png._paeth_filtered(rows, True)[0, 2::2], np.choose(nearest, neighbours))
+
+
+@pytest.mark.parametrize("deflate", [png._deflate, zlib])
+@pytest.mark.parametrize("name", ["astronaut", "rocket", "camera", "moon"])
+def test_a_photograph_in_colour_or_grey_is_nearly_as_small_as_the_stock_nodes(monkeypatch, deflate, name):
+    samples = pytest.importorskip("skimage.data", reason="needs scikit-image's photographs")
+    monkeypatch.setattr(png, "_deflate", deflate)
+    assert png_size.ratio(Image.fromarray(getattr(samples, name)()).convert("RGB")) < 1.15
+
+
+def test_smooth_and_noisy_bands_make_one_stream():
+    pixels = np.random.default_rng(0).integers(256, size=(640, 1024, 3), dtype=np.uint8)
+    pixels[100:400] = pixels[:1, :1]
+    assert np.array_equal(np.asarray(opened(writing.encode(pixels, "png", {}))), pixels)
 
 
 def test_floats_are_rounded_and_clipped():
