@@ -3,8 +3,6 @@
 import gc
 import importlib
 
-import torch
-
 from ...sana_core.errors import log
 from ...sana_core.runtime.fast_paths import fast_paths
 from . import current_prompt
@@ -29,8 +27,6 @@ def _start_libraries() -> None:
     import comfy.model_management
 
     from ...sana_core.models.rehearsal import start_triton
-    from ...sana_core.pictures.png import paeth_rows
 
     importlib.import_module("gguf")
-    device = comfy.model_management.get_torch_device()
-    start_triton(device, lambda: paeth_rows(torch.empty(0, 1, 3, dtype=torch.float32, device=device)))
+    start_triton(comfy.model_management.get_torch_device(), with_png_filter=True)

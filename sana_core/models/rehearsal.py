@@ -1,7 +1,6 @@
 """A dry run that starts the build of every kernel that a network will launch, while other work goes on."""
 
 import importlib.util
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -39,12 +38,13 @@ class _WithoutArithmetic(Operations):
         return x.new_empty(*x.shape[:-1], len(weight.data))
 
 
-def start_triton(device: torch.device, rehearse: Callable[[], object] = lambda: None) -> None:
-    """Ahead of any network, in the background, with the kernels of `rehearse`. The first time takes a second or two."""
+def start_triton(device: torch.device, with_png_filter: bool = False) -> None:
+    """Ahead of any network, in the background. It takes a second or two the first time."""
     if importlib.util.find_spec("triton") and uses_kernels(device) and (kernels := kernels_for(device)):
         kernels.building.start_triton()
-        with kernels.building.rehearsal():
-            rehearse()
+        if with_png_filter:
+            with kernels.building.rehearsal():
+                kernels.paeth_rows(torch.empty(0, 1, 3, dtype=torch.float32, device=device))
 
 
 def get_ready(network: Network, device: torch.device) -> None:

@@ -54,7 +54,7 @@ def float8_gated(x: Tensor, weight: Float8, weight_bias: Tensor, taps: Tensor, b
     cells, one = to_float8(x), _one_on(x.device)
     rows = cells.values.flatten(0, -2)
     bare = torch._scaled_mm(rows, weight.values.T, one, one, None, None, torch.bfloat16, use_fast_accum=True)
-    bare = bare.to(torch.promote_types(x.dtype, bare.dtype))  # float16 could not hold it
+    bare = bare.to(torch.promote_types(x.dtype, bare.dtype))  # unscaled, it would overflow float16
     scaling = Scaling(cells.scales, weight.scales, weight_bias)
     return gated_depthwise(bare.view(*x.shape[:-1], -1), taps, bias, scaling).to(x.dtype)
 

@@ -147,7 +147,7 @@ def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor, scaling: Scaling | No
     batch, height, width, channels = x.shape
     x, out = x.contiguous(), x.new_empty(batch, height, width, channels // 2)
     if scaling is not None and x.dtype == torch.bfloat16 and channels % 4 == 0:
-        # After FP8, which costs five times as much accuracy, the sums can stay in bfloat16.
+        # FP8's rounding has already caused five times the error that sums in bfloat16 add.
         x, taps, bias, scaling = *map(as_pairs, (x, taps, bias)), scaling._replace(bias=as_pairs(scaling.bias))
     half = x.shape[-1] // 2
     rows, columns, lanes = 8 if batch * height * width <= _FEW_CELLS else 16, 4, 128
