@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import save_file
 
 from benchmarks.outliers import plant_outliers
 from sana_core import Pipeline
@@ -21,6 +20,7 @@ from support.cli import run
 from support.compare import level_gap, psnr, relative_error
 from support.graphs import SCENES, asking, shown
 from support.kernel_cases import Maker, res_weights
+from support.models import write_lora
 
 DEVICE = choose_device("cpu" if choosing.obstacle_on(choose_device()) else None)
 PROMPT = "a red circle on a blue background"
@@ -116,8 +116,8 @@ def test_scales_that_wait_for_the_depthwise_convolution_give_the_same(allowed, d
 def test_a_lora_acts_on_a_layer_in_float8(allowed, tmp_path):
     exact, rounded = (Pipeline.load(BUNDLED, device=DEVICE, dtype=dtype) for dtype in ("float32", "float8"))
     layer, new = exact._denoiser.blocks[0].ff.conv_inverted, Maker(torch.float32, "cpu")
-    name, file = "transformer.transformer_blocks.0.ff.conv_inverted", tmp_path / "lora.safetensors"
-    save_file({f"{name}.lora_A.weight": new(4, layer.inputs) / 4, f"{name}.lora_B.weight": new(layer.outputs, 4)}, file)
+    factors = {"transformer_blocks.0.ff.conv_inverted": (new(4, layer.inputs) / 4, new(layer.outputs, 4))}
+    file = write_lora(tmp_path / "lora.safetensors", factors)
     (without,) = exact(PROMPT)
     for pipeline in (exact, rounded):
         pipeline.use_loras([file])
