@@ -8,7 +8,7 @@ from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.runtime.precision import DTYPES, FLOAT8
 from ..sana_core.weights.components import Component
-from .host import fingerprints, folders
+from .host import fingerprints, folders, head_start
 from .host.node import SanaNode
 from .inputs import CATEGORY, check_choice
 
@@ -96,7 +96,10 @@ class SanaSprintGemmaLoader(SanaNode):
         return folders.validate(_TEXT_ENCODERS, clip_name)
 
     @classmethod
-    def fingerprint_inputs(cls, clip_name: str | None = None, **_: Any) -> str:
+    def fingerprint_inputs(
+        cls, clip_name: str | None = None, dtype: str = "auto", device: str = "default", **_: Any
+    ) -> str:
+        head_start.give((clip_name, dtype, device))
         return fingerprints.of(_TEXT_ENCODERS, clip_name)
 
     @classmethod
@@ -104,9 +107,9 @@ class SanaSprintGemmaLoader(SanaNode):
         from .host.clip import load_clip
 
         check_choice("device", device, _DEVICES)
-        return io.NodeOutput(
-            load_clip(fingerprints.watched_path(_TEXT_ENCODERS, clip_name), dtype, on_cpu=device == "cpu")
-        )
+        clip = load_clip(fingerprints.watched_path(_TEXT_ENCODERS, clip_name), dtype, on_cpu=device == "cpu")
+        head_start.note_loaded((clip_name, dtype, device), clip)
+        return io.NodeOutput(clip)
 
 
 class SanaSprintVAELoader(SanaNode):

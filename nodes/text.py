@@ -10,6 +10,12 @@ from .host.node import SanaNode
 from .inputs import CATEGORY
 
 
+def chosen_instruction(use_instruction: bool, instruction: str) -> str:
+    if not use_instruction:
+        return ""
+    return instruction if instruction.strip() else INSTRUCTION
+
+
 class SanaSprintTextEncode(SanaNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
@@ -40,6 +46,5 @@ class SanaSprintTextEncode(SanaNode):
     def execute(cls, clip: Any, text: str, use_instruction: bool = True, instruction: str = "") -> io.NodeOutput:
         if not getattr(getattr(clip, "tokenizer", None), "is_sana", False):
             raise SanaError("this CLIP is from another model; connect the Sana Sprint Gemma Loader")
-        chosen = instruction if instruction.strip() else INSTRUCTION
-        tokens = clip.tokenize(text, instruction=chosen if use_instruction else "")
+        tokens = clip.tokenize(text, instruction=chosen_instruction(use_instruction, instruction))
         return io.NodeOutput(clip.encode_from_tokens_scheduled(tokens))

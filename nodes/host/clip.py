@@ -30,12 +30,12 @@ class SanaTokenizer:
     is_sana = True
 
     def __init__(self, tokenizer: Tokenizer) -> None:
-        self._tokenizer = tokenizer
+        self.core = tokenizer
 
     def tokenize_with_weights(
         self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
     ) -> dict[str, tuple[prompt.Tokens, bool]]:
-        tokens = prompt.tokenize(self._tokenizer, text, instruction)
+        tokens = prompt.tokenize(self.core, text, instruction)
         advice.check_prompt(text, kwargs)
         return TokenEntries({_KEY: (tokens, bool(text.strip()))})
 
@@ -47,8 +47,8 @@ class SanaGemma(Holder):
 
     def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
         prompt_tokens, has_words = tokens[_KEY]
-        text, _ = prompt.encode(self.network, [prompt_tokens])
-        total, text = checksum(text), text.float().to(comfy.model_management.intermediate_device())
+        rows = prompt.encode_one(self.network, prompt_tokens)
+        total, text = checksum(rows), rows[None].to(comfy.model_management.intermediate_device(), torch.float32, copy=True)
         self.network.require_finite(total)
         return text, advice.length_mark(text, is_blank=not has_words)
 

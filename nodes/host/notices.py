@@ -46,6 +46,21 @@ def collected() -> Iterator[list[str]]:
 
 
 @contextmanager
+def muted() -> Iterator[None]:
+    """This thread's warnings reach neither the console nor a client."""
+    thread = threading.get_ident()
+
+    def is_from_another_thread(record: logging.LogRecord) -> bool:
+        return threading.get_ident() != thread
+
+    log.addFilter(is_from_another_thread)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_from_another_thread)
+
+
+@contextmanager
 def redirected(client: str, on_notice: Callable[[str], None]) -> Iterator[None]:
     """For a client that is not on ComfyUI's own socket."""
     _redirects[client] = on_notice

@@ -80,6 +80,11 @@ class SanaPatcher(comfy.model_patcher.ModelPatcher):
         with memory.sparing_our_other_networks(self):
             comfy.model_management.load_models_gpu([self], memory_required=working_bytes)
 
+    def is_resident(self) -> bool:
+        """Whether all of it is on a GPU, with this clone's patches."""
+        placement = self.network.placement
+        return placement is not None and placement.is_resident and self._is_the_loaded_clone()
+
     def _is_the_loaded_clone(self) -> bool:
         has_our_patches = self.model.current_weight_patches_uuid == self.patches_uuid and not self.hook_backup
         return has_our_patches and self.model.sana_loaded_by() is self

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, ClassVar, Protocol
 
 import torch
@@ -134,6 +135,14 @@ class Network(Layer):
     def rehearse(self) -> None:
         """Make the usual calls on small inputs, whose results do not matter."""
         raise NotImplementedError
+
+    @contextmanager
+    def uncancelled(self) -> Iterator[None]:
+        cancel, self.raise_if_cancelled = self.raise_if_cancelled, None
+        try:
+            yield
+        finally:
+            self.raise_if_cancelled = cancel
 
     def check_cancelled(self, x: Tensor) -> None:
         is_recording = x.is_cuda and torch.cuda.is_current_stream_capturing()

@@ -53,15 +53,13 @@ def get_ready(network: Network, device: torch.device) -> None:
         read_ahead(network.parameters())
     if not (uses_kernels(device) and (kernels := kernels_for(device))):
         return
-    cancel, network.raise_if_cancelled = network.raise_if_cancelled, None
     try:
         network.enter(device)
         network.use_operations(_WithoutArithmetic(stays_packed=(free_memory(device) or 0) < 2 * ROOMY_BYTES))
-        with torch.inference_mode(), torch.cuda.device(device), kernels.building.rehearsal():
+        with network.uncancelled(), torch.inference_mode(), torch.cuda.device(device), kernels.building.rehearsal():
             network.rehearse()
     except RuntimeError as error:  # such as a GPU that is full for now
         log.debug("The kernels will be built as they are needed (%s)", first_line(error))
     finally:
-        network.raise_if_cancelled = cancel
         network.leave()
         network.use_operations(Operations())

@@ -122,6 +122,11 @@ def encode(gemma: Gemma, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
     return text, upload(torch.tensor(lengths, dtype=torch.int32), text.device)
 
 
+def encode_one(gemma: Gemma, tokens: Tokens) -> Tensor:
+    """As (rows, width). It may be the cache's own tensor, so it must not be changed."""
+    return gemma.run(lambda: _weighted_rows(gemma, [tokens])[0])
+
+
 def clear_prompt_cache(gemma: Gemma) -> None:
     """For timing a prompt twice. The instruction stays cached."""
     gemma.derived.pop("prompts", None)
