@@ -1,10 +1,14 @@
 """Each Triton kernel against its plain twin: on the GPU if there is one, otherwise in Triton's interpreter."""
 
+import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from benchmarks.server import ROOT
 from sana_core.ops import dispatch, norms
 from sana_core.pictures import png
 from sana_core.runtime.fast_paths import FastPaths
@@ -59,6 +63,28 @@ def test_hoppers_convolutions_match_their_twins(case, monkeypatch):
 def test_the_paeth_kernel_gives_its_twins_bytes(shape, halves):
     pixels = (torch.randint(*halves, shape, generator=torch.Generator().manual_seed(0)) / 510).to(DEVICE)
     assert torch.equal(kernels.paeth_rows(pixels), png.paeth_rows.__wrapped__(pixels))
+
+
+def test_a_kernel_has_one_name_in_tritons_cache_whichever_is_built_first():
+    script = """
+import sys, triton
+from sana_core.ops import kernels
+found = {
+    (module.__name__, name): each
+    for module in vars(kernels).values() if isinstance(module, type(sys))
+    for name, each in vars(module).items() if isinstance(each, triton.JITFunction) and "await_inputs()\\n" in each.src
+}
+for name in sorted(found, reverse=sys.argv[1] == "backwards"):
+    print(*name, found[name].cache_key)
+"""
+
+    def names(order):
+        command, compiling = [sys.executable, "-c", script, order], os.environ | {"TRITON_INTERPRET": "0"}
+        return set(subprocess.check_output(command, cwd=ROOT, env=compiling, text=True).splitlines())
+
+    forwards = names("forwards")
+    assert len(forwards) > 20
+    assert forwards == names("backwards")
 
 
 def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplog):

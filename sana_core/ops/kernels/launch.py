@@ -43,6 +43,11 @@ def await_inputs() -> None:
         )
 
 
+# Triton's hash of a kernel, which names it in the cache on disk, covers a helper's constants only if the helper was
+# hashed before. So a kernel would be built again when another had come first. The interpreter has no hashes.
+getattr(await_inputs, "cache_key", None)
+
+
 def blocks(size: int, block: int) -> int:
     return -(-size // block)
 
