@@ -33,7 +33,9 @@ def give(loader_inputs: Hashable) -> None:
             gemma = clip.patcher.network
             with gemma.uncancelled():  # ComfyUI expects an interruption only from a node
                 prompt.encode_one(gemma, tokens)
-    except Exception as error:  # ComfyUI would load the file again for it; the prompt's node meets it too, and reports it
+    except (
+        Exception
+    ) as error:  # ComfyUI would load the file again for it; the prompt's node meets it too, and reports it
         log.debug("Gemma has no head start (%r)", error)
 
 

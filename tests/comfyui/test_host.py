@@ -136,6 +136,16 @@ def test_cancelling_gemma_leaves_it_sound(comfyui_dir, tiny):
     assert torch.equal(cancelled.encode("a fox"), fresh.encode("a fox"))
 
 
+def test_editing_a_conditioning_leaves_the_cached_prompt_alone(comfyui_dir, tiny):
+    from sana_pack.nodes.host.clip import load_clip
+
+    clip = load_clip(tiny / "gguf", "auto", on_cpu=True)
+    with torch.inference_mode():
+        expected = clip.encode("a fox").clone()
+        clip.encode("a fox").zero_()
+        assert torch.equal(clip.encode("a fox"), expected)
+
+
 def test_starting_the_pack_leaves_the_gpu_and_heavy_modules_alone(comfyui_dir):
     script = f"""
 import asyncio, sys, torch
