@@ -48,7 +48,10 @@ class SanaGemma(Holder):
     def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
         prompt_tokens, has_words = tokens[_KEY]
         rows = prompt.encode_one(self.network, prompt_tokens)
-        total, text = checksum(rows), rows[None].to(comfy.model_management.intermediate_device(), torch.float32, copy=True)
+        total, text = (
+            checksum(rows),
+            rows[None].to(comfy.model_management.intermediate_device(), torch.float32, copy=True),
+        )
         self.network.require_finite(total)
         return text, advice.length_mark(text, is_blank=not has_words)
 
@@ -84,12 +87,13 @@ def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
     device = CPU if on_cpu else _default_device()
     checkpoint = open_file(path, Component.GEMMA)
     gemma = build_gemma(checkpoint, dtype_for(Component.GEMMA, device, dtype))
-    tokenizer, encoder = SanaTokenizer(find_tokenizer(checkpoint)), SanaGemma(gemma)
+    encoder = SanaGemma(gemma)
+    patcher = manage(encoder, gemma, device)  # first, so that its kernels are built while the tokenizer is read
+    tokenizer = SanaTokenizer(find_tokenizer(checkpoint))
     target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)
     # An initial device that is never the load device keeps CLIP from loading through the patcher that we replace.
     places = {"load_device": device, "offload_device": CPU, "initial_device": torch.device("meta")}
     clip = SanaCLIP(target, model_options={**places, "dtype": gemma.dtype})
-    patcher = manage(encoder, gemma, device)
     patcher.is_clip, patcher.hook_mode = True, clip.patcher.hook_mode
     clip.patcher = patcher
     return clip
