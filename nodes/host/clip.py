@@ -48,10 +48,8 @@ class SanaGemma(Holder):
     def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
         prompt_tokens, has_words = tokens[_KEY]
         rows = prompt.encode_one(self.network, prompt_tokens)
-        total, text = (
-            checksum(rows),
-            rows[None].to(comfy.model_management.intermediate_device(), torch.float32, copy=True),
-        )
+        total = checksum(rows)
+        text = rows[None].to(comfy.model_management.intermediate_device(), torch.float32, copy=True)
         self.network.require_finite(total)
         return text, advice.length_mark(text, is_blank=not has_words)
 

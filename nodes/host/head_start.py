@@ -33,9 +33,7 @@ def give(loader_inputs: Hashable) -> None:
             gemma = clip.patcher.network
             with gemma.uncancelled():  # ComfyUI expects an interruption only from a node
                 prompt.encode_one(gemma, tokens)
-    except (
-        Exception
-    ) as error:  # ComfyUI would load the file again for it; the prompt's node meets it too, and reports it
+    except Exception as error:  # ComfyUI would reload the file for it; the prompt's node meets it again, and reports it
         log.debug("Gemma has no head start (%r)", error)
 
 
