@@ -71,19 +71,25 @@ class SanaPatcher(comfy.model_patcher.ModelPatcher):
 
     def make_ready(self, working_bytes: int) -> None:
         """Asking ComfyUI takes milliseconds even when it has nothing to do, so it is asked only when it might."""
-        network, working_bytes = self.network, max(working_bytes, WORKING_BYTES)
-        if network.placement is not None and self._is_the_loaded_clone():
-            is_alone = not memory.holds_other_models(self.load_device)
-            if is_alone or (network.placement.is_resident and (network.free_bytes() or 0) >= working_bytes):
-                network.prepare()
-                return
+        working_bytes = max(working_bytes, WORKING_BYTES)
+        if self._is_loaded_with_room(working_bytes):
+            self.network.prepare()
+            return
         with memory.sparing_our_other_networks(self):
             comfy.model_management.load_models_gpu([self], memory_required=working_bytes)
 
-    def is_resident(self) -> bool:
-        """Whether all of it is on a GPU, with this clone's patches."""
+    def is_ready(self) -> bool:
+        """Whether all of it is on a GPU, and would run no differently after `make_ready`."""
         placement = self.network.placement
-        return placement is not None and placement.is_resident and self._is_the_loaded_clone()
+        is_settled = placement is not None and placement.is_resident and not self.network.graphs.are_paused
+        return is_settled and self._is_loaded_with_room(WORKING_BYTES)
+
+    def _is_loaded_with_room(self, working_bytes: int) -> bool:
+        network = self.network
+        if network.placement is None or not self._is_the_loaded_clone():
+            return False
+        is_alone = not memory.holds_other_models(self.load_device)
+        return is_alone or (network.placement.is_resident and (network.free_bytes() or 0) >= working_bytes)
 
     def _is_the_loaded_clone(self) -> bool:
         has_our_patches = self.model.current_weight_patches_uuid == self.patches_uuid and not self.hook_backup

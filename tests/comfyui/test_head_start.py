@@ -14,8 +14,8 @@ LOADER, TEXT = "SanaSprintGemmaLoader", "SanaSprintTextEncode"
 def spy(server):
     """Gives the nodes in which Gemma has run since the last call."""
 
-    def ask(is_resident=True, **wishes):
-        return server.ask("/gemma_spy", {"is_resident": is_resident, **wishes})
+    def ask(is_ready=True, **wishes):
+        return server.ask("/gemma_spy", {"is_ready": is_ready, **wishes})
 
     server.run(mini(text=new_text()))
     ask()
@@ -27,14 +27,19 @@ def new_text():
     return f"a red circle {uuid.uuid4().hex}"
 
 
+def with_unneeded_node(**inputs):
+    graph = mini(text=new_text())
+    return {"0": {"class_type": TEXT, "inputs": {"clip": [node_id(graph, LOADER), 0], **inputs}}, **graph}
+
+
 @pytest.mark.parametrize("inputs", [{}, {"use_instruction": False}, {"instruction": "Draw: "}], ids=str)
 def test_gemma_runs_once_and_early_for_the_same_picture(server, spy, inputs):
     graph = mini(text=new_text(), **inputs)
     (early,) = server.run(graph)
-    assert spy(is_resident=False) == [LOADER]
+    assert spy(is_ready=False) == [LOADER]
     server.ask("/free", {"free_memory": True})
     server.run(mini(text=new_text()))
-    spy(is_resident=False)
+    spy(is_ready=False)
     (late,) = server.run(graph)
     assert spy() == [TEXT]
     assert early.tobytes() == late.tobytes()
@@ -42,12 +47,28 @@ def test_gemma_runs_once_and_early_for_the_same_picture(server, spy, inputs):
 
 def test_the_prompt_that_changed_goes_first_in_a_stock_node_too(server, spy):
     graph = mini("ksampler")
+    positive = node_id(graph, "CLIPTextEncode")
+    negative = add(graph, "CLIPTextEncode", clip=[node_id(graph, LOADER), 0], text=new_text())
+    graph[node_id(graph, "KSampler")]["inputs"]["negative"] = negative
+    server.ask("/free", {"free_memory": True})
     server.run(graph)
-    for key in [key for key, node in graph.items() if node["class_type"] == "CLIPTextEncode"]:
+    for key in (negative[0], positive, negative[0]):
         spy()
         graph[key]["inputs"]["text"] = new_text()
         server.run(graph)
         assert spy() == [LOADER]
+
+
+def test_a_wrong_guess_is_one_run_whatever_its_weights(server, spy):
+    server.run(with_unneeded_node(text="(red:1.1) " * 9))
+    assert spy() == [LOADER, TEXT]
+
+
+def test_gemma_in_float16_waits_for_its_node(server, spy):
+    for _ in range(2):
+        spy()
+        server.run(mini(text=new_text(), dtype="float16"))
+    assert spy() == [TEXT]
 
 
 def test_a_prompt_from_another_node_waits_for_it(server, spy):
@@ -78,10 +99,11 @@ def test_an_error_comes_from_the_prompts_node_and_reloads_nothing(server, client
     assert node_id(graph, LOADER) in events["execution_cached"]["nodes"]
 
 
-def test_a_node_that_no_output_needs_cannot_fail_the_job(server, spy):
-    graph = mini(text=new_text())
-    graph = {"0": {"class_type": TEXT, "inputs": {"clip": [node_id(graph, LOADER), 0]}}, **graph}
-    assert len(server.run(graph)) == 1
+@pytest.mark.parametrize("inputs", [{}, {"text": 1}, {"text": "", "instruction": None}], ids=str)
+def test_a_node_that_no_output_needs_cannot_fail_the_job(server, spy, inputs):
+    server.ask("/free", {"free_memory": True})
+    for _ in ("loading", "loaded"):
+        assert len(server.run(with_unneeded_node(**inputs))) == 1
 
 
 def test_cancelling_meanwhile_ends_the_job_and_not_the_server(server, client, spy):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -144,6 +145,34 @@ def test_editing_a_conditioning_leaves_the_cached_prompt_alone(comfyui_dir, tiny
         expected = clip.encode("a fox").clone()
         clip.encode("a fox").zero_()
         assert torch.equal(clip.encode("a fox"), expected)
+
+
+def test_gemma_is_ready_only_while_its_node_would_change_nothing(comfyui_dir, tiny, monkeypatch):
+    from sana_pack.nodes.host import memory
+    from sana_pack.nodes.host.clip import load_clip
+    from sana_pack.sana_core.models import gpu_memory
+
+    monkeypatch.setattr(gpu_memory, "free_memory", lambda _: 2**33)
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    clip = load_clip(tiny / "gguf", "auto", on_cpu=True)
+    patcher, gemma = clip.load_model(), clip.patcher.network
+    assert not patcher.is_ready()
+    card = gpu_memory.GpuMemory(torch.device("cpu"))
+    card.add([gemma])
+    assert patcher.is_ready()
+    assert not patcher.clone().is_ready()
+
+    monkeypatch.setattr(memory, "holds_other_models", lambda _: True)
+    for free_bytes, is_ready in ((2**20, False), (2**33, True)):
+        monkeypatch.setattr(gemma, "free_bytes", lambda free_bytes=free_bytes: free_bytes)
+        assert patcher.is_ready() == is_ready
+
+    gemma.graphs.are_paused = True  # as when another network's plan has brought it back
+    assert not patcher.is_ready()
+    patcher.make_ready(0)
+    assert patcher.is_ready()
+    card.shed(gemma, 1)
+    assert not patcher.is_ready()
 
 
 def test_starting_the_pack_leaves_the_gpu_and_heavy_modules_alone(comfyui_dir):

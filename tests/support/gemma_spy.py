@@ -40,6 +40,6 @@ async def spy(request):
 
     if wishes:
         replace(prompt, "_encode_suffixes", watched)
-    if wishes.get("is_resident"):
-        replace(ours("nodes.host.patcher").SanaPatcher, "is_resident", lambda _: True)
+    if wishes.get("is_ready"):
+        replace(ours("nodes.host.patcher").SanaPatcher, "is_ready", lambda _: True)
     return response
