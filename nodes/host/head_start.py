@@ -30,7 +30,7 @@ def give(loader_inputs: Hashable) -> None:
     """Call it from the Gemma Loader's fingerprint, the first thing that a job asks of it on the executor's thread."""
     try:
         clip = _clips.get(loader_inputs)
-        if clip is not None and _can_start(clip.patcher) and (new := _first_new_prompt(clip)):
+        if clip is not None and (new := _first_new_prompt(clip)) and _can_start(clip.patcher):
             with notices.muted():  # the prompt's own node gives them
                 tokens = prompt.tokenize(clip.tokenizer.core, *new)
             gemma = clip.patcher.network
