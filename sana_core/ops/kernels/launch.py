@@ -16,11 +16,13 @@ if TRITON_VERSION < (3, 3):
 # From Hopper on, a kernel can start while the one before it ends. A picture takes over a thousand short ones.
 _CAPABILITIES = [torch.cuda.get_device_capability(number) for number in range(torch.cuda.device_count())]
 _STARTS_EARLY = tl.constexpr(TRITON_VERSION >= (3, 5) and min(_CAPABILITIES, default=(0, 0)) >= (9, 0))
+# Triton would write a check for each integer operation, and drop it again unless it is debugging.
+_OPTIONS = {"sanitize_overflow": False} | ({"launch_pdl": True} if _STARTS_EARLY.value else {})
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, warps: int = 4, stages: int = 2) -> None:
     """`kernel` must begin with `await_inputs`."""
-    options = {"num_warps": warps, "num_stages": stages} | ({"launch_pdl": True} if _STARTS_EARLY.value else {})
+    options = {"num_warps": warps, "num_stages": stages, **_OPTIONS}
     if building.is_rehearsing():
         building.start_build(kernel, args, options)
         return
@@ -69,6 +71,20 @@ def relu(x: tl.tensor) -> tl.tensor:
 @triton.jit
 def silu(x: tl.tensor) -> tl.tensor:
     return tl.fdiv(x, 1 + tl.exp(-x))
+
+
+@triton.jit
+def _inline_rsqrt(x: tl.tensor) -> tl.tensor:
+    """tl.rsqrt ends as this instruction too, after Triton has held Python's lock to link NVIDIA's maths library."""
+    return tl.inline_asm_elementwise("rsqrt.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
+
+
+@triton.jit
+def _interpreted_rsqrt(x: tl.tensor) -> tl.tensor:
+    return tl.rsqrt(x)
+
+
+rsqrt = _inline_rsqrt if isinstance(_inline_rsqrt, triton.JITFunction) else _interpreted_rsqrt
 
 
 @triton.jit

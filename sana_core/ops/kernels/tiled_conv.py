@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..float8 import NORMED_CHANNELS
-from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu, relu, silu
+from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu, relu, rsqrt, silu
 
 HAS_DESCRIPTORS = TRITON_VERSION >= (3, 5)
 Ending = Literal["bias", "silu", "relu", "norm"]
@@ -147,7 +147,7 @@ def _conv(
         if scales is not None:
             total *= tl.load(row_scales + row, is_real, 0.0) * tl.load(scales)
         if ENDING == "norm":
-            total *= tl.rsqrt(tl.sum(total * total, 1, keep_dims=True) / outputs + eps)
+            total *= rsqrt(tl.sum(total * total, 1, keep_dims=True) / outputs + eps)
             total *= tl.load(gain + row, is_real, 0.0)
         total += tl.load(bias + row, is_real, 0.0).to(tl.float32)
         if residual is not None:
