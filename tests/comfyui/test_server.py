@@ -163,7 +163,8 @@ def test_unloading(server, core):
 
 def test_the_log_is_clean(server):
     server.run(text_to_image(seed=3))
-    assert not [sign for sign in ("No VAE weights", "memory leak", "IMPORT FAILED: any name") if sign in server.log]
+    signs = ("No VAE weights", "memory leak", "IMPORT FAILED: any name", "PRESTARTUP FAILED")
+    assert not [sign for sign in signs if sign in server.log]
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "workflows/api").glob("*.json")))
