@@ -74,17 +74,9 @@ def silu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _inline_rsqrt(x: tl.tensor) -> tl.tensor:
+def rsqrt(x: tl.tensor) -> tl.tensor:
     """tl.rsqrt ends as this instruction too, after Triton has held Python's lock to link NVIDIA's maths library."""
     return tl.inline_asm_elementwise("rsqrt.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
-
-
-@triton.jit
-def _interpreted_rsqrt(x: tl.tensor) -> tl.tensor:
-    return tl.rsqrt(x)
-
-
-rsqrt = _inline_rsqrt if isinstance(_inline_rsqrt, triton.JITFunction) else _interpreted_rsqrt
 
 
 @triton.jit
@@ -97,3 +89,12 @@ def quick_tanh(x: tl.tensor) -> tl.tensor:
 def quick_silu(x: tl.tensor) -> tl.tensor:
     half = 0.5 * x
     return half * quick_tanh(half) + half
+
+
+@triton.jit
+def _plain_rsqrt(x: tl.tensor) -> tl.tensor:
+    return tl.rsqrt(x)
+
+
+if not isinstance(rsqrt, triton.JITFunction):  # Triton's interpreter, which cannot run assembly
+    rsqrt, quick_silu = _plain_rsqrt, silu

@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..float8 import NORMED_CHANNELS
-from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu, relu, rsqrt, silu
+from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu, relu, rsqrt
 
 HAS_DESCRIPTORS = TRITON_VERSION >= (3, 5)
 Ending = Literal["bias", "silu", "relu", "norm"]
@@ -129,7 +129,7 @@ def _conv(
     tiles: tl.tensor, height: tl.tensor, width: tl.tensor, inputs: tl.tensor, outputs: tl.tensor,
     eps: tl.tensor, rounds_too: tl.tensor, ENDING: tl.constexpr, PHASES: tl.constexpr,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr, LANES: tl.constexpr, DEPTH: tl.constexpr,
-    DESCRIBED: tl.constexpr, PERSISTS: tl.constexpr, IS_COMPILED: tl.constexpr,
+    DESCRIBED: tl.constexpr, PERSISTS: tl.constexpr,
 ) -> None:  # fmt: skip
     await_inputs()
     across, slices, size = tl.cdiv(width, COLUMNS), tl.cdiv(outputs, LANES), (height, width, outputs)
@@ -153,7 +153,7 @@ def _conv(
         if residual is not None:
             total += _load(residual, corner, size, ROWS, COLUMNS, LANES, DESCRIBED).to(tl.float32)
         if ENDING == "silu":
-            total = quick_silu(total) if IS_COMPILED else silu(total)
+            total = quick_silu(total)
         if ENDING == "relu":
             total = relu(total)
         if PHASES > 1:
@@ -193,7 +193,7 @@ def convolve(
     launch(
         _conv, (min(tiles, _processors(x.device)) if tile.persists else tiles,),
         bias, gain, row_scales, scales, *tensors, tiles, height, width, inputs, outputs, eps, int(rounds_too),
-        ending, phases, tile.rows, tile.columns, tile.lanes, depth, tile.is_described, tile.persists, x.is_cuda,
+        ending, phases, tile.rows, tile.columns, tile.lanes, depth, tile.is_described, tile.persists,
         warps=tile.warps, stages=tile.stages,
     )  # fmt: skip
 
