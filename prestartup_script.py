@@ -6,20 +6,22 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+# Linux's names. While a file is open on Windows, ComfyUI Manager could not upgrade it.
+_COMPILER_FILES = ("_C/libtriton.so", "backends/nvidia/bin/ptxas", "backends/nvidia/bin/ptxas-blackwell")
 _PIECE_BYTES = 2**24  # after each piece the thread waits for Python's lock
 
 
-def _read_tritons_library() -> None:
-    """Triton hashes all 400 MB before it gives any kernel. From a cold disk, that would hold up the first job."""
+def _read_tritons_compiler() -> None:
+    """Triton gives no kernel before it has hashed its library and run ptxas. A cold disk would hold both up."""
     with suppress(OSError, ValueError):
         triton = importlib.util.find_spec("triton")
         if triton and triton.origin:
-            # Not Windows' .pyd: while that is open, ComfyUI Manager could not upgrade it.
-            with (Path(triton.origin).parent / "_C" / "libtriton.so").open("rb", buffering=0) as library:
-                piece = bytearray(_PIECE_BYTES)
-                while library.readinto(piece):
-                    pass
+            piece = bytearray(_PIECE_BYTES)
+            for name in _COMPILER_FILES:
+                with (Path(triton.origin).parent / name).open("rb", buffering=0) as file:
+                    while file.readinto(piece):
+                        pass
 
 
 if "--cpu" not in sys.argv:
-    threading.Thread(target=_read_tritons_library, name="sana-read-ahead", daemon=True).start()
+    threading.Thread(target=_read_tritons_compiler, name="sana-read-ahead", daemon=True).start()

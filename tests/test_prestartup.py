@@ -16,20 +16,23 @@ runpy.run_path(script)
 for thread in set(threading.enumerate()) - {threading.current_thread()}:
     thread.join()
 """
+_LIBRARY, _PTXAS = "_C/libtriton.so", "backends/nvidia/bin/ptxas"
+_COMPILER = [_LIBRARY, _PTXAS, f"{_PTXAS}-blackwell"]
 
 
 @pytest.mark.parametrize(
     ("files", "flags", "opened"),
     [
-        (["__init__.py", "_C/libtriton.so"], [], ["_C/libtriton.so"]),
-        (["__init__.py", "_C/libtriton.so"], ["--cpu"], []),
-        (["__init__.py", "_C/libtriton.pyd"], [], ["_C/libtriton.so"]),
-        (["_C/libtriton.so"], [], []),
+        (["__init__.py", *_COMPILER], [], _COMPILER),
+        (["__init__.py", *_COMPILER], ["--cpu"], []),
+        (["__init__.py", _LIBRARY], [], [_LIBRARY, _PTXAS]),
+        (["__init__.py", "_C/libtriton.pyd", f"{_PTXAS}.exe"], [], [_LIBRARY]),
+        (_COMPILER, [], []),
         ([], [], []),
     ],
-    ids=["linux", "cpu", "windows", "half uninstalled", "no triton"],
+    ids=["linux", "cpu", "no ptxas", "windows", "half uninstalled", "no triton"],
 )
-def test_it_opens_only_tritons_library_and_says_nothing(tmp_path, files, flags, opened):
+def test_it_opens_only_tritons_compiler_and_says_nothing(tmp_path, files, flags, opened):
     triton = tmp_path / "triton"
     for name in files:
         (triton / name).parent.mkdir(parents=True, exist_ok=True)
