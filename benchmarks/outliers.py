@@ -37,7 +37,7 @@ def plant_outliers(model: Model) -> None:
 def main(args: argparse.Namespace) -> None:
     if args.emulate:
         float8.obstacle_on = lambda device: None
-    report, model, prompt = prepare(args), load_model(args.diffusers, mmap=False), new_prompt()
+    report, model, prompt = prepare(args), load_model(args.diffusers), new_prompt()
     for label in ("without outliers", "with outliers"):
         exact = Pipeline(*model)(prompt, output="tensor")
         with in_float8(model):

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import re
 import sys
 import uuid
 from pathlib import Path
@@ -74,11 +75,27 @@ async def save(session: aiohttp.ClientSession, job: str, folder: Path) -> None:
     async with session.get(f"history/{job}", raise_for_status=True) as reply:
         outputs = (await reply.json())[job]["outputs"].values()
     for picture in (each for output in outputs for each in output.get("images", []) if each["type"] == "output"):
-        target = folder / Path(picture["filename"]).name
-        scratch = target.with_name(f".{job}.part")
         async with session.get("view", params=picture, raise_for_status=True) as reply:
-            scratch.write_bytes(await reply.read())
-        print(scratch.replace(target))
+            print(store(await reply.read(), folder, f"{picture['subfolder']}/{picture['filename']}"))
+
+
+def store(data: bytes, folder: Path, name: str) -> Path:
+    """Save under the server's name and subfolder. If another picture has that name, it gets _2, _3 and so on."""
+    first = folder.joinpath(*(part for part in re.split(r"[\\/:]", name) if part != ".."))
+    first.parent.mkdir(parents=True, exist_ok=True)
+    target, number = first, 1
+    while True:
+        try:
+            target.touch(exist_ok=False)
+            break
+        except FileExistsError:
+            if target.read_bytes() == data:  # The server has answered from its cache.
+                return target
+        number += 1
+        target = first.with_stem(f"{first.stem}_{number}")
+    scratch = target.with_name(f".{uuid.uuid4().hex}.part")
+    scratch.write_bytes(data)
+    return scratch.replace(target)
 
 
 def read_workflow(path: Path) -> Graph:

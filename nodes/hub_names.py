@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..sana_core.errors import SanaError
+from ..sana_core.files.versions import FileVersion
 from ..sana_core.hub.catalogue import File
+from ..sana_core.weights.access import Access
 from ..sana_core.weights.components import Component
 from ..sana_core.weights.kinds import components_in, is_sprint
 from ..sana_core.weights.reading import read_checkpoint
-from ..sana_core.weights.versions import FileVersion
 from .offers import published_files
 
 _WIDTH_OF_1_6B = 2240
@@ -43,7 +44,7 @@ def _saved_names(folder: str) -> dict[File, re.Pattern[str]]:
 @functools.lru_cache(maxsize=64)
 def _holds(version: FileVersion, file: File) -> bool:
     try:
-        tensors = components_in(read_checkpoint(version.path)).get(file.component, {})
+        tensors = components_in(read_checkpoint(version.path, Access.HEADER)).get(file.component, {})
     except SanaError:
         return False
     if file.component is Component.VAE:

@@ -100,7 +100,8 @@ class SanaSprintEncode(SanaNode):
             width, height = sizes.with_trained_area(pixels.shape[2], pixels.shape[1], native_side)
         limits.check_size(width, height, len(pixels))
         fitted = (fitting.stretch if fit == "stretch" else fitting.crop)(pixels, width, height)
-        return io.NodeOutput({"samples": vae.encode(fitted)})
+        encode = getattr(vae, "encode_pixels", vae.encode)  # Another pack's DC-AE has only the stock method.
+        return io.NodeOutput({"samples": encode(fitted)})
 
 
 class SanaSprintDecode(SanaNode):

@@ -60,7 +60,7 @@ class SanaSprintSampler(SanaNode):
                     max=limits.MAX_NEGATIVE_SCALE,
                     step=0.1,
                     optional=True,
-                    tooltip="How strongly to avoid the negative prompt. 1 is not at all.",
+                    tooltip="How strongly to avoid the negative prompt. 1 or less is not at all.",
                 ),
                 io.Int.Input(
                     "variation_seed",

@@ -1,12 +1,18 @@
 """The save node."""
 
+import uuid
+from typing import Any
+
 from comfy_api.latest import io
 from torch import Tensor
 
 from ..sana_core import limits
+from ..sana_core.errors import SanaError
 from ..sana_core.pictures import writing
+from ..sana_core.runtime.precision import is_finite
 from .host.node import SanaNode
 from .inputs import CATEGORY, check_choice
+from .live.privacy import without_inline_sketches
 
 
 class SanaSprintSave(SanaNode):
@@ -52,6 +58,11 @@ class SanaSprintSave(SanaNode):
         )
 
     @classmethod
+    def fingerprint_inputs(cls, keep: bool | None = True, **_: Any) -> str:
+        """A picture that is only sent must be sent with every job, past ComfyUI's cache. A linked `keep` is None."""
+        return "" if keep else uuid.uuid4().hex
+
+    @classmethod
     def execute(
         cls, images: Tensor, filename_prefix: str, format: str = "png",
         quality: int = writing.DEFAULT_QUALITY, keep: bool = True,
@@ -60,10 +71,18 @@ class SanaSprintSave(SanaNode):
 
         check_choice("format", format, writing.FORMATS)
         quality = limits.check_whole("quality", quality, 1, 100)
-        notes = outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo)
-        files = (outputs.encode(image, format, notes, quality) for image in images)
-        if not keep:
+        notes = without_inline_sketches(outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo))
+        spoilt = [number for number, image in enumerate(images, 1) if image.numel() and not is_finite(image.float())]
+        sound = (image for number, image in enumerate(images, 1) if number not in spoilt)
+        files, saved = (outputs.encode(image, format, notes, quality) for image in sound), []
+        if keep:
+            height, width = images[0].shape[:2] if len(images) else (0, 0)
+            saved = outputs.save(files, format, filename_prefix, width, height)
+        else:
             outputs.send(files, format)
-            return io.NodeOutput()
-        height, width = images[0].shape[:2] if len(images) else (0, 0)
-        return io.NodeOutput(ui={"images": outputs.save(files, format, filename_prefix, width, height)})
+        if spoilt:
+            raise SanaError(
+                f"picture {', '.join(map(str, spoilt[:20]))} of {len(images)} holds NaN or infinite values, so it is"
+                " not saved; check the node that made it, and try that in a higher precision"
+            )
+        return io.NodeOutput(ui={"images": saved})

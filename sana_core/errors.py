@@ -1,6 +1,8 @@
 """The error type that callers catch, and the log that carries notices."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 log = logging.getLogger("sana_sprint")
 
@@ -12,3 +14,13 @@ class SanaError(Exception):
 def first_line(error: BaseException) -> str:
     """Another library's error, short enough to quote in one of ours."""
     return str(error).partition("\n")[0][:160]
+
+
+@contextmanager
+def without_notices() -> Iterator[None]:
+    level = log.level
+    log.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        log.setLevel(level)

@@ -24,6 +24,7 @@ from .runtime.devices import choose_device
 from .runtime.precision import FLOAT8
 from .runtime.threads import Threads
 from .text.tokenizer import Tokenizer, find_tokenizer
+from .weights.access import Access
 from .weights.checkpoint import Checkpoint
 from .weights.components import Component, MissingComponentError
 from .weights.folders import open_component
@@ -53,7 +54,7 @@ def load_model(
     dtype: str | torch.dtype | None = None,
     loras: Loras = (),
     native_side: int | None = None,
-    mmap: bool = True,
+    mmap: bool = False,
     offload: bool = False,
     control_net: Location = None,
 ) -> Model:
@@ -88,10 +89,10 @@ def load_model(
         return Model(built, gemma, found.result(), autoencoder, control)
 
 
-def replace_vae(model: Model, location: Path, dtype: str | torch.dtype | None = None, mmap: bool = True) -> Model:
+def replace_vae(model: Model, location: Path, dtype: str | torch.dtype | None = None, mmap: bool = False) -> Model:
     """The same denoiser and Gemma, with another autoencoder."""
     device, memory = model.denoiser.device, model.denoiser.memory
-    checkpoint = open_component(location, Component.VAE, mmap)
+    checkpoint = open_component(location, Component.VAE, Access.for_loading(mmap))
     vae = build_autoencoder(checkpoint, dtype_for(Component.VAE, device, dtype))
     _check_channels(checkpoint, Component.VAE, vae.latent_channels, model.denoiser.sizes.latent_channels)
     apply_float8([vae], device, dtype)
@@ -178,7 +179,7 @@ def _open_all(folder: Path | None, own_paths: dict[Component, Path | None], mmap
         location = own_path or folder
         if location is None:
             raise MissingComponentError(f"no {component.label} was given; give a whole model, or its file", component)
-        files[component] = open_component(location, component, mmap, read)
+        files[component] = open_component(location, component, Access.for_loading(mmap), read)
     return files
 
 

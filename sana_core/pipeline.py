@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain
 from typing import Any, Literal
 
 import torch
@@ -11,6 +10,7 @@ from torch import Tensor
 from . import limits
 from .autoencoder import inference
 from .errors import SanaError, log
+from .files.versions import require_unchanged
 from .loading import Location, Loras, load_model, read_loras
 from .models.autoencoder import LATENT_SCALE, Autoencoder
 from .models.conditioning import Conditioning
@@ -23,7 +23,7 @@ from .pictures.reading import Picture
 from .pictures.sizes import untrained_area_notice
 from .pictures.transfer import from_signed, to_images
 from .request import Request, Source
-from .runtime.devices import upload
+from .runtime.devices import lock_for, upload
 from .sampling import engine, masks
 from .sampling.control import Control
 from .sampling.noise import idle_variation_notice
@@ -32,13 +32,14 @@ from .sampling.schedule import DEFAULT_GUIDANCE
 from .text.instruction import INSTRUCTION
 from .text.prompt import encode_prompts
 from .text.tokenizer import Tokenizer
-from .weights.versions import require_unchanged
+from .weights.chosen_loras import ChosenLoras
+from .weights.lora import Lora
 
 Progress = Callable[[str, float], None]
 
 
 class Pipeline:
-    """Sana from prompt to pictures. Make one with `Pipeline.load`, and call it from one thread at a time."""
+    """Sana from prompt to pictures. Make one with `Pipeline.load`. Calls from several threads take turns."""
 
     def __init__(
         self,
@@ -50,6 +51,7 @@ class Pipeline:
     ) -> None:
         self._denoiser, self._gemma, self._tokenizer, self._vae = denoiser, gemma, tokenizer, vae
         self._control_net = control_net
+        self._loras, self._lock = ChosenLoras(denoiser.loras), lock_for(denoiser.device)
         self._notices_given: set[str] = set()
 
     @classmethod
@@ -65,14 +67,14 @@ class Pipeline:
         dtype: str | torch.dtype | None = None,
         loras: Loras = (),
         native_side: int | None = None,
-        mmap: bool = True,
+        mmap: bool = False,
         offload: bool = False,
         control_net: Location = None,
     ) -> "Pipeline":
         """Load from a folder or file that holds the whole model, from a path for each component, or from a mix.
 
         `native_side` is the side in pixels that a plain Sana was trained on, for files that do not say.
-        Without `mmap`, files are copied into memory. With `offload`, no large weight stays on the GPU.
+        With `mmap`, the weights stay in their files, which must not change. With `offload`, none stays on the GPU.
         A `control_net` acts in the calls that give a `control_image`.
         """
         paths: dict[str, Any] = {"denoiser": denoiser, "text_encoder": text_encoder, "vae": vae, "tokenizer": tokenizer}
@@ -87,8 +89,12 @@ class Pipeline:
         return self._denoiser.sizes.is_sprint
 
     def use_loras(self, loras: Loras) -> None:
-        """Put these LoRAs, each a file or a file and its strength, in the place of those in use."""
-        self._denoiser.use_loras(read_loras(self._denoiser, loras))
+        """Put these LoRAs, each a file or a file and its strength, in the place of those in use.
+
+        A call that was made before keeps its own, and so does another thread that has chosen some.
+        """
+        with self._lock:  # Their shapes are checked against weights that a call may be moving.
+            self._loras.set(read_loras(self._denoiser, loras))
 
     def __call__(
         self,
@@ -119,7 +125,7 @@ class Pipeline:
         """`batch_size` pictures for each prompt. Picture i has the seed `seed + i`, unless each is given its own.
 
         The size defaults to the model's, or to that of `image`; `strength` (default 0.75) is how far to move from that.
-        Only what is white in `mask` is repainted. `trained_size` draws at the nearest trained size, and then resizes.
+        Only the white of `mask`, or its hole, is repainted. `trained_size` draws at a trained size, and then resizes.
         Sprint takes 2 steps by default, and plain Sana 20. `(word:1.3)` in a prompt gives those words more weight.
         `negative_scale` (default 5) steers Sprint away from `negative_prompt`, and `guidance` steers plain Sana.
         With a `variation_strength`, a prompt's pictures share one seed, and each turns towards `variation_seed + i`.
@@ -129,6 +135,7 @@ class Pipeline:
         The result is a list of PIL images, or with `output="tensor"` floats (pictures, height, width, 3) on the CPU.
         With `output="iterator"` the images are drawn as they are asked for, a few at a time.
         """
+        loras = self._loras.get()
         request = Request.checked(
             prompt, width=width, height=height, steps=steps, guidance=guidance, seed=seed, batch_size=batch_size,
             image=image, mask=mask, strength=strength, angles=angles, negative_prompt=negative_prompt,
@@ -154,28 +161,31 @@ class Pipeline:
         if negative_scale is not None and not self.is_sprint:
             self._say_once("The negative scale is Sprint's, so it is ignored. Plain Sana's is its guidance.")
         if request.needs_a_model:
-            self._prepare()
             self._give_notices(request)
-            batches = self._draw(request, instruction, tile_size, progress or (lambda *_: None))
+            batches = self._draw(request, loras, instruction, tile_size, progress or (lambda *_: None))
         else:
             batches = ([source.pixels] for source in request.sources or ())
         if output == "tensor":
-            return torch.cat([picture.cpu() for picture in chain.from_iterable(batches)])
-        images = chain.from_iterable(map(to_images, batches))
+            return torch.cat(list(self._in_turns([picture.cpu() for picture in batch] for batch in batches)))
+        images = self._in_turns(map(to_images, batches))
         return images if output == "iterator" else list(images)
+
+    def _in_turns(self, batches: Iterator[list[Any]]) -> Iterator[Any]:
+        """Each batch is drawn under the lock, and handed out without it."""
+        while True:
+            with self._lock:
+                batch = next(batches, None)
+            if batch is None:
+                return
+            yield from batch
 
     @property
     def _networks(self) -> list[Network]:
         return [each for each in (self._denoiser, self._gemma, self._vae, self._control_net) if each is not None]
 
-    def _check_loras(self) -> None:
-        for lora in self._denoiser.loras:
-            require_unchanged(lora.sources)
-
     def _prepare(self) -> None:
         for network in self._networks:
-            require_unchanged(network.sources)
-        self._check_loras()
+            require_unchanged(network.mapped_files)
         first, *others = self._networks
         first.prepare(*others)
 
@@ -196,14 +206,16 @@ class Pipeline:
             self._say_once(notice)
         if request.control_pictures and self._control_net and (notice := self._control_net.check_fits(self._denoiser)):
             self._say_once(notice)
-        if any(source.mask is not None and not source.mask.any() for source in set(request.sources or ())):
-            log.warning("The mask has no white, so nothing is repainted")
+        if any(source.mask is not None and masks.is_empty(source.mask) for source in set(request.sources or ())):
+            log.warning("The mask has no white and no hole, so nothing is repainted")
 
     @torch.inference_mode()
     def _draw(
-        self, request: Request, instruction: str, tile_size: int | None, progress: Progress
+        self, request: Request, loras: Sequence[Lora], instruction: str, tile_size: int | None, progress: Progress
     ) -> Iterator[Iterable[Tensor]]:
         """Batches of pictures from 0 to 1, on the device. One that is not finite is an error before its batch ends."""
+        self._denoiser.use_loras(loras)
+        self._prepare()
         checks, device = FiniteChecks(), self._denoiser.device
         start, mask = self._start(request, tile_size, checks, progress)
         batch_size = self._denoiser.pictures_at_once(start, len(request.seeds))
@@ -211,7 +223,6 @@ class Pipeline:
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
         for batch in engine.batches(start, mask, request.levels, request.seeds, batch_size):
-            self._check_loras()  # an iterator may have rested for long; a network checks its own files as it runs
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures, instruction)
             checks.add(self._gemma, conditioning.text)
@@ -219,6 +230,7 @@ class Pipeline:
             controls = []
             if hints is not None and self._control_net is not None:
                 controls.append(Control(self._control_net, batch.rows_of(hints), request.control_strength))
+            self._denoiser.use_loras(loras)  # Another call may have had a turn since the last batch.
             latents = self._sample(batch.on(device), conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             decoded = inference.decode(self._vae, latents / LATENT_SCALE, tile_size, partial(progress, "decode"))
@@ -271,7 +283,7 @@ class Pipeline:
             prompts += [(request.negative_prompt, "")] * len(prompts)
         text, lengths = encode_prompts(self._gemma, self._tokenizer, prompts)
         conditioning = Conditioning.of(text, request.guidance, lengths)
-        if self.is_sprint and request.negative_prompt.strip() and request.negative_scale != 1:
+        if self.is_sprint and request.negative_prompt.strip() and request.negative_scale > 1:
             negative, _ = encode_prompts(self._gemma, self._tokenizer, [(request.negative_prompt, instruction)])
             return conditioning.away_from(negative, request.negative_scale)
         return conditioning

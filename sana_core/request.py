@@ -13,6 +13,7 @@ from . import limits
 from .errors import SanaError
 from .models.transformer import DenoiserSizes
 from .pictures import fitting, reading, sizes
+from .pictures.masks import to_mask
 from .pictures.sizes import Size
 from .runtime.devices import CPU
 from .sampling import schedule
@@ -105,7 +106,7 @@ class Request:
         is_modest = max(math.prod(own_size or ()), math.prod(size)) <= _MODEST_PIXELS
         goes_ahead = device.type == "cuda" and len(pictures) == 1 and is_modest
         pictures = [reading.to_pixels(each, cover=size, device=device if goes_ahead else CPU) for each in pictures]
-        masks = [reading.to_mask(each, size) for each in masks]
+        masks = [to_mask(each) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]
 
         sources = None

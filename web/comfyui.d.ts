@@ -26,6 +26,7 @@ interface ComfyWidget {
   node?: ComfyNode;
   serialize?: boolean;
   callback?(...args: unknown[]): void;
+  beforeQueued?(): unknown;
   serializeValue?(): unknown;
 }
 
@@ -48,5 +49,7 @@ interface ComfyNode {
   addDOMWidget(name: string, type: string, element: HTMLElement, options: object): ComfyWidget;
   setSize(size: number[]): void;
   setDirtyCanvas(foreground: boolean): void;
+  removeWidget(widget: ComfyWidget): void;
+  onExecuted?(output: { images?: unknown[] }): void;
   onRemoved?(...args: unknown[]): void;
 }

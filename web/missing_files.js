@@ -2,6 +2,7 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { DownloadPanel } from "./download_panel.js";
+import { ACTIVE } from "./widgets.js";
 
 /** @typedef {import("./download_panel.js").Offer} Offer */
 
@@ -13,7 +14,6 @@ export const FOLDERS = {
   lora_name: "loras",
   control_net_name: "controlnet",
 };
-const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
 
 export const panel = new DownloadPanel(async () => {
   await app.refreshComboInNodes();

@@ -3,6 +3,7 @@ import { app } from "../../scripts/app.js";
 import { FOLDERS, offerMissingFiles, panel } from "./missing_files.js";
 import { idleNodes, showErrors, showNotices, toast } from "./messages.js";
 import { translateOldWorkflow } from "./old_workflows.js";
+import { collectUnkeptPictures, showUnkeptPictures } from "./unkept_pictures.js";
 import { onChange, widgetOf } from "./widgets.js";
 
 const READABLE_SCALE = 0.62; // below about 0.6 the canvas draws no text
@@ -60,22 +61,6 @@ function expandPrefix(node) {
   prefix.serializeValue = () => window.comfyAPI.utils.applyTextReplacements(app, prefix.value);
 }
 
-// A picture that is not kept comes as a preview that names no node, which the frontend does not show.
-function showUnkeptPictures() {
-  /** @type {ComfyNode | undefined} */
-  let running;
-  api.addEventListener("executing", ({ detail: id }) => (running = app.graph.getNodeById(id)));
-  api.addEventListener("b_preview", async ({ detail: file }) => {
-    const node = running;
-    if (node?.comfyClass !== "SanaSprintSave") return;
-    const picture = Object.assign(new Image(), { src: URL.createObjectURL(file) });
-    await picture.decode();
-    for (const old of node.imgs ?? []) URL.revokeObjectURL(old.src);
-    node.imgs = [picture];
-    node.setDirtyCanvas(true);
-  });
-}
-
 // The frontend zooms out until a template fits, however small that makes it. Ours start at their left edge instead.
 function keepTemplateReadable() {
   const view = app.graph.extra?.sana_sprint_view;
@@ -99,7 +84,7 @@ app.registerExtension({
     showErrors();
     api.addEventListener("execution_start", () => panel.close());
     showRefusals();
-    showUnkeptPictures();
+    collectUnkeptPictures();
     panel.rejoin();
   },
   beforeConfigureGraph: translateOldWorkflow,
@@ -111,7 +96,10 @@ app.registerExtension({
   /** @param {ComfyNode} node */
   nodeCreated(node) {
     if (node.comfyClass === "SanaSprintEmptyLatent") linkSizeWidgets(node);
-    if (node.comfyClass === "SanaSprintSave") expandPrefix(node);
+    if (node.comfyClass === "SanaSprintSave") {
+      expandPrefix(node);
+      showUnkeptPictures(node);
+    }
   },
   /** @param {ComfyNode} node */
   loadedGraphNode(node) {

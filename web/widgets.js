@@ -1,5 +1,7 @@
 // Reading and changing a node's widgets.
 
+export const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
+
 /** @param {ComfyNode} node @param {string} name */
 export function widgetOf(node, name) {
   const widget = node.widgets?.find((each) => each.name === name);

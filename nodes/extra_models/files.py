@@ -5,17 +5,18 @@ import re
 from dataclasses import dataclass
 
 from ...sana_core.errors import SanaError
+from ...sana_core.files.versions import FileVersion
 from ...sana_core.hub import catalogue
 from ...sana_core.hub.comfyui import MODEL_FOLDERS
 from ...sana_core.models.autoencoder import Autoencoder
 from ...sana_core.models.building import outline
 from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.weights.access import Access
 from ...sana_core.weights.components import Component
 from ...sana_core.weights.kinds import components_in, looks_like_base_gemma
 from ...sana_core.weights.layouts import as_component
 from ...sana_core.weights.reading import read_checkpoint
 from ...sana_core.weights.variants import MINIATURE_SIDE, MINIATURE_TEXT_WIDTH, PUBLISHED_SIZES
-from ...sana_core.weights.versions import FileVersion
 from ..host import folders, notices
 
 _SIZE_NAMES = {"0.6B": r"0\.6b|(?<!\d)600m", "1.6B": r"1\.6b|1600m", "4.8B": r"4\.8b|4800m"}
@@ -104,7 +105,7 @@ def _traits_of(component: Component, name: str) -> _Traits | None:
 @functools.lru_cache(maxsize=1024)
 def _read_traits(component: Component, version: FileVersion) -> _Traits | None:
     try:
-        checkpoint = read_checkpoint(version.path)
+        checkpoint = read_checkpoint(version.path, Access.HEADER)
         if component not in components_in(checkpoint):
             return None
         with notices.collected():  # the loader will give them, if this file is chosen

@@ -8,6 +8,7 @@ from ...sana_core.limits import CELL, DEFAULT_SIDE
 from ...sana_core.pictures.sizes import nearest_size, trained_sizes
 from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_NEGATIVE_SCALE
 from ...sana_core.weights.components import Component
+from ...sana_core.weights.variants import side_in_name
 from ..host.current_prompt import Node, is_link
 from .files import FileChooser
 
@@ -34,7 +35,6 @@ WIDGETS = {
     ),
 }  # fmt: skip
 _REPLACED = "Its nodes are now Sana Sprint's."
-_SIDES = {"512": 512, "2k": 2048, "4k": 4096}
 
 
 def translate(graph: Graph, known_types: Collection[str], files: FileChooser) -> list[str]:
@@ -139,8 +139,7 @@ def _guidance(graph: Graph, inputs: dict[str, Any]) -> Any:
 
 
 def _side_in(name: str) -> int:
-    found = re.search(r"(?<![a-z0-9])(512(?=px)|2k|4k)", name.lower())
-    return _SIDES[found[0]] if found else DEFAULT_SIDE
+    return side_in_name(name) or DEFAULT_SIDE
 
 
 def _selected_size(model: Any, ratio: Any) -> tuple[int, int] | None:

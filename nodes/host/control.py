@@ -70,7 +70,7 @@ class SanaControl(comfy.controlnet.ControlBase):
         """Before sampling: the encoder may take the denoiser's place, and loading that again would drop its hooks."""
         if self._hint is None or self._hint.shape[2:] != (rows, columns):
             pixels = fitting.crop(self.cond_hint_original.movedim(1, 3), columns * CELL, rows * CELL)
-            self._hint = self.vae.encode(pixels) * LATENT_SCALE
+            self._hint = self.vae.encode_pixels(pixels) * LATENT_SCALE
 
     def get_control(
         self, noisy: Tensor, level: Tensor, cond: Any, prompts: int, *args: Any, **kwargs: Any

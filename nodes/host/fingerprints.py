@@ -7,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from ...sana_core.errors import SanaError
+from ...sana_core.files.versions import FileVersion
 from ...sana_core.hub.comfyui import MODEL_FOLDERS
 from ...sana_core.text.tokenizer import tokenizer_places
 from ...sana_core.weights.components import Component
 from ...sana_core.weights.shards import shards
 from ...sana_core.weights.taesana import other_half_places
-from ...sana_core.weights.versions import FileVersion
 from . import folders
 
 _MOST_WATCHED = 32  # for each folder, as every job with a linked name looks at them all

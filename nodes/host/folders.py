@@ -79,6 +79,13 @@ def validate(folder: str, name: str | None) -> bool | str:
     return True if is_linked or find(folder, str(name)) else _missing(folder, str(name))
 
 
+def input_file(name: str) -> Path | None:
+    """The file of that name in ComfyUI's input folder, which a name cannot lead out of."""
+    folder = os.path.abspath(folder_paths.get_input_directory())
+    found = Path(os.path.abspath(os.path.join(folder, name.replace("\\", "/"))))
+    return found if found.is_relative_to(folder) and os.path.isfile(found) else None
+
+
 def place_of(file: File) -> Path:
     """Where a published file lies, or else where it should go."""
     folder = MODEL_FOLDERS[file.component]

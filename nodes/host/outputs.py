@@ -1,6 +1,5 @@
 """Pictures on their way out of ComfyUI: into its output folder, or straight to a client."""
 
-import os
 import struct
 from collections.abc import Iterable
 from pathlib import Path
@@ -12,10 +11,10 @@ from comfy.cli_args import args
 from torch import Tensor
 
 from ...sana_core.errors import SanaError
-from ...sana_core.files import check_writable, replacing
+from ...sana_core.files.versions import FileVersion
+from ...sana_core.files.writing import check_writable, write_new
 from ...sana_core.pictures import writing
 from ...sana_core.runtime.devices import is_out_of_memory, upload
-from ...sana_core.weights.versions import FileVersion
 from . import current_prompt
 
 _PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
@@ -32,7 +31,11 @@ _as_we_left: dict[str, FileVersion] = {}  # their folders
 def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
     if args.disable_metadata:
         return {}
-    return ({} if prompt is None else {"prompt": prompt}) | (extras or {})
+    if prompt is None:
+        return extras or {}
+    # ComfyUI notes each node's fingerprint in the graph, and would trust it if that graph were posted again.
+    graph = {key: {name: each for name, each in node.items() if name != "is_changed"} for key, node in prompt.items()}
+    return {"prompt": graph} | (extras or {})
 
 
 def encode(image: Tensor, file_format: str, notes: dict[str, Any], quality: int) -> _File:
@@ -53,12 +56,11 @@ def save(files: Iterable[_File], suffix: str, prefix: str, width: int, height: i
     saved = []
     for number, pieces in enumerate(files):
         own_stem = stem.replace("%batch_num%", str(number))
-        # ComfyUI's counter does not see names with %batch_num%, so Save Image overwrites those.
-        while os.path.lexists(path := Path(folder, f"{own_stem}_{counter:05}_.{suffix}")):
+        while True:  # Another process may have the name, and ComfyUI's counter does not see names with %batch_num%.
+            check_writable(path := Path(folder, f"{own_stem}_{counter:05}_.{suffix}"))
+            if write_new(path, pieces):
+                break
             counter += 1
-        check_writable(path)
-        with replacing(path) as scratch, scratch.open("wb") as file:
-            file.writelines(pieces)
         saved.append({"filename": path.name, "subfolder": subfolder, "type": "output"})
         counter += 1
     _as_we_left[folder] = FileVersion.of(Path(folder))

@@ -15,19 +15,21 @@ from torch import Tensor
 
 from ...sana_core.autoencoder import inference, preview
 from ...sana_core.errors import SanaError, first_line, log
+from ...sana_core.files.versions import FileVersion
 from ...sana_core.hub.comfyui import MODEL_FOLDERS
 from ...sana_core.models.autoencoder import LATENT_SCALE, Autoencoder
 from ...sana_core.models.building import build_autoencoder
 from ...sana_core.runtime.devices import is_out_of_memory
+from ...sana_core.weights.access import Access
 from ...sana_core.weights.components import Component
+from ...sana_core.weights.folders import open_component
 from ...sana_core.weights.kinds import components_in
 from ...sana_core.weights.reading import read_checkpoint
 from ...sana_core.weights.taesana import is_taesana
 from ...sana_core.weights.variants import MINIATURE_SIDE
-from ...sana_core.weights.versions import FileVersion
 from . import current_prompt, folders
 from .notices import say
-from .settings import dtype_for, open_file
+from .settings import dtype_for
 
 # ComfyUI cannot build TAESANA. It looks in vain for a file of this name, and then asks for our colours.
 NO_STOCK_DECODER = "(Sana makes its own previews)"
@@ -86,13 +88,12 @@ def _taesana_for(native_side: int) -> Autoencoder | None:
 def _opened_if_taesana(path: Path, version: FileVersion) -> Autoencoder | None:
     device = comfy.model_management.vae_device()
     try:
-        if not is_taesana(components_in(read_checkpoint(path)).get(Component.VAE, {})):
+        if not is_taesana(components_in(read_checkpoint(path, Access.HEADER)).get(Component.VAE, {})):
             return None
         vae = _open(path, device)
     except SanaError as error:
         log.warning("There are no previews with %s (%s)", path.name, first_line(error))
         return None
-    vae.sources = []  # it is small enough to have been copied, so a change to its files cannot hurt
     return vae.to(device)
 
 
@@ -101,7 +102,7 @@ def _decode(vae: Autoencoder, latents: Tensor) -> Tensor:
 
 
 def _open(path: Path, device: torch.device) -> Autoencoder:
-    vae = build_autoencoder(open_file(path, Component.VAE), dtype_for(Component.VAE, device, "auto"))
+    vae = build_autoencoder(open_component(path, Component.VAE), dtype_for(Component.VAE, device, "auto"))
     vae.graphs.enabled = False
     vae.raise_if_cancelled = comfy.model_management.throw_exception_if_processing_interrupted
     return vae

@@ -59,7 +59,7 @@ def sample(
 def negative_extras(negative: list[Any], scale: float) -> dict[str, Any]:
     """What carries a negative prompt along with the positive one. Combined prompts are all avoided at once."""
     texts = [text for text, extras in negative if prompt_advice.has_words(text, extras)]
-    if not texts or scale == 1:
+    if not texts or scale <= 1:
         return {}
     for text, extras in negative:
         prompt_advice.check_negative({"cross_attn": text, **extras})

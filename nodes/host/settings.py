@@ -8,6 +8,7 @@ from comfy.cli_args import args
 from ...sana_core.errors import SanaError
 from ...sana_core.hub.comfyui import LOADERS
 from ...sana_core.models import building
+from ...sana_core.weights.access import Access
 from ...sana_core.weights.checkpoint import Checkpoint
 from ...sana_core.weights.components import Component, WrongComponentError
 from ...sana_core.weights.folders import open_component
@@ -23,7 +24,7 @@ _FLAG_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 def open_file(path: Path, component: Component) -> Checkpoint:
     try:
-        return open_component(path, component, mmap=not args.disable_mmap)
+        return open_component(path, component, Access.for_loading(args.mmap_torch_files and not args.disable_mmap))
     except WrongComponentError as error:
         raise SanaError(f"{error}, with the {LOADERS[error.found]}") from None
 

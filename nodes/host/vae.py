@@ -71,10 +71,12 @@ class SanaVAE(comfy.sd.VAE):
         return self._decode(samples, tile_x * CELL if tile_x else _DEFAULT_TILE)
 
     def encode(self, pixel_samples: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return self._encode(pixel_samples, None)
+        advice.check_padding(pixel_samples)
+        return self.encode_pixels(pixel_samples)
 
     def encode_tiled(self, pixel_samples: Tensor, tile_x: int | None = None, *args: Any, **kwargs: Any) -> Tensor:
-        return self._encode(pixel_samples, tile_x or _DEFAULT_TILE)
+        advice.check_padding(pixel_samples)
+        return self.encode_pixels(pixel_samples, tile_x or _DEFAULT_TILE)
 
     def _decode(self, latents: Tensor, tile: int | None) -> Tensor:
         check_latent(latents, self.latent_channels)
@@ -98,7 +100,7 @@ class SanaVAE(comfy.sd.VAE):
             self._network.require_finite(total)
         return result
 
-    def _encode(self, pixels: Tensor, tile: int | None) -> Tensor:
+    def encode_pixels(self, pixels: Tensor, tile: int | None = None) -> Tensor:
         self._network.check_can_encode()
         pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].expand(-1, -1, -1, 3)
         # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.

@@ -56,6 +56,6 @@ class FrameDrawer:
         return SanaSprintDecode.execute(self._vae, latent).args[0], latent
 
     def has_a_changed_file(self) -> bool:
-        """ComfyUI looks only between jobs, and reading on in a mapped file that was rewritten can crash."""
+        """ComfyUI loads a changed file again only between jobs."""
         networks = [patcher.network for patcher in self._patchers if getattr(patcher, "is_sana", False)]
-        return any(network.has_a_changed_file() for network in networks)
+        return any(version.has_changed() for network in networks for version in network.sources)

@@ -5,7 +5,9 @@ from typing import Any
 from comfy_api.latest import io
 
 from ...sana_core import limits
+from ...sana_core.files.versions import FileVersion
 from ..host import live_jobs
+from ..host.folders import input_file
 from ..host.node import SanaNode
 from ..inputs import CATEGORY, guidance_input, steps_input
 from .drawing import FrameDrawer
@@ -20,7 +22,7 @@ def _side_input(name: str) -> io.Int.Input:
 
 
 def _sketch_input() -> io.String.Input:
-    tooltip = "What is on the pad, as a data URL. With nothing on it, the picture comes from the prompt alone."
+    tooltip = "What is on the pad: a file in the input folder, or a data URL. With none, the prompt alone draws."
     sketch = io.String.Input("sketch", default="", socketless=True, tooltip=tooltip)
     sketch.extra_dict = {"widgetType": _SKETCH_WIDGET}  # older ComfyUI has no argument for it
     return sketch
@@ -65,6 +67,11 @@ class SanaSprintLive(SanaNode):
             ],
             outputs=[io.Image.Output(), io.Latent.Output()],
         )
+
+    @classmethod
+    def fingerprint_inputs(cls, sketch: Any = "", **_: Any) -> str:
+        path = input_file(sketch) if isinstance(sketch, str) else None
+        return str(path and FileVersion.of(path).identity)
 
     @classmethod
     def execute(cls, model: Any, clip: Any, vae: Any, **values: Any) -> io.NodeOutput:

@@ -1,16 +1,13 @@
 """What each faster choice gains and costs on the user's own files, for `check`."""
 
 import argparse
-import logging
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from torch import Tensor
 
-from ..errors import SanaError, first_line, log
+from ..errors import SanaError, first_line, without_notices
 from ..hub import catalogue
 from ..hub.cache import RepositoryCache
 from ..loading import Model, in_float8, replace_vae
@@ -64,20 +61,9 @@ def _at_hand(model: Model) -> list[Path]:
     return [copies[0] for copies in cached if copies]
 
 
-@contextmanager
-def _without_notices() -> Iterator[None]:
-    """The small size is this check's own choice, and no fault of the user's."""
-    level = log.level
-    log.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        log.setLevel(level)
-
-
 def _timed_picture(model: Model, side: int) -> tuple[Tensor, float]:
     pipeline = Pipeline(*model)
-    with _without_notices():
+    with without_notices():  # The small size is this check's own choice.
         for _ in range(1 if model.vae.device.type == "cpu" else _GPU_RUNS):
             clear_prompt_cache(model.gemma)
             start = time.perf_counter()

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..errors import SanaError
-from ..files import check_writable
+from ..files.writing import check_writable
 from ..limits import NATIVE_SIDES
 from ..weights.components import Component, MissingComponentError
-from .model_flags import add_lora_flag
+from .model_flags import add_lora_flag, add_mmap_flag
 
 if TYPE_CHECKING:
     from ..weights.checkpoint import Checkpoint
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--decoder-only", action="store_true", help="leave out the DC-AE's encoder, which only image-to-image needs")
     add("--native-size", type=int, choices=NATIVE_SIDES, help="the size that a plain Sana was trained on, to record")
     add_lora_flag(parser, "to merge into")
+    add_mmap_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -59,8 +60,10 @@ def run(args: argparse.Namespace) -> None:
 
 def _open(args: argparse.Namespace) -> tuple[Component, "Checkpoint"]:
     """A file is what it is. Where the source holds both, the type chooses, and q8_0 prefers the denoiser."""
+    from ..weights.access import Access
     from ..weights.folders import open_component
 
+    access = Access.for_loading(args.mmap)
     suitable = [component for component, kinds in _TYPES.items() if args.type in kinds]
     if args.decoder_only:
         if Component.VAE not in suitable:
@@ -76,19 +79,20 @@ def _open(args: argparse.Namespace) -> tuple[Component, "Checkpoint"]:
         raise SanaError(f"{args.source}: this is a {held[0].label}; {advice}")
     first, *others = [component for component in suitable if component in held] or suitable
     try:
-        return first, open_component(args.source, first)
+        return first, open_component(args.source, first, access)
     except MissingComponentError as error:
         if others:
             with suppress(SanaError):
-                return others[0], open_component(args.source, others[0])
+                return others[0], open_component(args.source, others[0], access)
         raise SanaError(str(error)) from error  # this command has no flag for a component
 
 
 def _components_of(source: Path) -> list[Component]:
     """Empty for a folder that may hold any."""
+    from ..weights.access import Access
     from ..weights.kinds import components_in
     from ..weights.reading import read_checkpoint
 
     if source.is_dir():
         return [component for component in Component if component.diffusers_folder == source.name]
-    return list(components_in(read_checkpoint(source)))
+    return list(components_in(read_checkpoint(source, Access.HEADER)))

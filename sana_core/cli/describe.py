@@ -12,6 +12,7 @@ from ..models.building import outline
 from ..models.control_net import ControlNet
 from ..models.denoiser import Denoiser
 from ..models.gemma import Gemma
+from ..weights.access import Access
 from ..weights.checkpoint import Checkpoint
 from ..weights.components import Component
 from ..weights.kinds import components_in, looks_like_base_gemma, why_not
@@ -26,7 +27,7 @@ def describe(path: Path) -> dict[str, str]:
     """Lines by their labels. A file that would not load is an error that says why."""
     if os.path.isdir(path):
         raise SanaError(f"{path}: is a folder; name one of the files in it")
-    checkpoint = read_checkpoint(path)
+    checkpoint = read_checkpoint(path, Access.HEADER)
     if components := list(components_in(checkpoint)):
         kind = "; ".join(_kind(checkpoint, component) for component in components)
         folder = MODEL_FOLDERS[components[0]] if len(components) == 1 else "checkpoints"

@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from ..errors import SanaError
-from ..files import check_writable
+from ..files.writing import check_writable
 from ..hub.catalogue import BUNDLED
-from .model_flags import FLAGS, add_lora_flag
+from .model_flags import FLAGS, add_lora_flag, add_mmap_flag
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar="PATH", help=f"another {component.label}: a file or its folder")
     add("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
     add_lora_flag(parser, "to merge into")
+    add_mmap_flag(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -35,7 +36,7 @@ def run(args: argparse.Namespace) -> None:
     if args.model == "mini" and not Path(args.model).is_dir():
         args.model = BUNDLED
     paths = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": args.vae, "tokenizer": args.tokenizer}
-    model = load_model(args.model, **paths, device="cpu", dtype="float32", loras=args.lora)
+    model = load_model(args.model, **paths, device="cpu", dtype="float32", loras=args.lora, mmap=args.mmap)
     with closing(StageBars()) as bars:
         export(model, args.output, partial(bars, "export"))
     size = sum(file.stat().st_size for file in args.output.rglob("*") if file.is_file())

@@ -33,13 +33,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("-s", "--seed", type=int, default=42, help="negative for a random one (default: 42)")
     add("-b", "--batch-count", type=int, default=1, help="pictures to draw; each has the next seed")
     add("-i", "--init-img", type=Path, metavar="PICTURE", help="a picture to start from")
-    add("--mask", type=Path, metavar="PICTURE", help="white where that picture is to be repainted")
+    add("--mask", type=Path, metavar="PICTURE", help="white, or erased, where that picture is to be repainted")
     add("--strength", type=float, help="0 keeps that picture and 1 ignores it (default: 0.75)")
     add("--sigmas", type=_angles, metavar="ANGLES", help="falling angles in place of --steps, such as 1.5708,1.3,0")
     add("--sampling-method", choices=["scm", "euler"], help="Sprint's is scm, and plain Sana's is euler")
     add("--cfg-scale", type=float, help="plain Sana's guidance (default: --guidance); Sprint ignores it")
     add("-n", "--negative-prompt", default="", help="what to avoid")
-    add("--negative-scale", type=float, help="how strongly Sprint avoids it; 1 is not at all (default: 5)")
+    add("--negative-scale", type=float, help="how strongly Sprint avoids it; 1 or less is not at all (default: 5)")
     add("--variation-strength", type=float, help="from 0 to 1: how far each picture strays from --seed's")
     add("--variation-seed", type=int, help="the seed that it strays towards (default: the next one)")
     add("--control-image", type=Path, metavar="PICTURE", help="what --control-net is to follow, such as a scribble")
@@ -87,6 +87,7 @@ def run(args: argparse.Namespace) -> int:
         "height": args.height,
         "steps": args.steps,
         "guidance": args.guidance,
+        "cfg_scale": args.cfg_scale,
         "image": args.init_img,
         "strength": args.strength,
         "angles": args.sigmas,
@@ -109,6 +110,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
+    from .input_pictures import InputPictures
     from .lazy_pipeline import LazyPipeline, check_settings, with_seed
     from .pictures import output_paths, save_picture
     from .progress import StageBars
@@ -123,13 +125,13 @@ def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
         raise SanaError("--mask needs a picture to repaint; add -i PICTURE")
     if args.control_net is not None and args.control_image is None:
         raise SanaError("--control-net needs a picture to follow; add --control-image PICTURE")
-    request = check_settings(settings, args.batch_count)
-    inputs = [settings[key] for key in PICTURE_KEYS if settings[key]]
-    paths = output_paths(args.output, args.format, args.batch_count, inputs)
+    drawn_from, hashes = InputPictures(settings).opened(settings)
+    seeds = check_settings(drawn_from, args.batch_count).seeds
+    records = [record_of(with_seed(settings, seed), args, hashes) for seed in seeds]
+    paths = output_paths(args.output, args.format, records, [settings[key] for key in PICTURE_KEYS if settings[key]])
     pipeline = LazyPipeline(args)
     with closing(StageBars()) as bars:
-        for picture, path, seed in zip(pipeline(settings, args.batch_count, bars), paths, request.seeds, strict=True):
-            record = record_of(with_seed(settings, seed), args) if args.writes_record else None
-            save_picture(picture, path, record, pipeline.default_steps)
+        for picture, path, record in zip(pipeline(drawn_from, args.batch_count, bars), paths, records, strict=True):
+            save_picture(picture, path, record if args.writes_record else None, pipeline.default_steps)
             bars.close()
             log.info("Saved %s", path)

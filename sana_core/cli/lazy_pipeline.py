@@ -18,12 +18,12 @@ from ..sampling.noise import Seed
 from ..sampling.schedule import DEFAULT_PLAIN_STEPS, DEFAULT_STEPS
 from .model_flags import load_from_flags
 
-Settings = dict[str, Any]  # `Pipeline`'s arguments, and the `loras` that the prompt names
+Settings = dict[str, Any]  # `Pipeline`'s arguments, the `cfg_scale`, and the `loras` that the prompt names
 
 
 def check_settings(settings: Settings, batch_size: int = 1) -> Request:
     """Refuse what can be refused before a model is loaded."""
-    return Request.checked(**_without_loras(settings), batch_size=batch_size)
+    return Request.checked(**_arguments(settings), batch_size=batch_size)
 
 
 def with_seed(settings: Settings, seed: Seed) -> Settings:
@@ -32,8 +32,8 @@ def with_seed(settings: Settings, seed: Seed) -> Settings:
     return settings | {"seed": seed.value} | variation
 
 
-def _without_loras(settings: Settings) -> Settings:
-    return {key: value for key, value in settings.items() if key != "loras"}
+def _arguments(settings: Settings) -> Settings:
+    return {key: value for key, value in settings.items() if key not in ("cfg_scale", "loras")}
 
 
 class LazyPipeline:
@@ -59,6 +59,18 @@ class LazyPipeline:
         return self._pipeline
 
     @property
+    def is_loaded(self) -> bool:
+        return self._pipeline is not None
+
+    def use_prompt_loras(self, loras: list[tuple[str, float]]) -> bool:
+        """Add these to those of the flags. Returns whether their files had to be read."""
+        if loras == self._prompt_loras:
+            return False
+        self.load().use_loras(self._args.lora + loras)
+        self._prompt_loras = loras
+        return True
+
+    @property
     def default_steps(self) -> int | None:
         if self._pipeline is None:
             return None
@@ -72,12 +84,10 @@ class LazyPipeline:
             for source in check_settings(settings, batch_size).sources or ():
                 yield from to_images([source.pixels])
             return
-        args, pipeline, arguments = self._args, self.load(), _without_loras(settings)
-        if settings["loras"] != self._prompt_loras:
-            pipeline.use_loras(args.lora + settings["loras"])
-            self._prompt_loras = settings["loras"]
-        if not pipeline.is_sprint and args.cfg_scale is not None and settings["guidance"] == args.guidance:
-            arguments["guidance"] = args.cfg_scale
+        args, pipeline, arguments = self._args, self.load(), _arguments(settings)
+        self.use_prompt_loras(settings["loras"])
+        if not pipeline.is_sprint and settings["cfg_scale"] is not None:
+            arguments["guidance"] = settings["cfg_scale"]
         if args.vae_tile_cells:
             arguments["tile_size"] = min(MAX_SIDE, args.vae_tile_cells * CELL)
         start = time.perf_counter()

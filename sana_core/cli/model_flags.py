@@ -7,7 +7,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ..errors import SanaError, log
+from ..errors import SanaError, log, without_notices
 from ..hub import catalogue
 from ..hub.download import Download
 from ..limits import NATIVE_SIDES
@@ -52,7 +52,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         default="auto",
         help="default: by device and component",
     )
-    group.add_argument("--no-mmap", dest="mmap", action="store_false", help="copy the files into memory")
+    add_mmap_flag(group)
     group.add_argument("--offload-to-cpu", action="store_true", help="keep no large weight on the GPU, even if it fits")
 
 
@@ -61,6 +61,11 @@ def add_lora_flag(flags: argparse._ActionsContainer, purpose: str = "for") -> No
     flags.add_argument(
         "--lora", type=lora_and_strength, action="append", default=[], metavar="FILE[:STRENGTH]", help=words
     )
+
+
+def add_mmap_flag(flags: argparse._ActionsContainer) -> None:
+    words = "map the model's files in place of copying them; they must then not be overwritten (default: copy)"
+    flags.add_argument("--mmap", action=argparse.BooleanOptionalAction, default=False, help=words)
 
 
 def lora_and_strength(text: str) -> tuple[str, float]:
@@ -129,6 +134,7 @@ def _locate(args: argparse.Namespace) -> dict[str, Any]:
 
 def files_by_flag(args: argparse.Namespace) -> dict[str, list[Path]]:
     """The files that each flag leads to. A package's name stands for its files, so those are left out."""
+    from ..weights.access import Access
     from ..weights.folders import open_component
 
     folder = args.model if _package_name(args) is None else None
@@ -139,7 +145,9 @@ def files_by_flag(args: argparse.Namespace) -> dict[str, list[Path]]:
         if location is None and component is not Component.CONTROL_NET:
             flag, location = "model", folder
         if location is not None and not (flag == "vae" and _is_an_autoencoders_name(location)):
-            files.setdefault(flag, []).extend(source.path for source in open_component(location, component).sources)
+            with without_notices():  # Loading gives them.
+                sources = open_component(location, component, Access.HEADER).sources
+            files.setdefault(flag, []).extend(source.path for source in sources)
     return files
 
 

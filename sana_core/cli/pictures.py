@@ -1,37 +1,50 @@
 """The command line's picture files: their names, and the records in them."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ..errors import SanaError
-from ..files import check_writable, replacing
+from ..files.writing import check_writable, replacing
 from ..pictures import stored, writing
-from .records import Record, with_defaults, without_defaults
+from .records import Record, differences, with_defaults, without_defaults
 
 RECORD_KEY = "sana_sprint"
 FORMATS = {".png": "png", ".jpg": "jpg", ".jpeg": "jpg", ".webp": "webp"}
 
 
-def output_paths(output: Path | None, file_format: str | None, count: int, inputs: Iterable[Path]) -> list[Path]:
+def output_paths(
+    output: Path | None, file_format: str | None, records: Sequence[Record], inputs: Iterable[Path]
+) -> list[Path]:
     """fox.png, fox_2.png and so on, once it is clear that they can be written and that nothing is lost by it."""
     output = output or Path(f"output.{file_format or 'png'}")
-    paths = numbered(output, count) if output.name else [output]
+    paths = numbered(output, len(records)) if output.name else [output]
     check_writable(output)
     check_writable(paths[-1])
     if output.suffix.lower() not in FORMATS:
         raise SanaError(f"{output}: the name must end in {', '.join(FORMATS)}")
     if file_format not in (None, FORMATS[output.suffix.lower()]):
         raise SanaError(f"{output}: is not a name for --format {file_format}; end it in .{file_format}")
-    for path in filter(os.path.exists, paths):
+    for place, (path, record) in enumerate(zip(paths, records, strict=True)):
+        if not os.path.exists(path):
+            continue
         if any(os.path.samefile(path, each) for each in inputs):
             raise SanaError(f"{path}: is also an input, and would be lost; choose another name with -o")
-        if path != output and recorded_in(path) is None:
+        if place and not _is_an_earlier_try(recorded_in(path) or {}, place, recorded_in(output) or {}, record):
             raise SanaError(f"{path}: is there already and was not drawn by this command; move it, or change -o")
     return paths
+
+
+def _is_an_earlier_try(stored: Record, place: int, first: Record, wanted: Record) -> bool:
+    """Whether a numbered file is the wanted picture itself, or has its prompt and came with the file that -o names."""
+    changes = differences(stored, wanted)
+    if not changes or "prompt" in changes:
+        return not changes
+    key = "variation_seed" if first.get("variation_strength") else "seed"
+    return isinstance(first.get(key), int) and not differences(stored, first | {key: first[key] + place})
 
 
 def numbered(path: Path, count: int) -> list[Path]:

@@ -22,7 +22,9 @@ _HASHED_WHOLE_BYTES = 2**28
 _SAMPLES, _SAMPLE_BYTES = 256, 2**16
 
 
-def record_of(settings: dict[str, Any], args: argparse.Namespace, contents: dict[str, Any] | None = None) -> Record:
+def record_of(
+    settings: dict[str, Any], args: argparse.Namespace, hashes: Record, contents: dict[str, Any] | None = None
+) -> Record:
     """What a picture was drawn from. Files go without their folders, as pictures get shared and folders get moved."""
 
     def name_of(path: str | Path | None) -> str | None:
@@ -31,14 +33,11 @@ def record_of(settings: dict[str, Any], args: argparse.Namespace, contents: dict
     files = {flag: name_of(getattr(args, flag)) for flag in ("model", "diffusion_model", "llm", "vae")}
     if not any(files.values()):
         files["model"] = DEFAULT_PACKAGE
-    record: Record = settings | files | {key: name_of(settings[key]) for key in PICTURE_KEYS}
+    record: Record = settings | files | hashes | {key: name_of(settings[key]) for key in PICTURE_KEYS}
     record |= {key: record[key][:_RECORDED_CHARACTERS] for key in _TEXT_KEYS if key in record}
     record["loras"] = [[name_of(file), strength] for file, strength in args.lora + settings["loras"]]
-    record["cfg_scale"] = args.cfg_scale
     record |= {"tokenizer": name_of(args.tokenizer), "native_size": args.native_size, "dtype": args.dtype}
     record["control_net"] = name_of(args.control_net)
-    for key in PICTURE_KEYS:
-        record[f"{key}_sha256"] = settings[key] and digest(settings[key], is_whole=True)
     record[CONTENTS] = contents or None
     return {key: value for key, value in record.items() if key == "prompt" or value not in (None, "", [])}
 

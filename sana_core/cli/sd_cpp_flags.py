@@ -45,7 +45,7 @@ _WHY_IGNORED = {
     "--vae-tile-overlap": "tiles are exact, so they need no blending",
     "--image": "give a picture to start from with -i",
 }
-_HONOURED_SWITCHES = ("-v", "--verbose", "--vae-tiling", "--mmap", "--disable-image-metadata")
+_HONOURED_SWITCHES = ("-v", "--verbose", "--vae-tiling", "--disable-image-metadata")
 _HONOURED_WITH_A_VALUE = (
     "-t", "--threads", "-M", "--mode", "--rng", "--sampler-rng", "--vae-tile-size", "--lora-model-dir",
     "--extra-sample-args", "--prompt-file", "--negative-prompt-file", "--taesd", "--tae",

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -11,7 +12,7 @@ from torch import Tensor
 from ..autoencoder import inference
 from ..errors import SanaError, log
 from ..models.autoencoder import LATENT_SCALE, Autoencoder
-from ..models.building import build_autoencoder, build_denoiser
+from ..models.building import build
 from ..models.conditioning import Conditioning
 from ..models.denoiser import Denoiser
 from ..models.network import parameter_shapes
@@ -72,6 +73,7 @@ def convert(
     if isinstance(network, Denoiser):
         network.use_loras(loras)
     expected = _probe(network)
+    del network
     progress("check", 0.5)
     found = _probe(_build(open_component(target, component), component))
     progress("check", 1)
@@ -79,7 +81,8 @@ def convert(
 
 
 def _build(checkpoint: Checkpoint, component: Component) -> Denoiser | Autoencoder:
-    return (build_denoiser if component is Component.DENOISER else build_autoencoder)(checkpoint, torch.float32)
+    own = replace(checkpoint, tensors=dict(checkpoint.tensors))  # The writer still needs them.
+    return cast(Denoiser | Autoencoder, build(own, component, torch.float32))
 
 
 @torch.inference_mode()

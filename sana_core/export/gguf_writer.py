@@ -13,7 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..files import replacing
+from ..files.versions import require_unchanged
+from ..files.writing import replacing
 from ..limits import CELL
 from ..models.dcae import DCAE
 from ..models.denoiser import Denoiser
@@ -23,6 +24,7 @@ from ..weights import packed
 from ..weights.checkpoint import Checkpoint
 from ..weights.gguf_file import FORMAT_VERSION
 from ..weights.lora import Lora
+from ..weights.variants import says_its_side
 from . import kquants
 from .recipes import Entry
 from .unpacking import merged
@@ -52,6 +54,7 @@ def write_gguf(
         for number, entry in enumerate(entries):
             writer.write_tensor_data(_encoded(entry, source, loras).numpy())
             progress(sum(sizes[: number + 1]) / sum(sizes))
+        require_unchanged(network.mapped_files)
 
 
 def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
@@ -60,7 +63,8 @@ def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
     if isinstance(network, Denoiser):
         sizes = network.sizes
         config["num_cross_attention_heads"] = sizes.cross_heads
-        config["sample_size"] = sizes.native_side // CELL
+        if sizes.is_sprint or says_its_side(config):  # A guess in the header would win over the file's name.
+            config["sample_size"] = sizes.native_side // CELL
         if not sizes.is_sprint:  # defaults are spelt out, or a stray config.json beside the file would set them
             config = {"interpolation_scale": None, "timestep_scale": 1.0} | config
     elif isinstance(network, DCAE):

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from ..errors import SanaError
+from ..files.versions import require_unchanged
 from ..limits import CELL
 from ..loading import Model
 from ..models.gemma import EMBEDDING, Gemma
@@ -61,6 +62,7 @@ def export(model: Model, target: Path, progress: Callable[[float], None]) -> Non
         for number, (name, graph) in enumerate(graphs.items(), 2):
             write_mnn(folder / name, graph, loras if isinstance(graph, DenoiserGraph) else ())
             progress(number / steps)
+        require_unchanged([*denoiser.mapped_files, *gemma.mapped_files, *vae.mapped_files])
 
 
 @contextmanager

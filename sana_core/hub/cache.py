@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SanaError
-from ..files import replacing
+from ..files.writing import replacing
 from .catalogue import File
 from .hashes import has_hash, is_hash
 

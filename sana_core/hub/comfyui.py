@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import SanaError, log
-from ..files import link_or_copy, replacing
+from ..files.writing import link_or_copy, replacing
 from ..weights.components import Component
 from .cache import RepositoryCache
 from .catalogue import File, Package
@@ -91,13 +91,17 @@ def _own_tokenizer_path(package: Package, targets: dict[File, Path]) -> Path:
 def _is_the_users_own(file: File, target: Path) -> bool:
     """A file that opens and has another size, such as the user's own conversion, is no spoilt copy of ours."""
     from ..text.tokenizer import read_tokenizer
+    from ..weights.access import Access
     from ..weights.reading import read_file
 
     sizes = {file.size, *(copy.stat().st_size for copy in _cached_copies(file))}
     if not target.is_file() or target.stat().st_size in sizes:
         return False
     try:
-        (read_tokenizer if file.is_tokenizer else read_file)(target)
+        if file.is_tokenizer:
+            read_tokenizer(target)
+        else:
+            read_file(target, Access.HEADER)
     except SanaError:
         return False
     return True

@@ -9,7 +9,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import SanaError, log
-from ..files import link_or_copy
+from ..files.locks import can_lock
+from ..files.writing import link_or_copy
 from . import cache, remote
 from .cache import RepositoryCache
 from .catalogue import BUNDLED, File, Package
@@ -150,7 +151,7 @@ class Download:
         locks = cache.root() / ".locks"
         locks.mkdir(exist_ok=True)
         lock = FileLock(locks / f"{partial.name}.lock")
-        while not lock.is_locked:
+        while not lock.is_locked and can_lock(locks):
             try:
                 lock.acquire(timeout=0.5)
             except Timeout:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ..runtime.precision import at_least_float32, choose_dtype, is_finite
 from ..weights import packed
+from ..weights.access import Access
 from ..weights.checkpoint import Checkpoint, list_some, without_ones
 from ..weights.components import Component
 from ..weights.formats import DenseWeight, PackedWeight, Weight
@@ -64,10 +65,12 @@ def build_autoencoder(checkpoint: Checkpoint, dtype: torch.dtype) -> Autoencoder
 
 
 def build(checkpoint: Checkpoint, component: Component, dtype: torch.dtype) -> Network:
+    """The network takes the tensors out of the checkpoint, so that one which it converts is not held twice."""
     network = outline(checkpoint, component, dtype)
     network.sources = checkpoint.sources
+    network.mapped_files = checkpoint.sources if checkpoint.access is Access.MAP else []
     for name, parameter in list(network.named_parameters()):
-        weight = checkpoint.tensors[name]
+        weight = checkpoint.tensors.pop(name)
         path, _, leaf = name.rpartition(".")
         owner = network.get_submodule(path)
         if isinstance(owner, Linear) and leaf == "weight":
@@ -112,7 +115,7 @@ def _in_precision(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtyp
     if isinstance(owner, Norm) or leaf == "scale_shift_table":
         return tensor.to(at_least_float32(dtype))
     if tensor.itemsize < dtype.itemsize and leaf == "weight":
-        return tensor  # stays in the mapped file, and is widened piece by piece
+        return tensor  # stays narrow, and is widened piece by piece
     is_large = isinstance(owner, Linear | Conv) and leaf == "weight"
     if is_large and (tensor.dtype, dtype) == (torch.float16, torch.bfloat16) and torch.cuda.is_available():
         return tensor  # a GPU converts it as it arrives, which would take the host a second

@@ -9,6 +9,7 @@ from ..ops import Operations
 from .layers import HEAD_SIZE, GatedFeedForward, Layer, Linear, Norm, placeholder
 
 _LAYER_NORM_EPS = 1e-6
+_LARGEST_FLOAT16 = 65504.0
 
 
 class Modulation(NamedTuple):
@@ -80,7 +81,11 @@ class LinearSelfAttention(Attention):
         query, key, value = (each.unflatten(2, (-1, HEAD_SIZE)) for each in (query, key, value))
         sums = self.ops.attention_sums(key, value)
         query_gain = None if self.norm_q is None else self.norm_q.gain
-        return self.to_out(self.ops.attention_apply(query, sums, query_gain))
+        attended = self.to_out(self.ops.attention_apply(query, sums, query_gain))
+        if self.norm_q is None:
+            # Sana 1.0 was trained in float16 with this clip, and draws wrongly without it in every precision.
+            return attended.clamp_(-_LARGEST_FLOAT16, _LARGEST_FLOAT16)
+        return attended
 
 
 class CrossAttention(Attention):

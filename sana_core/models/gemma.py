@@ -146,7 +146,7 @@ class Gemma(Network):
     def __init__(self, sizes: GemmaSizes, embedding: Weight, dtype: torch.dtype) -> None:
         super().__init__(dtype, graph_patience=3)
         self.sizes = sizes
-        self.embedding = embedding  # not a parameter: it stays in the mapped file wherever the rest goes
+        self.embedding = embedding  # not a parameter: it stays on the host wherever the rest goes
         self.blocks = [Block(sizes, number) for number in range(sizes.layers)]
         self.layers = nn.ModuleList(self.blocks)
         self.norm = Norm(sizes.width, eps=_EPS)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import torch
 
 from ..errors import log
+from ..files.versions import require_unchanged
 from ..ops.dispatch import uses_kernels
 from ..runtime.devices import ROOMY_BYTES, free_memory, is_out_of_memory
 from ..runtime.pinned import PinnedMemory
 from ..weights.components import Component
-from ..weights.versions import require_unchanged
 from .network import Network
 from .placement import Placement, Unit
 
@@ -65,7 +65,7 @@ class GpuMemory:
     @torch.inference_mode()
     def add(self, networks: Sequence[Network]) -> None:
         for network in networks:
-            require_unchanged(network.sources)
+            require_unchanged(network.mapped_files)
             self._note_use(network)
             network.enter(self.device)
             network.memory = self
@@ -88,7 +88,7 @@ class GpuMemory:
         is_resident = all(placement.is_resident for _, placement in self._placed())
         if not is_resident or (not self._was_roomy and self.free_bytes() < LEAST_WORKING_BYTES):
             for network in networks:
-                require_unchanged(network.sources)
+                require_unchanged(network.mapped_files)
             plan = self._plan()
             if _bytes_to_move(self._placed(), plan) > _WORTH_A_CHANGE:
                 self._apply(plan)
@@ -125,7 +125,7 @@ class GpuMemory:
         return freed
 
     def _pin(self, network: Network) -> None:
-        """Only when a network is about to run, as it reads the network's file."""
+        """Only when a network is about to run, as it copies the network's weights."""
         placement = network.placement
         if placement is not None and placement.is_resident:
             network.graphs.are_paused = placement.needs_pinning = False
@@ -142,9 +142,9 @@ class GpuMemory:
         return [(network, network.placement) for network in networks if network and network.placement]
 
     def _drop_changed(self) -> None:
-        """Moving the weights of a network whose file was overwritten would read that file."""
+        """Moving the weights of a network whose mapped file was overwritten would read that file."""
         for network, _ in self._placed():
-            if network.has_a_changed_file():
+            if any(version.has_changed() for version in network.mapped_files):
                 network.leave()
 
     def _plan(self) -> _Plan:

@@ -58,7 +58,7 @@ class Layer(nn.Module):
         return self.derive(group, lambda: _fuse(self.fusable_groups()[group]))
 
     def project(self, group: str, x: Tensor) -> Tensor:
-        """The results of a group, side by side. On a CPU, fusing would only copy the weights out of their file."""
+        """The results of a group, side by side. On a CPU, fusing would only hold the weights twice."""
         linears = self.fused(group) if x.is_cuda else self.fusable_groups()[group]
         results = [linear(x) for linear in linears]
         return results[0] if len(results) == 1 else torch.cat(results, -1)

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from ..errors import SanaError, log
+from ..files.versions import FileVersion, require_unchanged
 from ..ops import Operations
 from ..runtime.devices import CPU, current, free_memory, is_out_of_memory
 from ..runtime.graphs import MAX_GRAPHS, Graphs
 from ..runtime.precision import FLOAT8, checksum, dtype_name, is_finite
 from ..weights.components import Component
 from ..weights.formats import DenseWeight, Weight
-from ..weights.versions import FileVersion, require_unchanged
 from .layers import Layer, Linear
 from .placement import Placement
 
@@ -40,6 +40,7 @@ class Network(Layer):
         self.placement: Placement | None = None
         self.memory: SharedMemory | None = None
         self.sources: list[FileVersion] = []
+        self.mapped_files: list[FileVersion] = []  # the sources, if the weights still lie in them
         self.raise_if_cancelled: Callable[[], None] | None = None  # called between layers
 
     @property
@@ -116,9 +117,6 @@ class Network(Layer):
             if layer.adapter is not None:
                 layer.adapter.to(device)
 
-    def has_a_changed_file(self) -> bool:
-        return any(version.has_changed() for version in self.sources)
-
     def prepare(self, *others: "Network") -> None:
         """Before a job, which the `others` take part in."""
         if self.memory is not None:
@@ -150,8 +148,14 @@ class Network(Layer):
             self.raise_if_cancelled()
 
     def run(self, compute: Callable[[], Tensor]) -> Tensor:
-        """Compute on the network's device. What overflows float16 is run again in float32, which then stays on."""
-        require_unchanged(self.sources)
+        """Compute on the network's device. A mapped file that changes meanwhile spoils the result."""
+        require_unchanged(self.mapped_files)
+        result = self._without_overflow(compute)
+        require_unchanged(self.mapped_files)
+        return result
+
+    def _without_overflow(self, compute: Callable[[], Tensor]) -> Tensor:
+        """What overflows float16 is run again in float32, which then stays on."""
         with torch.inference_mode(), current(self.device):
             result = self._within_memory(compute)
             if self.dtype != torch.float16 or is_finite(result):

@@ -27,7 +27,7 @@ class Unit:
     is_occasional: bool  # not needed for every picture
     group: tuple[Layer, str] | None = None
     is_resident: bool = False
-    pinned: list[Weight] | None = None
+    is_pinned: bool = False
 
     def __post_init__(self) -> None:
         self._in_float8 = [layer for layer in self.layers if isinstance(layer, Linear) and layer.in_float8]
@@ -91,7 +91,7 @@ class Placement:
             if unit.is_resident:
                 unit.is_resident = self.is_resident = False
                 self.needs_pinning = True
-                self._install(unit, unit.pinned or unit.on_host)
+                self._install(unit, unit.on_host)
 
     def load(self, units: Collection[Unit]) -> None:
         arriving = [unit for unit in units if not unit.is_resident]
@@ -113,18 +113,19 @@ class Placement:
         """Whether all streamed weights are pinned now."""
         self.needs_pinning = False
         for unit in self.units:
-            if not (unit.is_resident or unit.pinned):
+            if not (unit.is_resident or unit.is_pinned):
                 copies = [memory.copy(_laid_out(weight.data), self._slabs) for weight in unit.on_host]
                 pinned = [copy for copy in copies if copy is not None]
                 if len(pinned) < len(copies):
                     return False
-                unit.pinned = [weight.with_data(copy) for weight, copy in zip(unit.on_host, pinned, strict=True)]
-                self._install(unit, unit.pinned)
+                # The pinned copies take the place of the others, so that the host holds each weight once.
+                unit.on_host = [weight.with_data(copy) for weight, copy in zip(unit.on_host, pinned, strict=True)]
+                unit.is_pinned = True
+                self._install(unit, unit.on_host)
         return True
 
     def _uploaded(self, unit: Unit) -> list[Weight]:
-        weights = unit.pinned or unit.on_host
-        return [weight.with_data(_laid_out(weight.data.to(self.device, non_blocking=True))) for weight in weights]
+        return [weight.with_data(_laid_out(weight.data.to(self.device, non_blocking=True))) for weight in unit.on_host]
 
     def _ready(self, layer: Linear | Conv, weight: Weight) -> Weight:
         if self.unpacked_to and isinstance(layer, Linear) and isinstance(weight, PackedWeight):

@@ -9,7 +9,6 @@ from ..errors import first_line, log
 from ..ops import Operations
 from ..ops.dispatch import by_kernel, kernels_for, uses_kernels
 from ..runtime.devices import ROOMY_BYTES, free_memory
-from ..runtime.host_memory import read_ahead
 from ..weights.formats import PackedWeight, Weight
 from .network import Network
 
@@ -48,9 +47,7 @@ def start_triton(device: torch.device, with_png_filter: bool = False) -> None:
 
 
 def get_ready(network: Network, device: torch.device) -> None:
-    """Start reading the weights and building the kernels of a network that is still on the host."""
-    if device.type == "cuda":
-        read_ahead(network.parameters())
+    """Start building the kernels of a network that is still on the host."""
     if not (uses_kernels(device) and (kernels := kernels_for(device))):
         return
     try:

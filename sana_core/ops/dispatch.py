@@ -1,7 +1,7 @@
 """Choosing between an operation's plain form and its Triton twin."""
 
 import functools
-import importlib.util
+import importlib
 import sys
 from collections.abc import Callable
 from types import ModuleType
@@ -25,12 +25,20 @@ def kernels_for(device: torch.device) -> ModuleType | None:
     if not is_nvidia(device) or torch.cuda.get_device_capability(device) < (8, 0):
         return None
     try:
+        import triton
+
+        # ZLUDA passes for CUDA in PyTorch, but its Triton compiles for AMD, where our PTX ends the process.
+        if (backend := triton.runtime.driver.active.get_current_target().backend) != "cuda":
+            log.info("Sana runs without its Triton kernels, which are not written for the %s back end", backend)
+            return None
         return importlib.import_module(".kernels", __package__)
     except Exception as error:  # a broken Triton install fails in many ways, and none should cost the picture
-        if sys.platform == "win32" and importlib.util.find_spec("triton") is None:
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "triton"
+        if is_absent and sys.platform == "win32":
             log.warning(_WINDOWS_HINT)
         else:
-            log.info("Sana runs without its Triton kernels, which is slower (%s)", last_line(error))
+            report = log.info if is_absent else log.warning
+            report("Sana runs without its Triton kernels, which is slower (%s)", last_line(error))
         return None
 
 

@@ -1,5 +1,6 @@
-"""Pictures and masks, from a file, a PIL image or an array, as (1, height, width, channels) from 0 to 1."""
+"""Pictures, from a file, a PIL image or an array, as (1, height, width, channels) from 0 to 1."""
 
+import io
 import os
 import struct
 import warnings
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from ..errors import SanaError, log
 from ..runtime.devices import CPU, upload
+from . import depth
 from .colour import in_srgb
 from .sizes import Size
 from .transfer import from_image
@@ -22,24 +24,45 @@ Picture = str | os.PathLike | Image.Image | np.ndarray | Tensor
 MAX_INPUT_PIXELS = 2**27
 CHANNEL_COUNTS = (1, 3, 4)
 _LARGE_PIXELS = 2**22
-_OVERSHOOT = 0.1  # what a sharp resize can add beyond 0 to 1
+_MAX_FILE_BYTES = 2**31
 
 
-def open_image(path: str | Path) -> Image.Image:
+def read_bytes(path: str | Path) -> bytes:
+    """A picture's file in one piece, so that what is hashed and what is drawn are one version of it."""
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path) as image:
-                if image.width * image.height > MAX_INPUT_PIXELS:
-                    raise Image.DecompressionBombError
-                image.load()
-                return image
-    except Image.DecompressionBombError:
-        raise SanaError(f"{path}: has more than {MAX_INPUT_PIXELS:,} pixels; scale it down first") from None
+        with open(path, "rb") as file:
+            if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
+                raise SanaError(f"{path}: is larger than {_MAX_FILE_BYTES // 2**30} GiB; scale it down first")
+            return file.read()
     except FileNotFoundError:
         raise SanaError(f"{path}: no such file; check the path") from None
+    except (OSError, ValueError) as error:
+        raise _not_a_picture(path, error) from error
+
+
+def open_image(path: str | Path, data: bytes | None = None) -> Image.Image:
+    """`data` is the file's content, if that has been read already."""
+    file = io.BytesIO(read_bytes(path) if data is None else data)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            image = Image.open(file)
+            if image.width * image.height > MAX_INPUT_PIXELS:
+                raise Image.DecompressionBombError
+            image.load()
+    except Image.DecompressionBombError:
+        raise SanaError(f"{path}: has more than {MAX_INPUT_PIXELS:,} pixels; scale it down first") from None
+    except Image.UnidentifiedImageError:
+        if refusal := depth.tiff_refusal(file):
+            raise SanaError(f"{path}: {refusal}") from None
+        raise _not_a_picture(path, "its format is unknown") from None
     except (OSError, ValueError, SyntaxError) as error:
-        raise SanaError(f"{path}: is not a picture that can be read ({error}); save it as PNG or JPEG") from error
+        raise _not_a_picture(path, error) from error
+    return depth.in_16_bits(image, str(path))
+
+
+def _not_a_picture(path: str | Path, cause: object) -> SanaError:
+    return SanaError(f"{path}: is not a picture that can be read ({cause}); save it as PNG or JPEG")
 
 
 def opened(picture: Picture, name: str = "image", ground: str = "white") -> Image.Image | Tensor:
@@ -67,14 +90,6 @@ def to_map(picture: Picture, name: str, cover: Size | None = None) -> Tensor:
     return _pixels(picture, name, "black", cover, is_photo=False)
 
 
-def to_mask(picture: Picture, cover: Size | None = None) -> Tensor:
-    """One channel. White is 1, and what is transparent counts as black."""
-    mask = to_map(picture, "mask", cover).amax(-1, keepdim=True)
-    if isinstance(picture, np.ndarray | Tensor) and mask.any() and picture.max() == 1:
-        return mask / mask.max()  # whole numbers 0 and 1 mean no and yes, not two shades of black
-    return mask
-
-
 def as_list(pictures: Any) -> list[Any]:
     """One picture, a list of them or a batch in one array."""
     is_batch = isinstance(pictures, np.ndarray | Tensor) and pictures.ndim == 4
@@ -87,6 +102,7 @@ def _upright(image: Image.Image, name: str) -> Image.Image:
         image.load()
     except (OSError, ValueError, SyntaxError, AttributeError, AssertionError) as error:  # Pillow reads lazily
         raise SanaError(f"{name} cannot be read ({error}); its file is cut short or has been closed") from error
+    image = depth.in_16_bits(image, name)
     try:
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # else it would only be copied
             return ImageOps.exif_transpose(image) or image
@@ -101,19 +117,19 @@ def _pixels(
     image = opened(picture, name, ground)
     if isinstance(image, Tensor):
         return upload(image, device)
+    image = _shrunk(image, cover) if cover else image
+    if depth.is_deep(image):
+        return upload(_from_deep_grey(image), device)
+    image = in_srgb(image) if is_photo else image
+    image = in_mode(image, "RGBA" if image.has_transparency_data else "RGB", name)
+    return from_image(image, device, 255 if ground == "white" else 0)
+
+
+def in_mode(image: Image.Image, mode: str, name: str) -> Image.Image:
     try:
-        image = _shrunk(image, cover) if cover else image
-        if image.mode.startswith(("I", "F")):
-            return upload(_from_deep_grey(image), device)
-        image = in_srgb(image) if is_photo else image
-        image = in_mode(image, "RGBA" if image.has_transparency_data else "RGB")
-        return from_image(image, device, 255 if ground == "white" else 0)
+        return image if image.mode == mode else image.convert(mode)  # which would copy it
     except ValueError as error:
         raise SanaError(f"{name} has the colour mode {image.mode}; convert it to RGB") from error
-
-
-def in_mode(image: Image.Image, mode: str) -> Image.Image:
-    return image if image.mode == mode else image.convert(mode)  # which would copy it
 
 
 def _shrunk(image: Image.Image, cover: Size) -> Image.Image:
@@ -121,7 +137,7 @@ def _shrunk(image: Image.Image, cover: Size) -> Image.Image:
     zoom = max(cover[0] / image.width, cover[1] / image.height)
     if zoom >= 1 or image.width * image.height <= _LARGE_PIXELS:
         return image
-    if image.mode.startswith("I"):
+    if depth.is_deep(image):
         image = image.convert("I")
     elif image.mode in ("1", "P", "PA") or "transparency" in image.info:  # their values cannot be blended
         image = image.convert("RGBA")
@@ -130,15 +146,20 @@ def _shrunk(image: Image.Image, cover: Size) -> Image.Image:
 
 def _from_deep_grey(image: Image.Image) -> Tensor:
     """Converting would clip it, not scale it."""
-    grey = torch.from_numpy(np.asarray(image).astype(np.float32)).nan_to_num_()
-    white = 65535
-    if image.mode == "F":
-        white = 255 if grey.max() > 2 else 1
-    return grey.div_(white).clamp_(0, 1)[None, :, :, None].expand(-1, -1, -1, 3)
+    grey = torch.from_numpy(np.array(image, np.float32))
+    return grey.div_(depth.WHITE).clamp_(0, 1)[None, :, :, None].expand(-1, -1, -1, 3)
 
 
 def _from_array(array: np.ndarray | Tensor, name: str, ground: str) -> Tensor:
-    """(height, width), or with channels last or first; bytes, or floats from 0 to 1."""
+    pixels = array_channels(array, name)
+    if pixels.shape[2] == 4:
+        colour, alpha = pixels[..., :3], pixels[..., 3:]
+        pixels = torch.lerp(torch.full_like(colour, 1.0 if ground == "white" else 0.0), colour, alpha)
+    return pixels.expand(-1, -1, 3)[None]
+
+
+def array_channels(array: np.ndarray | Tensor, name: str) -> Tensor:
+    """(height, width, channels) from 0 to 1, of an array with no channels or with them last or first."""
     if array.ndim == 4 and len(array) == 1:
         array = array[0]
     if array.ndim == 2:
@@ -149,12 +170,7 @@ def _from_array(array: np.ndarray | Tensor, name: str, ground: str) -> Tensor:
     height, width = array.shape[:2] if channels_last else array.shape[1:]
     _check_area(width, height, name)
     pixels = _unit_range(array, name)
-    if not channels_last:
-        pixels = pixels.permute(1, 2, 0)
-    if pixels.shape[2] == 4:
-        colour, alpha = pixels[..., :3], pixels[..., 3:]
-        pixels = torch.lerp(torch.full_like(colour, 1.0 if ground == "white" else 0.0), colour, alpha)
-    return pixels.expand(-1, -1, 3)[None]
+    return pixels if channels_last else pixels.permute(1, 2, 0)
 
 
 def _unit_range(array: np.ndarray | Tensor, name: str) -> Tensor:
@@ -167,7 +183,7 @@ def _unit_range(array: np.ndarray | Tensor, name: str) -> Tensor:
         pixels = torch.from_numpy(array.astype(np.float32, order="C"))
         if array.dtype.kind in "iu":
             pixels /= 65535 if array.dtype == np.uint16 else 255
-        if pixels.min() >= -_OVERSHOOT and pixels.max() <= 1 + _OVERSHOOT:  # false for NaN too
+        if pixels.min() >= -depth.OVERSHOOT and pixels.max() <= 1 + depth.OVERSHOOT:  # false for NaN too
             return pixels.clamp_(0, 1)
     raise SanaError(f"{name} must hold whole numbers from 0 to 255, or floats from 0 to 1")
 

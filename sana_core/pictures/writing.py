@@ -16,7 +16,8 @@ DEFAULT_QUALITY = 95
 _LONGEST_SIDE = {"png": 2**31 - 1, "jpg": 65500, "webp": 16383}
 _JPEG_EXIF_BYTES = 65533
 # ComfyUI keeps the API graph in EXIF's Model, and its other notes in Make and the tags below that.
-_MODEL_TAG, _MAKE_TAG = 0x0110, 0x010F
+_MODEL_TAG = 0x0110
+_NOTE_TAGS = (*range(0x010F, 0x010A, -1), *range(0xD000, 0xE000))  # Tag 0x010A holds a number, and the rest are unused.
 
 
 def encode(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
@@ -59,11 +60,9 @@ def _by_pillow(image: Image.Image, file_format: str, texts: Mapping[str, str], q
 
 
 def _exif(texts: Mapping[str, str]) -> bytes:
-    exif, tag = Image.Exif(), _MAKE_TAG
+    if len(texts) > len(_NOTE_TAGS):
+        raise SanaError(f"jpg and webp hold at most {len(_NOTE_TAGS):,} notes, not {len(texts):,}; choose png")
+    exif, tags = Image.Exif(), iter(_NOTE_TAGS)
     for key, text in texts.items():
-        if key == "prompt":
-            exif[_MODEL_TAG] = f"{key}:{text}"
-        else:
-            exif[tag] = f"{key}:{text}"
-            tag -= 1
+        exif[_MODEL_TAG if key == "prompt" else next(tags)] = f"{key}:{text}"
     return exif.tobytes() if texts else b""

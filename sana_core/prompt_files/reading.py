@@ -2,12 +2,16 @@
 
 import json
 import re
+import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import SanaError
+from ..files.versions import read_one_version
 from . import decoding
 from .json_documents import json_rows
 from .parquet import parquet_rows
@@ -37,7 +41,7 @@ _JSON_DOCUMENT = re.compile(r"""\[\s*(\{\s*["}]|"(\\.|[^"\\])*"\s*(,|\]\s*$)|\])
 def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None = None) -> Iterator[Row]:
     """All that are not blank. A fault in one row is that row's; one in the file as a whole is an error."""
     has_a_prompt = False
-    with decoding.opened(path) as file:
+    with _snapshot(path) as file:
         try:
             for row in _rows(file, path.suffix.lower(), encoding, Columns(prompt_column)):
                 has_a_prompt = has_a_prompt or bool(row.settings or row.fault)
@@ -48,6 +52,30 @@ def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None
             raise SanaError(f"{path}: cannot be read ({error.strerror})") from error
     if not has_a_prompt:
         raise SanaError(f"{path}: holds no prompt; write one on each line")
+
+
+@contextmanager
+def _snapshot(path: Path) -> Iterator[BinaryIO]:
+    """A private copy, as a run reads on for hours and the file may be saved meanwhile. A pipe has only one version."""
+    if not path.is_file():
+        with decoding.opened(path) as pipe:
+            yield pipe
+        return
+
+    def copy() -> None:
+        snapshot.seek(0)
+        with decoding.opened(path) as file:
+            shutil.copyfileobj(file, snapshot)
+        snapshot.truncate()
+        snapshot.seek(0)
+
+    with tempfile.TemporaryFile() as snapshot:
+        try:
+            read_one_version(path, copy)
+        except OSError as error:
+            place = tempfile.gettempdir()
+            raise SanaError(f"{path}: cannot be copied to {place} ({error.strerror}); make room there") from error
+        yield snapshot
 
 
 def _rows(file: BinaryIO, suffix: str, encoding: str | None, columns: Columns) -> Iterator[Row]:

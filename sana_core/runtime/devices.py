@@ -1,5 +1,6 @@
 """Which device to use, and how much room it has."""
 
+import threading
 from contextlib import AbstractContextManager, nullcontext
 
 import torch
@@ -9,6 +10,8 @@ from ..errors import SanaError
 
 CPU = torch.device("cpu")
 ROOMY_BYTES = 2**34  # with this much free, a GPU can spend memory to save time
+
+_gpu_locks: dict[torch.device, AbstractContextManager] = {}
 
 
 def choose_device(name: str | torch.device | None = None) -> torch.device:
@@ -36,6 +39,11 @@ def is_nvidia(device: torch.device) -> bool:
 def current(device: torch.device) -> AbstractContextManager:
     """Triton and CUDA graphs work on the current GPU, wherever their tensors are."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def lock_for(device: torch.device) -> AbstractContextManager:
+    """A lock for a pipeline. Those on one GPU share it, as they share its streams."""
+    return threading.RLock() if device.type == "cpu" else _gpu_locks.setdefault(device, threading.RLock())
 
 
 def upload(tensor: Tensor, device: torch.device) -> Tensor:

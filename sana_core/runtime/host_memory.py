@@ -1,11 +1,8 @@
 """Large tensors on the host: whether they fit, and getting their memory quickly."""
 
 import math
-import mmap
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +14,6 @@ from ..errors import SanaError
 
 _LARGE_VALUES = 2**22  # the allocator reuses smaller blocks, and maps larger ones afresh each time
 _CACHED_VALUES = 2**22
-_WORTH_READING_AHEAD = 2**22  # bytes
 _PIXEL_BYTES = 12  # three floats
 _ALWAYS_FITS_BYTES = 2**28
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -66,23 +62,3 @@ def empty_for(x: Tensor, shape: Sequence[int]) -> Tensor:
 def large_empty(shape: Sequence[int]) -> Tensor:
     """NumPy asks Linux for huge pages, which come about seven times as fast as PyTorch's."""
     return torch.from_numpy(np.empty(shape, np.float32))
-
-
-def read_ahead(tensors: Iterable[Tensor]) -> None:
-    """Touch their pages on a thread. A file that is not in the cache is then read while other work goes on."""
-    pages = [span[:: mmap.PAGESIZE] for span in _spans(tensors) if len(span) >= _WORTH_READING_AHEAD]
-    threading.Thread(target=lambda: [each.sum() for each in pages], name="sana-read-ahead", daemon=True).start()
-
-
-def _spans(tensors: Iterable[Tensor]) -> Iterator[np.ndarray]:
-    """Their bytes, with neighbours joined, as each call into NumPy waits for Python's lock."""
-    on_host = sorted((each for each in tensors if each.is_cpu), key=Tensor.data_ptr)
-    for _, in_one_storage in groupby(on_host, lambda tensor: tensor.untyped_storage().data_ptr()):
-        spans: list[list[int]] = []
-        for tensor in in_one_storage:
-            start = int(tensor.storage_offset()) * tensor.itemsize
-            if not spans or start - spans[-1][1] > _WORTH_READING_AHEAD:
-                spans.append([start, start])
-            spans[-1][1] = max(spans[-1][1], start + tensor.nbytes)
-        whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
-        yield from (whole[start:stop] for start, stop in spans)

@@ -20,11 +20,13 @@ class PinnedMemory:
 
     def __init__(self, limit: int | None = None) -> None:
         self._limit = limit
-        self._slabs: weakref.WeakSet[_Slab] = weakref.WeakSet()
+        self._slabs: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
         self._pictures: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def copy(self, tensor: Tensor, own_slabs: list["_Slab"]) -> Tensor | None:
-        """A pinned copy, or None past the bound. Its memory is free for others again once `own_slabs` is dropped."""
+        """A pinned copy, or None past the bound. A slab counts until it and all its copies are dropped."""
+        if tensor.is_pinned():
+            return tensor
         if tensor.nbytes > _SLAB_BYTES:
             return None
         slab = next((slab for slab in own_slabs if slab.used + tensor.nbytes <= _SLAB_BYTES), None)
@@ -36,7 +38,7 @@ class PinnedMemory:
             except RuntimeError:  # the system has its own bound
                 self._limit = len(self._slabs) * _SLAB_BYTES
                 return None
-            self._slabs.add(slab)
+            self._slabs.add(slab.storage)
             own_slabs.append(slab)
         return slab.take(tensor).copy_(tensor)
 
@@ -65,7 +67,7 @@ class PinnedMemory:
 class _Slab:
     def __init__(self) -> None:
         self._bytes = torch.empty(_SLAB_BYTES, dtype=torch.uint8, pin_memory=True)
-        self.used = 0
+        self.storage, self.used = self._bytes.untyped_storage(), 0
 
     def take(self, like: Tensor) -> Tensor:
         """Room for a tensor with this one's shape and layout."""

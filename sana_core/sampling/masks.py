@@ -5,6 +5,12 @@ from collections.abc import Sequence
 import torch.nn.functional as F
 from torch import Tensor
 
+_FAINTEST = 0.02  # A fainter mask changes nothing that can be seen.
+
+
+def is_empty(mask: Tensor) -> bool:
+    return not (mask > _FAINTEST).any()
+
 
 def to_cells(mask: Tensor, grid: Sequence[int]) -> Tensor:
     """As (batch, 1, rows, columns). Each cell takes its strongest pixel, so that a thin stroke is not missed."""

@@ -1,4 +1,4 @@
-"""A model file in memory: named weights, which may still lie in the mapped file."""
+"""A model file as named weights."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SanaError
+from ..files.versions import FileVersion
+from .access import Access
 from .formats import Weight
-from .versions import FileVersion
 
 # torch.compile, FSDP and gradient checkpointing can leave these at any depth.
 INNER_WRAPPERS = re.compile(r"\b(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
@@ -21,6 +22,7 @@ class Checkpoint:
     metadata: dict[str, Any] = field(default_factory=dict)  # from the file's header
     config: dict[str, Any] = field(default_factory=dict)  # what shapes cannot tell, under Diffusers' keys
     sources: list[FileVersion] = field(default_factory=list)  # the files that it was read from, as they were
+    access: Access = Access.COPY
 
     def error(self, cause: str) -> SanaError:
         return SanaError(f"{self.path}: {cause}")

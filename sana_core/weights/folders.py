@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..errors import SanaError, log
+from .access import Access
 from .checkpoint import Checkpoint
 from .components import Component, MissingComponentError
 from .formats import PackedWeight
@@ -25,20 +26,20 @@ _SUBFOLDERS = {
 }
 
 
-Reader = Callable[[Path, bool], Checkpoint]
+Reader = Callable[[Path, Access], Checkpoint]
 
 
 def open_component(
-    location: str | Path, component: Component, mmap: bool = True, read: Reader = read_checkpoint
+    location: str | Path, component: Component, access: Access = Access.COPY, read: Reader = read_checkpoint
 ) -> Checkpoint:
     """The component in a file or in a folder, under the project's tensor names.
 
-    Choosing in a folder reads all of its files. Whoever opens several components can give a `read` that remembers.
+    Choosing in a folder reads every header. Whoever opens several components can give a `read` that remembers.
     """
     path = Path(location)
     if os.path.isdir(path):
         path = _pick(path, component, read)
-    return as_component(read(path, mmap), component)
+    return as_component(read(path, access), component)
 
 
 def _model_files(folder: Path) -> list[Path]:
@@ -73,7 +74,7 @@ def _pick(folder: Path, component: Component, read: Reader) -> Path:
     matches, others, failures = [], [], []
     for path in files:
         try:
-            checkpoint = read(path, True)
+            checkpoint = read(path, Access.HEADER)
             if component in components_in(checkpoint):
                 matches.append(checkpoint)
             else:

@@ -2,14 +2,15 @@
 
 import json
 import math
-import mmap
+import os
 import struct
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
 from ..errors import SanaError
+from .access import Access, TensorBytes
 from .checkpoint import Checkpoint
 from .formats import DenseWeight, PackedWeight, Weight
 from .packed import block_layout
@@ -22,6 +23,7 @@ _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16, "
 _MAX_ENTRIES = 2**16  # tensors or metadata keys; the largest Sana has under 1,500
 _MAX_ARRAY = 2**21  # Gemma's vocabulary has 256,000
 _MAX_STRING = 2**26
+_HEADER_PIECE_BYTES = 2**20
 _LENGTH = struct.Struct("<Q")
 _ORIGINAL_SHAPE = "comfy.gguf.orig_shape."
 
@@ -42,23 +44,33 @@ class Strings:
 
 
 class _Cursor:
-    def __init__(self, path: Path, data: mmap.mmap | bytearray) -> None:
-        self.path, self.data, self.position = path, data, 0
+    """Walks through the header, and reads as much of the file as that takes."""
+
+    def __init__(self, path: Path, file: BinaryIO) -> None:
+        self.path, self.position = path, 0
+        self._file, self._file_bytes, self._data = file, os.fstat(file.fileno()).st_size, bytearray()
 
     def damaged(self, cause: str) -> SanaError:
         return SanaError(f"{self.path}: the GGUF header is damaged ({cause}); download the file again")
 
     def require(self, end: int) -> None:
-        if end > len(self.data):
+        if end > self._file_bytes:
             raise SanaError(
-                f"{self.path}: the file is truncated: it has {len(self.data):,} bytes and its header needs {end:,};"
+                f"{self.path}: the file is truncated: it has {self._file_bytes:,} bytes and its header needs {end:,};"
                 " download it again"
             )
 
-    def take(self, size: int) -> bytes | bytearray:
+    def take(self, size: int) -> bytearray:
         start, self.position = self.position, self.position + size
-        self.require(self.position)
-        return self.data[start : self.position]
+        self._read_up_to(self.position)
+        return self._data[start : self.position]
+
+    def _read_up_to(self, end: int) -> None:
+        if end > len(self._data):
+            self.require(end)
+            self._data += self._file.read(max(_HEADER_PIECE_BYTES, end - len(self._data)))
+            if end > len(self._data):
+                raise OSError("it ends too soon")
 
     def numbers(self, code: str, count: int = 1) -> tuple[Any, ...]:
         return struct.unpack(f"<{count}{code}", self.take(count * struct.calcsize(f"<{code}")))
@@ -82,12 +94,11 @@ class _Cursor:
 
     def _skip_strings(self, count: int) -> "Strings":
         start = position = self.position
-        data, length_at, gap = self.data, _LENGTH.unpack_from, _LENGTH.size
-        try:
-            for _ in range(count):
-                position += gap + length_at(data, position)[0]
-        except (struct.error, OverflowError):
-            self.require(position + gap)
+        data, length_at, gap = self._data, _LENGTH.unpack_from, _LENGTH.size
+        for _ in range(count):
+            if position + gap > len(data):
+                self._read_up_to(position + gap)
+            position += gap + length_at(data, position)[0]
         return Strings(bytes(self.take(position - start)))
 
     def _values(self, kind: int, count: int) -> list[Any]:
@@ -98,19 +109,8 @@ class _Cursor:
         return list(self.numbers(_SCALARS[kind], count))
 
 
-def _contents(path: Path, mapped: bool) -> mmap.mmap | bytearray:
-    with path.open("rb") as file:
-        if mapped:
-            # Copy-on-write: PyTorch wants a writable buffer, and the file must never change.
-            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
-        data = bytearray(path.stat().st_size)
-        del data[file.readinto(data) :]
-        return data
-
-
-def read_gguf(path: Path, mapped: bool) -> Checkpoint:
-    data = _contents(path, mapped)
-    cursor = _Cursor(path, data)
+def read_gguf(path: Path, file: BinaryIO, access: Access) -> Checkpoint:
+    cursor = _Cursor(path, file)
     _, version = cursor.numbers("I", 2)
     if version not in (2, 3):
         raise SanaError(f"{path}: has GGUF version {version}, and only 2 and 3 are known; use another file")
@@ -123,15 +123,16 @@ def read_gguf(path: Path, mapped: bool) -> Checkpoint:
         raise cursor.damaged("bad alignment")
     start = -(-cursor.position // alignment) * alignment
     cursor.require(max((start + offset + size for *_, offset, size in entries), default=0))
+    cursor.require(sum(size for *_, size in entries))  # Tensors that overlap could fill the memory.
 
-    whole = torch.frombuffer(data, dtype=torch.uint8)
+    data = TensorBytes(file, access)
     tensors: dict[str, Weight] = {}
     for name, shape, kind, offset, size in entries:
         if offset % 8 or name in tensors:
             raise cursor.damaged(f"tensor {name!r} is misplaced or listed twice")
-        raw = whole[start + offset : start + offset + size]
+        raw = data.read(start + offset, size, _FLOATS.get(kind, torch.uint8))
         if kind in _FLOATS:
-            tensors[name] = DenseWeight.of(raw.view(_FLOATS[kind]).view(shape))
+            tensors[name] = DenseWeight.of(raw.view(shape))
         else:
             tensors[name] = PackedWeight(raw.view(*shape[:-1], -1), shape, kind)
     return Checkpoint(path, tensors, metadata, config)

@@ -16,7 +16,6 @@ from . import original
 from .checkpoint import INNER_WRAPPERS, Checkpoint, list_some, without_ones
 from .lora_alpha import PEFT_WEIGHTS, Alphas
 from .reading import read_checkpoint
-from .versions import FileVersion
 
 Shapes = Mapping[str, Sequence[int]]
 
@@ -66,7 +65,6 @@ class Lora:
     path: Path
     factors: dict[str, Factors]
     differences: dict[str, Difference]
-    sources: Sequence[FileVersion]
 
     @property
     def values(self) -> int:
@@ -102,8 +100,7 @@ def ranks(checkpoint: Checkpoint) -> list[int]:
 
 def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0) -> Lora:
     """The LoRA for a denoiser whose tensors have these names and unpadded shapes. At strength 0 it changes nothing."""
-    # Never mapped: each training run overwrites it.
-    return as_lora(read_checkpoint(_file_in(Path(location)), mmap=False), shapes, strength)
+    return as_lora(read_checkpoint(_file_in(Path(location))), shapes, strength)
 
 
 def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
@@ -124,8 +121,8 @@ def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
         unmatched = list_some(reader.unmatched)
         log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, unmatched)
     if strength == 0:
-        return Lora(checkpoint.path, {}, {}, checkpoint.sources)
-    return Lora(checkpoint.path, reader.factors, reader.differences, checkpoint.sources)
+        return Lora(checkpoint.path, {}, {})
+    return Lora(checkpoint.path, reader.factors, reader.differences)
 
 
 class _Reader:

@@ -2,32 +2,30 @@
 
 import json
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..errors import SanaError
+from ..files.versions import read_one_version
+from .access import Access
 from .checkpoint import Checkpoint, list_some
 from .float8 import join_scales
 from .gguf_file import read_gguf, restore_shapes
 from .safetensors_file import read_safetensors
 from .shards import INDEX, shards
 from .torch_file import read_torch
-from .versions import FileVersion
 
 _MAX_CONFIG_BYTES = 2**20
-_SMALLEST_MAPPED_BYTES = 2**26  # a smaller file is copied, so that overwriting it can do no harm
 
 
-def read_checkpoint(path: Path, mmap: bool = True) -> Checkpoint:
-    """The tensors of a file, or of all the shards that it belongs to, under the file's own names.
-
-    With `mmap`, only the header of a large file is read now.
-    """
+def read_checkpoint(path: Path, access: Access = Access.COPY) -> Checkpoint:
+    """The tensors of a file, or of all the shards that it belongs to, under the file's own names."""
     files = shards(path)
     if len(files) == 1 and not INDEX.fullmatch(path.name):
-        checkpoint = read_file(path, mmap)
+        checkpoint = read_file(path, access)
     else:
-        checkpoint = _read_shards(path, files, mmap)
+        checkpoint = _read_shards(path, files, access)
     splits = checkpoint.metadata.get("split.count", 0)
     if isinstance(splits, int) and splits > len(checkpoint.sources):
         raise checkpoint.error(
@@ -39,14 +37,14 @@ def read_checkpoint(path: Path, mmap: bool = True) -> Checkpoint:
     return checkpoint
 
 
-def _read_shards(path: Path, files: list[Path], mmap: bool) -> Checkpoint:
-    if path.suffix.lower() == ".gguf" and not (alone := read_file(path, mmap)).metadata.get("split.count"):
-        return alone  # merged, under the name of a shard
-    whole = Checkpoint(path, {})
+def _read_shards(path: Path, files: list[Path], access: Access) -> Checkpoint:
+    if path.suffix.lower() == ".gguf" and not read_file(path, Access.HEADER).metadata.get("split.count"):
+        return read_file(path, access)  # merged, under the name of a shard
+    whole = Checkpoint(path, {}, access=access)
     for file in files:
         if not file.is_file():
             raise whole.error(f"the shard {list_some([file.name])} is missing; put it in the same folder")
-        shard = read_file(file, mmap)
+        shard = read_file(file, access)
         if repeated := whole.tensors.keys() & shard.tensors.keys():
             raise whole.error(f"tensor {list_some(repeated)} is in two shards; use the shards of one download")
         whole.tensors |= shard.tensors
@@ -56,28 +54,29 @@ def _read_shards(path: Path, files: list[Path], mmap: bool) -> Checkpoint:
     return whole
 
 
-def read_file(path: Path, mmap: bool = True) -> Checkpoint:
+def read_file(path: Path, access: Access = Access.COPY) -> Checkpoint:
     """This file alone, even if it is a shard."""
-    version = FileVersion.of(path)
+    checkpoint, version = read_one_version(path, lambda: _read_container(path, access))
+    return replace(checkpoint, sources=[version], access=access)
+
+
+def _read_container(path: Path, access: Access) -> Checkpoint:
     try:
         with path.open("rb") as file:
             head = file.read(256)
-        mapped = mmap and path.stat().st_size >= _SMALLEST_MAPPED_BYTES
-        if head.startswith(b"GGUF"):
-            checkpoint = read_gguf(path, mapped)
-        elif head.startswith(b"PK\x03\x04"):
-            checkpoint = read_torch(path, mapped)
-        elif _is_safetensors(head):
-            checkpoint = read_safetensors(path, mapped)
-        else:
-            raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
+            file.seek(0)
+            if head.startswith(b"GGUF"):
+                return read_gguf(path, file, access)
+            if _is_safetensors(head):
+                return read_safetensors(path, file, access)
+        if head.startswith(b"PK\x03\x04"):
+            return read_torch(path, access)
+        raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
     except FileNotFoundError:
         raise SanaError(f"{path}: no such file; check the path") from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or error
         raise SanaError(f"{path}: cannot be read ({cause}); check its path and permissions") from error
-    checkpoint.sources.append(version)
-    return checkpoint
 
 
 def _is_safetensors(head: bytes) -> bool:

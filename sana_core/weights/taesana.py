@@ -58,7 +58,7 @@ def _add_other_half(checkpoint: Checkpoint) -> None:
     path = next((place for place in other_half_places(checkpoint.path) if place.is_file()), None)
     if path is None:
         return
-    other = read_checkpoint(path)
+    other = read_checkpoint(path, checkpoint.access)
     tensors = halves_in(other.tensors)
     if not tensors.keys() - checkpoint.tensors.keys():
         raise other.error(f"this is not the other half of {checkpoint.path.name}; replace it, or move it elsewhere")

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .access import Access
 from .checkpoint import Checkpoint, list_some
 from .formats import DenseWeight
 
@@ -20,9 +21,9 @@ _MAX_DEPTH = 2
 _WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model", "module", "state_dict_ema", "ema")
 
 
-def read_torch(path: Path, mapped: bool) -> Checkpoint:
+def read_torch(path: Path, access: Access) -> Checkpoint:
     checkpoint = Checkpoint(path, {})
-    saved = _load(checkpoint, mapped)
+    saved = _load(checkpoint, mapped=access is not Access.COPY)
     saved = saved if isinstance(saved, dict) else {}
     if saved.keys() & {"optimizer", "optimizer_states", "param_groups"}:
         raise checkpoint.error(f"{_TRAINING}; {_MEND}")
@@ -33,7 +34,8 @@ def read_torch(path: Path, mapped: bool) -> Checkpoint:
         # A pickle can describe a view that is far larger than the bytes under it.
         if tensor.nbytes > tensor.untyped_storage().nbytes():
             raise checkpoint.damaged(f"its entry {list_some([name])} is not a whole tensor")
-        checkpoint.tensors[name] = DenseWeight.of(tensor.detach().contiguous())
+        tensor = tensor.detach().to("meta") if access is Access.HEADER else tensor.detach()
+        checkpoint.tensors[name] = DenseWeight.of(tensor.contiguous())
     if not checkpoint.tensors:
         raise checkpoint.error("this PyTorch file holds no named weights; check that you have the right file")
     return checkpoint

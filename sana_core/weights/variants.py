@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from ..errors import SanaError, log
@@ -19,30 +20,66 @@ PUBLISHED_SIZES = {(1152, 28): "0.6B", (2240, 20): "1.6B", (2240, 60): "4.8B"}  
 _MINIATURE = (128, 6, MINIATURE_TEXT_WIDTH)  # width, blocks and the text's width
 # The 2K and 4K models are the only ones that add positions. Their interpolation_scale, by their side in pixels:
 _POSITIONED = {2048: 1.0, 4096: 2.0}
+_POSITIONED_WIDTH = 2240  # They were published only as Sana 1.0 of this width.
+_SIDE_NAMES = {"512px": 512, "1024px": 1024, "2048px": 2048, "4096px": 4096, "2k": 2048, "4k": 4096}
+_SIDE_NAME = re.compile(rf"(?<![a-z0-9])({'|'.join(_SIDE_NAMES)})(?:px)?(?![a-z0-9])")
+# These are counts of training steps and GGUF's block types, which look like sides.
+_NOT_A_SIDE = re.compile(r"(steps?|iters?|ckpt|checkpoint|q)[-_ ]\d+k|\d+k[-_ ](steps?|iter|images|imgs)")
+_INNER_FOLDER = re.compile(r"transformer|controlnet|checkpoints|snapshots|[0-9a-f]{40}")
 _TEACHER_TIMESTEP_SCALE = 0.001
 
 
 def denoiser_config(checkpoint: Checkpoint, positions: Weight | None, class_name: str) -> dict[str, Any]:
-    """What the tensors tell, then the config.json beside the file, then the file's own word, which wins."""
+    """The file's header wins over the config.json beside it, that over the tensors, and those over the name."""
     width, blocks = checkpoint.size("patch_embed.proj.weight"), checkpoint.count("transformer_blocks.")
-    norms_queries = any(".norm_q." in name for name in checkpoint.tensors)
+    norms_queries = _norms_queries(checkpoint)
     config: dict[str, Any] = {}
     if (width, blocks, checkpoint.size("caption_projection.linear_1.weight", 1)) == _MINIATURE:
         config["sample_size"] = MINIATURE_SIDE // CELL
     # NVIDIA's files hold a table of positions whether they use it or not. In Sana 1.0 its size gives the model away.
     if positions and not norms_queries:
-        sides = (side for side in NATIVE_SIDES if positions.shape[1:2] == ((side // CELL) ** 2,))
-        config |= _config_for_side(next(sides, 1024))
+        for side in NATIVE_SIDES:
+            if positions.shape[1:2] == ((side // CELL) ** 2,):
+                config |= _config_for_side(side)
     stated = _matching_config_beside(checkpoint, class_name, width, blocks) | checkpoint.config
+    if not (is_sprint(checkpoint.tensors) or says_its_side(config | stated)) and (
+        named := _named_side(checkpoint.path)
+    ):
+        log.info("%s: is taken for a %d px model, as its name says", checkpoint.path, named)
+        config |= _config_for_side(named)
     has_diffusers_config = "_class_name" in stated
     if norms_queries and not (is_sprint(checkpoint.tensors) or has_diffusers_config or "timestep_scale" in stated):
         config["timestep_scale"] = _timestep_scale(checkpoint, PUBLISHED_SIZES.get((width, blocks)))
     return config | stated
 
 
+def says_its_side(config: dict[str, Any]) -> bool:
+    return any(config.get(key) is not None for key in ("sample_size", "interpolation_scale"))
+
+
+def side_in_name(name: str) -> int | None:
+    """The side in pixels that a name such as Sana_1600M_2Kpx gives, unless it gives none or several."""
+    sides = {_SIDE_NAMES[word] for word in _SIDE_NAME.findall(_NOT_A_SIDE.sub(" ", name.lower()))}
+    return sides.pop() if len(sides) == 1 else None
+
+
+def _named_side(path: Path) -> int | None:
+    """Diffusers gives every denoiser's file the same name, so the name of the model's folder counts too."""
+    folders = (folder.name for folder in path.absolute().parents if not _INNER_FOLDER.fullmatch(folder.name))
+    folder = next(folders, "")
+    return side_in_name(path.name) or (side_in_name(folder) if "sana" in folder.lower() else None)
+
+
 def with_native_side(checkpoint: Checkpoint, side: int | None) -> Checkpoint:
-    """Take the user's word for the size that a plain Sana was trained on."""
+    """Take the user's word for the size that a plain Sana was trained on, or ask for it where it may matter."""
     if side is None:
+        may_add_positions = checkpoint.size("patch_embed.proj.weight") == _POSITIONED_WIDTH
+        if may_add_positions and not (_norms_queries(checkpoint) or says_its_side(checkpoint.config)):
+            log.warning(
+                "%s: is taken for a 1024 px model, but Sana's 2K and 4K models have the same tensors. Put 1024px, 2K"
+                " or 4K in the file's name to say which it is, or set native_size (--native-size)",
+                checkpoint.path,
+            )
         return checkpoint
     if not isinstance(side, Real) or side not in NATIVE_SIDES:
         raise SanaError(f"there is no Sana for {side!r} px; use one of {NATIVE_SIDES}")
@@ -50,6 +87,10 @@ def with_native_side(checkpoint: Checkpoint, side: int | None) -> Checkpoint:
         log.warning("The native size tells plain Sana's models apart, so Sana Sprint ignores it")
         return checkpoint
     return replace(checkpoint, config=checkpoint.config | _config_for_side(side))
+
+
+def _norms_queries(checkpoint: Checkpoint) -> bool:
+    return any(".norm_q." in name for name in checkpoint.tensors)
 
 
 def _config_for_side(side: int) -> dict[str, float | None]:

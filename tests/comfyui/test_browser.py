@@ -28,6 +28,7 @@ CHANGES = {
     "install_check": {},
     "image_to_image": SMALL | {"image": "start.png", "strength": 0.95},
     "inpainting": SMALL | {"image": "masked.png", "megapixels": 0.06, "strength": 1},
+    "outpainting": SMALL | {"image": "narrow.png", "megapixels": 0.06, "left": 96, "right": 96},
     "live": SMALL | {"prompt": asking(*WISH)},
     "live_miniature": {"prompt": asking(*WISH)},
     "lora": SMALL | {"strength_model": 0.1},
@@ -64,6 +65,7 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
     write_lora(base / "models/loras/your-lora.safetensors", random_lora(tensors_of(BUNDLED / "transformer"), ["to_q"]))
     start = Image.new("RGB", (256, 256), COLOURS["blue"])
     start.save(base / "input/start.png")
+    start.crop((0, 0, 64, 256)).save(base / "input/narrow.png")
     start.putalpha(255)
     ImageDraw.Draw(start).rectangle((32, 32, 223, 223), (*COLOURS["blue"], 0))
     start.save(base / "input/masked.png")
@@ -154,16 +156,41 @@ def test_a_date_in_the_prefix_is_filled_in(ui):
     assert re.fullmatch(r"on-\d{4}-\d\d_00001_\.png", ui.run().name)
 
 
-def test_a_picture_that_is_not_kept_is_shown(ui):
+@pytest.mark.parametrize("nodes_2", [True, False], ids=["nodes 2", "canvas"])
+def test_pictures_that_are_not_kept_are_shown_in_the_place_of_the_last_file(ui, nodes_2):
+    def on_show():
+        script = """() => [...document.querySelectorAll(".sana-unkept img, .lg-node img")]
+            .filter(each => each.naturalWidth && each.checkVisibility()).map(each => each.src)"""
+        return ui.page.evaluate(script)
+
+    def run_unkept():
+        before = on_show()
+        ui.command("Comfy.QueuePrompt")
+        ui.page.wait_for_function(
+            "old => [...document.querySelectorAll('.sana-unkept img')].some(each => !old.includes(each.src))",
+            arg=before,
+        )
+        ui.page.wait_for_timeout(1000)  # The job has ended by now.
+        return on_show()
+
+    ui.open(nodes_2=nodes_2)
     ui.load(template("install_check"))
-    ui.set_widgets(keep=False, seed=8)
-    ui.command("Comfy.QueuePrompt")
-    ui.page.wait_for_function(
-        """() => app.graph.nodes.find(node => node.type === "SanaSprintSave").imgs
-            ?.some(picture => picture.naturalWidth === 256 && picture.src.startsWith("blob:"))"""
-    )
-    ui.page.wait_for_timeout(1000)  # the job has ended by now
-    assert ui.page.evaluate("""app.graph.nodes.find(node => node.type === "SanaSprintSave").imgs?.length""") == 1
+    ui.close_dialogs()
+    ui.run()
+    graph = ui.export()
+    ui.set_widgets(keep=False, batch_size=2, text=asking(*WISH))
+    for _ in range(2):
+        assert [address[:5] for address in run_unkept()] == ["blob:"] * 2
+        file = ui.page.evaluate("async src => [...await (await fetch(src)).bytes()]", on_show()[0])
+        assert shown(Image.open(io.BytesIO(bytes(file)))) == WISH
+        assert not ui.page.evaluate("""app.graph.nodes.find(node => node.type === "SanaSprintSave").imgs?.length""")
+    ui.photograph(f"unkept {nodes_2}")
+    assert [node["inputs"].keys() for node in ui.export().values()] == [
+        node["inputs"].keys() for node in graph.values()
+    ]
+    ui.set_widgets(keep=True)
+    ui.run()
+    assert not [address for address in on_show() if address.startswith("blob:")]
 
 
 @pytest.mark.parametrize("file_format", writing.FORMATS)

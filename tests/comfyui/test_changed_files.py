@@ -1,4 +1,4 @@
-"""Files that are overwritten while the server has them loaded. In this copy of the pack, even small ones are mapped."""
+"""Files that are overwritten while the server has them loaded."""
 
 import itertools
 import shutil
@@ -8,18 +8,17 @@ import pytest
 import torch
 from safetensors.torch import save
 
-from benchmarks.server import serve, set_inputs, workflow
+from benchmarks.server import node_id, serve, set_inputs, workflow
 from sana_core import Pipeline
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
 from support.comfy_base import furnish
 from support.compare import level_gap
 from support.graphs import add
-from support.hub import copy_pack
+from support.live_client import live_client
 from support.models import random_lora, tensors_of, write_lora
 from support.overwriting import OVERWRITES, in_place
 
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file change")
 SEEDS = itertools.count(1)
 FOLDERS = {"unet_name": "diffusion_models", "clip_name": "text_encoders", "vae_name": "vae", "lora_name": "loras"}
 ARGUMENTS = {"unet_name": "denoiser", "clip_name": "text_encoder", "vae_name": "vae", "lora_name": "loras"}
@@ -31,7 +30,12 @@ class Name:
     INPUT_TYPES = classmethod(lambda cls: {"required": {"name": ("STRING",)}})
     run = lambda self, name: (name,)
 
-NODE_CLASS_MAPPINGS = {"Name": Name}
+class Overwrite:
+    RETURN_TYPES, FUNCTION = ("MODEL",), "run"
+    INPUT_TYPES = classmethod(lambda cls: {"required": {"model": ("MODEL",), "path": ("STRING",)}})
+    run = lambda self, model, path: (open(path, "wb").close() or model,)
+
+NODE_CLASS_MAPPINGS = {"Name": Name, "Overwrite": Overwrite}
 """
 
 
@@ -39,10 +43,8 @@ def start(comfyui_dir, tiny, folder, *flags):
     base = furnish(folder, tiny)
     (base / "models/loras").mkdir()
     write_lora(base / "models/loras/a.safetensors", random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_q"]))
-    reading = copy_pack(base / "custom_nodes/pack") / "sana_core/weights/reading.py"
-    reading.write_text(reading.read_text().replace("_SMALLEST_MAPPED_BYTES = 2**26", "_SMALLEST_MAPPED_BYTES = 0"))
     (base / "custom_nodes/name.py").write_text(NAME_NODE)
-    return serve(comfyui_dir, base, ["--cpu", *flags], pack_name="pack")
+    return serve(comfyui_dir, base, ["--cpu", *flags])
 
 
 @pytest.fixture(scope="module")
@@ -112,6 +114,24 @@ def test_a_name_that_comes_from_another_node(server, tiny, tmp_path):
     assert level_gap(server.run(graph)[0], before) > 1
 
 
+def test_a_file_that_is_emptied_in_the_middle_of_a_job(server, tiny):
+    file = shutil.copy(tiny / "gguf" / GGUF["unet_name"], server.base / "models/diffusion_models/emptied.gguf")
+    graph = graph_with(0, unet_name=file.name)
+    sampler = graph[node_id(graph, "SanaSprintSampler")]["inputs"]
+    sampler["model"] = add(graph, "Overwrite", model=sampler["model"], path=str(file))
+    assert level_gap(server.run(graph)[0], server.run(graph_with(0))[0]) == 0
+    assert file.read_bytes() == b""
+
+
+@pytest.mark.parametrize("change", [lambda file: file.chmod(0o600), lambda file: file.touch()], ids=["chmod", "touch"])
+def test_live_goes_on_when_its_files_are_touched(server, change):
+    with live_client(server) as client:
+        expected = client.draw(set_inputs(workflow("live"), vae_name=GGUF["vae_name"], width=64, height=64))
+        for name, file in GGUF.items():
+            change(server.base / "models" / FOLDERS[name] / file)
+            assert level_gap(client.draw(seed=42), expected) == 0
+
+
 def test_one_file_in_checkpoints_serves_each_loader(server, tiny):
     tensors = {}
     for prefix, component in zip(("model.diffusion_model.", "text_encoders.", "vae."), Component, strict=False):
@@ -126,12 +146,12 @@ def test_one_file_in_checkpoints_serves_each_loader(server, tiny):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_disable_mmap(comfyui_dir, server, tiny, tmp_path):
+def test_files_are_mapped_only_with_comfyuis_flag(comfyui_dir, server, tiny, tmp_path):
     def mapped_models(running):
         running.run(graph_with(0))
         with open(f"/proc/{running.process.pid}/maps") as maps:
             return {name for line in maps for name in GGUF.values() if name in line}
 
-    assert mapped_models(server) == set(GGUF.values())
-    with start(comfyui_dir, tiny, tmp_path, "--disable-mmap") as unmapped:
-        assert mapped_models(unmapped) == set()
+    assert mapped_models(server) == set()
+    with start(comfyui_dir, tiny, tmp_path, "--mmap-torch-files") as mapping:
+        assert mapped_models(mapping) == set(GGUF.values())

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import shutil
 import subprocess
 import sys
@@ -234,3 +235,19 @@ def test_the_headless_example(server, tmp_path):
     lines = subprocess.check_output(command, cwd=tmp_path, text=True).splitlines()
     assert lines[-1].endswith("frame_007.jpg")
     assert shown(Image.open(tmp_path / lines[-1])) == ("green", "circle", "white")
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg", "webp"])
+def test_an_inline_sketch_draws_as_its_file_does_and_stays_out_of_the_picture(server, client, suffix):
+    sketch = Image.effect_noise((64, 64), 50)
+    sketch.save(server.base / "input/sketch.png")
+    graph = set_inputs(workflow("live_miniature"), sketch=data_url(sketch), format=suffix)
+    notes = {"workflow": {"nodes": [{"type": "SanaSprintLive", "widgets_values": [data_url(sketch)]}]}}
+    (inline,), _ = client.run(graph, extra_data={"extra_pnginfo": notes})
+    recorded = str([inline.info, dict(inline.getexif())])
+    assert "base64" not in recorded and "widgets_values" in recorded
+    assert level_gap(server.run(set_inputs(graph, sketch="sketch.png"))[0], inline) == 0
+    Image.new("RGB", (64, 64), "green").save(server.base / "input/sketch.png")
+    assert level_gap(server.run(graph)[0], inline) > 1
+    if suffix == "png":
+        assert "the sketch is missing" in client.outcome(json.loads(inline.info["prompt"])).error

@@ -3,6 +3,7 @@
 import io
 import json
 import shutil
+from collections import Counter
 
 import pytest
 from PIL import Image
@@ -98,6 +99,39 @@ def test_keeping_nothing_sends_the_picture_to_its_own_client(server, client):
     assert not files
     assert not [file for file in set(server.base.rglob("*.png")) - before if "ComfyUI_temp" not in file.name]
     assert "bytes" not in dict(heard_by_the_other)
+
+
+def test_the_same_job_sends_its_picture_each_time_but_saves_it_once(server, client):
+    for _ in range(3):
+        assert [kind for kind, _ in client.run(saving("SanaSprintSave", "sent", keep=False))[1]].count("bytes") == 1
+    assert saved(server, saving("SanaSprintSave", "once"))[0] == saved(server, saving("SanaSprintSave", "once"))[0]
+
+
+@pytest.mark.parametrize("value", ["nan", "inf"])
+def test_a_picture_that_is_not_finite_is_an_error_and_the_others_are_saved(server, client, value):
+    graph = saving("SanaSprintSave", value, count=3)
+    graph["2"]["inputs"]["images"] = add(graph, "Overflow", images=["1", 0], value=value)
+    assert "picture 2 of 3 holds NaN or infinite values" in client.outcome(graph).error
+    files = (server.base / "output").glob(f"{value}_*")
+    assert [Image.open(file).getcolors() for file in files] == [[(37 * 21, (0x33, 0x66, 0x99))]] * 2
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "webp"])
+def test_many_entries_in_extra_pnginfo(server, suffix):
+    notes = {f"pack {number}": number for number in range(8)}
+    job = server.queue(saving("SanaSprintSave", "notes", format=suffix), extra_data={"extra_pnginfo": notes})
+    (picture,) = server.pictures(server.wait(job))
+    assert {f"{key}:{value}" for key, value in notes.items()} <= set(picture.getexif().values())
+
+
+def test_two_servers_share_an_output_folder(comfyui_dir, server, tmp_path):
+    with serve(comfyui_dir, tmp_path, ["--cpu", "--output-directory", str(server.base / "output")]) as other:
+        graphs = [saving("SanaSprintSave", "shared/a", colour, count=20) for colour in range(20)]
+        jobs = [(each, each.queue(graph)) for each, graph in zip([server, other] * 10, graphs, strict=True)]
+        for each, job in jobs:
+            each.wait(job)
+    blues = Counter(Image.open(file).getpixel((0, 0))[2] for file in (server.base / "output/shared").iterdir())
+    assert blues == dict.fromkeys(range(20), 20)
 
 
 def test_disable_metadata(comfyui_dir, tiny, tmp_path):

@@ -134,6 +134,23 @@ def test_the_example_client(server, expected, tmp_path):
     assert "note: <lora:name:0.8> in a prompt" in redrawn.stderr
 
 
+def test_the_example_client_loses_no_picture(server, tmp_path):
+    graph = {}
+    for colour, prefix in enumerate(("draft/pic", "final/pic"), 1):
+        image = {"class_type": "EmptyImage", "inputs": {"width": 8, "height": 8, "batch_size": 1, "color": colour}}
+        save = {"class_type": "SanaSprintSave", "inputs": {"images": [prefix, 0], "filename_prefix": prefix}}
+        graph |= {prefix: image, str(colour): save}
+    (tmp_path / "graph.json").write_text(json.dumps(graph))
+    (tmp_path / "final").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "final/pic_00001_.png")
+    for _ in range(2):
+        assert example_client(server, tmp_path, tmp_path / "graph.json").returncode == 0
+    blues = {
+        file.relative_to(tmp_path).as_posix(): Image.open(file).getpixel((0, 0))[2] for file in tmp_path.glob("*/*")
+    }
+    assert blues == {"draft/pic_00001_.png": 1, "final/pic_00001_.png": 0, "final/pic_00001__2.png": 2}
+
+
 @pytest.mark.parametrize(
     ("workflow", "inputs", "message"),
     [

@@ -58,6 +58,8 @@ def test_a_blank_or_zeroed_negative_is_none(server):
     joined = {"conditioning_to": prompt(graph, ""), "conditioning_from": prompt(graph, "dog")}
     sampler_inputs(graph)["negative"] = add(graph, "ConditioningConcat", **joined)
     assert level_gap(server.run(graph)[0], expected) > 1
+    for scale in (0, 0.5, 1):
+        assert level_gap(server.run(set_inputs(graph, negative_scale=scale))[0], expected) == 0
 
 
 @pytest.mark.parametrize(

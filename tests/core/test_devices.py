@@ -5,6 +5,7 @@ import torch
 
 from sana_core import Pipeline, SanaError
 from sana_core.models.building import dtype_for
+from sana_core.ops import dispatch
 from sana_core.runtime.devices import choose_device
 from sana_core.weights.components import Component
 from support.compare import psnr
@@ -39,6 +40,16 @@ def test_precision_by_device_and_part(monkeypatch, device, capability, card, tra
         Component.VAE: vae,
         Component.CONTROL_NET: transformers,
     }
+
+
+@pytest.mark.parametrize(("backend", "has_kernels"), [("cuda", True), ("hip", False)])
+def test_kernels_run_only_where_triton_compiles_for_cuda(monkeypatch, backend, has_kernels):
+    """ZLUDA is a CUDA build of PyTorch, with a Triton for AMD."""
+    triton = pytest.importorskip("triton", reason="needs Triton")
+    driver = SimpleNamespace(get_current_target=lambda: SimpleNamespace(backend=backend))
+    monkeypatch.setattr(triton.runtime, "driver", SimpleNamespace(active=driver))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 8))
+    assert (dispatch.kernels_for.__wrapped__(torch.device("cuda")) is not None) == has_kernels
 
 
 def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):

@@ -162,7 +162,7 @@ def test_the_miniature_still_draws_right(allowed, record_property):
 
 
 def test_outliers_give_a_finite_picture(allowed):
-    model = load_model(BUNDLED, device=DEVICE, dtype="float8", mmap=False)
+    model = load_model(BUNDLED, device=DEVICE, dtype="float8")
     plant_outliers(model)
     assert Pipeline(*model)(PROMPT, output="tensor").std() > 0.01
 

@@ -1,10 +1,12 @@
 """Input pictures come out upright, in their own colours and unstretched. Strength 0 shows what the model is given."""
 
+import itertools
 import struct
 import zlib
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageCms, ImageDraw
 
@@ -64,6 +66,50 @@ def test_forms(pipeline, tmp_path, name, size, fitted):
     assert abs(np.ptp(rows) - np.ptp(columns)) <= 3
     assert rows.max() < fitted[1] / 2
     assert columns.max() < fitted[0] / 2
+
+
+RAMP = np.linspace(0, 1, 64 * 32).reshape(32, 64)
+
+
+@pytest.mark.parametrize("kind", ["u1", "u2", "u4", "i1", "i2", "i4", "f2", "f4", "f8"])
+@pytest.mark.parametrize("layout", ["minisblack", "miniswhite", "contig", "separate"])
+def test_a_tiff_has_its_shades_or_is_refused_by_its_form(tmp_path, kind, layout):
+    white = 1 if kind[0] == "f" else np.iinfo(kind).max
+    levels, form = ((1 - RAMP if layout == "miniswhite" else RAMP) * white).astype(kind), {"photometric": layout}
+    if layout in ("contig", "separate"):
+        levels = np.stack([levels] * 3, -1 if layout == "contig" else 0)
+        form = {"photometric": "rgb", "planarconfig": layout}
+    for order, compression in itertools.product("<>", (None, "zlib")):
+        tifffile.imwrite(tmp_path / "a.tiff", levels, byteorder=order, compression=compression, **form)
+        try:
+            assert np.abs(to_pixels(tmp_path / "a.tiff")[0, :, :, 0].numpy() - RAMP).max() < 1.5 / 255
+        except SanaError as error:
+            assert f"TIFF of {8 * int(kind[1])}-bit" in str(error)
+            assert not (order == "<" and kind in ("u1", "u2", "f4") and layout.startswith("minis"))
+
+
+def test_a_tiff_of_12_bits(tmp_path):
+    first, second = (RAMP * 4095).round().astype(int).reshape(-1, 2).T
+    packed = np.stack([first >> 4, (first << 4 | second >> 8) & 255, second & 255], -1).astype(np.uint8)
+    tifffile.imwrite(tmp_path / "a.tiff", packed.reshape(32, 96))
+    with tifffile.TiffFile(tmp_path / "a.tiff", mode="r+") as file:
+        file.pages[0].tags["BitsPerSample"].overwrite(12)
+        file.pages[0].tags["ImageWidth"].overwrite(64)
+    assert np.abs(to_pixels(tmp_path / "a.tiff")[0, :, :, 0].numpy() - RAMP).max() < 1e-3
+
+
+@pytest.mark.parametrize(("kind", "white"), [("i4", 255), ("i4", 65535), ("f4", 1), ("f4", 255), ("f4", 65535)])
+def test_pillows_modes_i_and_f(tmp_path, kind, white):
+    image = Image.fromarray((RAMP * white if white == 1 else (RAMP * white).round()).astype(kind))
+    image.save(tmp_path / "a.tiff")
+    for form in (image, tmp_path / "a.tiff", Image.open(tmp_path / "a.tiff")):
+        assert np.abs(to_pixels(form)[0, :, :, 0].numpy() - RAMP).max() < 1 / 255
+
+
+@pytest.mark.parametrize("levels", [(RAMP * 4095).astype("i4"), (RAMP * 8).astype("f4"), (RAMP * 2 - 1).astype("f4")])
+def test_values_that_show_no_white_are_refused(levels):
+    with pytest.raises(SanaError, match=r"Pillow's mode [IF], and its values of .* do not show which is white"):
+        to_pixels(Image.fromarray(levels))
 
 
 def test_what_is_transparent_shows_white(pipeline):

@@ -14,7 +14,6 @@ from sana_core.autoencoder import tiling
 from sana_core.hub.catalogue import BUNDLED_TAESANA
 from sana_core.loading import load_model
 from sana_core.models import rehearsal
-from sana_core.runtime import host_memory
 from sana_core.weights import packed
 from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
@@ -88,9 +87,8 @@ def test_parts_of_different_models_are_refused(tiny, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_packed_weights_stay_in_the_mapped_file(tiny, monkeypatch):
-    monkeypatch.setattr("sana_core.weights.reading._SMALLEST_MAPPED_BYTES", 0)
-    loaded = Pipeline.load(tiny / "gguf", device="cpu")
+def test_packed_weights_stay_in_the_mapped_file(tiny):
+    loaded = Pipeline.load(tiny / "gguf", device="cpu", mmap=True)
     loaded("a cat", width=32, height=32)
     with open("/proc/self/maps") as maps:
         ranges = [[int(end, 16) for end in line.split()[0].split("-")] for line in maps if line.endswith(".gguf\n")]
@@ -126,9 +124,3 @@ def test_a_rehearsal_keeps_every_shape_without_its_arithmetic(tiny, files):
         network.rehearse()
     for vae in vaes:
         assert tiling.run(vae.decoder_stages(), latent, 2**30, lambda *_: None).shape == (1, 64, 96, 3)
-
-
-def test_reading_ahead_passes_over_a_table_between_the_weights():
-    file = torch.empty(2**24, dtype=torch.uint8)
-    weights = [file[-500:], file[:1000].view(torch.float16), file[1024:2000]]
-    assert [len(span) for span in host_memory._spans(weights)] == [2000, 500]

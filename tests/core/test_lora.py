@@ -130,6 +130,7 @@ def test_changing_loras_drops_the_graphs(tiny, tmp_path, factors):
     for loras in ([write_lora(tmp_path / "a.sft", factors)], []):
         ours._denoiser.graphs._graphs["recorded"] = object()
         ours.use_loras(loras)
+        latent_of(ours)
         assert len(ours._denoiser.graphs) == 0
 
 

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from PIL import Image
 
 from sana_core import Pipeline
@@ -27,6 +28,23 @@ def test_its_half_drawn_folder_is_finished(tmp_path, capsys):
         now, then = Image.open(folder / file.name), Image.open(file)
         assert level_gap(now, then) <= 1
         assert now.info["sana_sprint"] == then.info["sana_sprint"]
+
+
+@pytest.mark.parametrize("has_its_ledger", [True, False])
+@pytest.mark.parametrize("suffix", ["jpg", "webp"])
+def test_its_dataset_goes_on(tmp_path, capsys, suffix, has_its_ledger):
+    released = RELEASED / f"dataset-{suffix}"
+    folder = shutil.copytree(released, tmp_path / "out")
+    if not has_its_ledger:
+        shutil.rmtree(folder / ".sana-sprint")
+    (tmp_path / "more.txt").write_text(f"a white circle on a red background\n{(RELEASED / 'dataset.txt').read_text()}")
+    flags = ["--prompts", tmp_path / "more.txt", "--cfg-scale", 1, "--captions", "--format", suffix, "-o", folder]
+    assert run("generate", "-m", "mini", "--device", "cpu", *flags) == 0
+    assert "1 drawn, 3 there already, 0 bad lines" in capsys.readouterr().err
+    for file in released.glob(f"*.{suffix}"):
+        assert (folder / file.name).read_bytes() == file.read_bytes()
+    then, now = ((each / "metadata.jsonl").read_bytes().splitlines() for each in (released, folder))
+    assert (len(now), set(then) <= set(now)) == (4, True)
 
 
 def test_the_names_that_its_download_placed():

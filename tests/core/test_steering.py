@@ -65,7 +65,7 @@ def test_a_negative_prompt_against_diffusers(tiny, pipeline, negative, scale, re
     "idle",
     [
         {"negative_prompt": " "},
-        {"negative_prompt": "dog", "negative_scale": 1},
+        *({"negative_prompt": "dog", "negative_scale": scale} for scale in (0, 0.5, 1)),
         {"variation_seed": 5, "variation_strength": 0},
     ],
 )

@@ -16,7 +16,7 @@ from PIL import Image
 from benchmarks import png_size
 from benchmarks.server import ROOT
 from sana_core import SanaError
-from sana_core.pictures import png, transfer, writing
+from sana_core.pictures import png, stored, transfer, writing
 from sana_core.runtime.devices import choose_device
 from support.compare import psnr
 
@@ -91,6 +91,14 @@ def test_jpeg_and_webp(file_format, name, mode):
         0x0110: f"prompt:{json.dumps(NOTES['prompt'])}",
         0x010F: 'workflow:{"nodes": []}',
     }
+
+
+@pytest.mark.parametrize("file_format", writing.FORMATS)
+@pytest.mark.parametrize("count", [5, 6, 7, 300])
+def test_any_number_of_notes(tmp_path, file_format, count):
+    notes = {f"note{number}": {"雪": number} for number in range(count)} | {"prompt": 1, "workflow": [2]}
+    (path := tmp_path / "a").write_bytes(writing.encode(np.zeros((8, 8, 3), np.uint8), file_format, notes))
+    assert {key: stored.read_note(path, key) for key in notes} == notes
 
 
 def test_a_workflow_too_large_for_jpeg_costs_a_notice(caplog):

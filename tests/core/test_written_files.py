@@ -10,6 +10,7 @@ from PIL import Image
 from sana_core.cli import pictures
 from sana_core.cli.batch import manifest
 from sana_core.cli.batch.ledger import STATE_FOLDER
+from sana_core.files.writing import write_new
 from sana_core.models.denoiser import Denoiser
 from support.batches import Batch
 from support.cli import run
@@ -129,6 +130,29 @@ def test_a_numbered_picture_is_replaced_only_if_it_is_ours(batch, tmp_path, suff
     assert pictures.recorded_in(tmp_path / f"fox_2.{suffix}")["seed"] == 8
     Image.new("RGB", (8, 8)).save(tmp_path / f"fox_2.{suffix}")
     assert (run(*command), Image.open(tmp_path / f"fox_2.{suffix}").size) == (1, (8, 8))
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+@pytest.mark.parametrize(
+    "earlier",
+    [("-p", "dog", "-b", 2, "-o", "fox"), ("-p", "dog", "-o", "fox_2"), ("-p", "cat", "-s", 9, "-o", "fox_2")],
+)
+def test_a_numbered_picture_of_another_command_is_refused_before_drawing(batch, tmp_path, capsys, suffix, earlier):
+    assert run(*batch.flags, "-p", "cat", "-o", tmp_path / f"fox.{suffix}") == 0
+    assert run(*batch.flags, *earlier[:-1], tmp_path / f"{earlier[-1]}.{suffix}") == 0
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert run(*batch.flags, "-p", "cat", "-s", 3, "-b", 2, "-o", tmp_path / f"fox.{suffix}") == 1
+    assert f"fox_2.{suffix}: is there already" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_name_is_claimed_before_it_is_written(tmp_path):
+    def pieces():
+        assert not write_new(tmp_path / "a", [b"the other process"])
+        yield b"ours"
+
+    assert write_new(tmp_path / "a", pieces())
+    assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("a", b"ours")]
 
 
 def test_an_interrupt_keeps_the_pictures_that_are_done(batch, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from dataclasses import replace
 
 import diffusers
 import gguf
@@ -66,6 +67,6 @@ def test_the_full_size_plan_is_the_published_list(published, tmp_path, file):
     source = as_component(
         Checkpoint(tmp_path / "model", {name: DenseWeight.of(each) for name, each in weights.items()}), part
     )
-    entries = plan(build(source, torch.float32), source, kind, decoder_only)
+    entries = plan(build(replace(source, tensors=dict(source.tensors)), torch.float32), source, kind, decoder_only)
     lines = ["\t".join([each.label, each.kind, "x".join(map(str, each.padded_shape))]) for each in entries]
     assert sorted(lines) == sorted((published / "tensors" / f"{file}.tsv").read_text().splitlines())

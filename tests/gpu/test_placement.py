@@ -2,6 +2,7 @@
 
 import shutil
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -14,7 +15,6 @@ from sana_core.models.gpu_memory import GpuMemory, Residency
 from sana_core.runtime.fast_paths import fast_paths
 from sana_core.runtime.graphs import Graphs
 from sana_core.runtime.pinned import PinnedMemory
-from sana_core.weights import reading
 from sana_core.weights.formats import PackedWeight
 from support.compare import level_gap, psnr
 from support.models import random_lora, tensors_of, write_lora
@@ -104,13 +104,38 @@ def test_without_triton_packed_weights_are_unpacked_where_there_is_room(tiny, sp
     assert psnr(draw(model), expected) > 40
 
 
-def test_a_network_whose_file_was_overwritten_is_never_read_again(tiny, tmp_path, spare, monkeypatch):
-    monkeypatch.setattr(reading, "_SMALLEST_MAPPED_BYTES", 0)
-    model = load_model(shutil.copytree(tiny / "gguf", tmp_path / "model"))
+def test_a_network_whose_file_was_overwritten_is_never_read_again(tiny, tmp_path, spare):
+    model = load_model(shutil.copytree(tiny / "gguf", tmp_path / "model"), mmap=True)
     (tmp_path / "model/gemma-2-2b-it-q4_k_m.gguf").write_bytes(b"")
     spare(model, 2**28)
     model.denoiser.memory.add([model.denoiser])
     assert model.gemma.placement is None
+
+
+def test_the_host_holds_a_streamed_weight_once(tiny):
+    model = load_model(tiny / "gguf", offload=True)
+    expected = draw(model)
+    addresses = [weight.data.data_ptr() for unit in model.gemma.placement.units for weight in unit.on_host]
+    model.denoiser.memory.add(networks(model))
+    on_host = [weight.data for unit in model.gemma.placement.units for weight in unit.on_host]
+    assert all(each.is_pinned() for each in on_host)
+    assert [each.data_ptr() for each in on_host] == addresses
+    assert psnr(draw(model), expected) > 60
+
+
+def test_threads_with_their_own_loras_share_the_gpu(tiny, tmp_path):
+    tensors, pipeline = tensors_of(tiny / "diffusers/transformer"), Pipeline.load(tiny / "gguf")
+    loras = [write_lora(tmp_path / f"{seed}.sft", random_lora(tensors, ["conv_point"], seed=seed)) for seed in (1, 2)]
+
+    def pictures(lora):
+        pipeline.use_loras([lora])
+        return [pipeline(f"fox {number}", width=96, height=64)[0] for number in range(12)]
+
+    expected = list(map(pictures, loras))
+    with ThreadPoolExecutor(2) as threads:
+        for ours, alone in zip(threads.map(pictures, loras), expected, strict=True):
+            assert min(map(psnr, ours, alone)) > 45
+    assert psnr(expected[0][0], expected[1][0]) < 40
 
 
 def test_loading_frees_a_model_that_was_dropped(tiny):

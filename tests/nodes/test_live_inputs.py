@@ -10,6 +10,7 @@ from PIL import Image
 
 import support.comfy_path  # noqa: F401
 from benchmarks.server import set_inputs, workflow
+from sana_pack.nodes.live.privacy import without_inline_sketches
 from sana_pack.nodes.live.settings import Settings
 from sana_pack.nodes.live.sketch import MAX_CHARACTERS, read_sketch
 from sana_pack.nodes.live.stream import Stream
@@ -75,6 +76,34 @@ def test_a_bad_setting(values):
         Settings.checked(values)
 
 
+def test_a_sketch_is_a_file_of_the_input_folder_and_of_no_other(tmp_path, monkeypatch):
+    monkeypatch.setattr("folder_paths.get_input_directory", lambda: str(tmp_path / "input"))
+    (tmp_path / "input/own").mkdir(parents=True)
+    for name in ("input/own/a.png", "input2.png"):
+        Image.new("RGB", (1, 1), "red").save(tmp_path / name)
+    assert read_sketch("own/a.png").tolist() == read_sketch("own\\a.png").tolist() == [[[[1, 0, 0]]]]
+    for name in ("../input2.png", str(tmp_path / "input2.png"), "own", "a\0", "a" * 10**5):
+        with pytest.raises(SanaError, match="the sketch is missing"):
+            read_sketch(name)
+
+
+def test_inline_sketches_leave_the_notes_and_other_packs_pictures_stay():
+    own, linked, muted, theirs = (PNG + "=" * count for count in range(4))
+    graph = {
+        "1": {"class_type": "SanaSprintLive", "inputs": {"sketch": own}},
+        "2": {"class_type": "SanaSprintLive", "inputs": {"sketch": ["3", 0]}},
+        "3": {"class_type": "PrimitiveString", "inputs": {"value": linked}},
+        "4": {"class_type": "Painter", "inputs": {"picture": theirs}},
+    }
+    inner = [
+        {"type": "SanaSprintLive", "widgets_values": [muted]},
+        {"type": "PrimitiveString", "widgets_values": [linked]},
+    ]
+    notes = {"prompt": graph, "workflow": {"definitions": {"subgraphs": [{"nodes": inner}]}}}
+    before, cleaned = json.dumps(notes), json.dumps(without_inline_sketches(notes))
+    assert (cleaned.count("data:"), theirs in cleaned, json.dumps(notes)) == (1, True, before)
+
+
 def test_a_sketch_lies_on_white_and_a_blank_one_is_none():
     pad = Image.new("RGBA", (2, 1))
     assert read_sketch("") is None and read_sketch(data_url(pad)) is None
@@ -85,7 +114,7 @@ def test_a_sketch_lies_on_white_and_a_blank_one_is_none():
 @pytest.mark.parametrize(
     ("sketch", "cause"),
     [
-        ("sketch.png", "not a data URL"),
+        ("sketch.png", "the sketch is missing"),
         (PNG[:1002], "cannot be read"),
         (PNG[:1003], "cannot be read"),
         (PNG[:22] + "雪", "cannot be read"),

@@ -23,3 +23,7 @@ def get_filename_list(name):
 def get_full_path(name, file):
     paths = (Path(folder, file) for folder in folder_names_and_paths[name][0])
     return next((str(path) for path in paths if path.is_file()), None)
+
+
+def get_input_directory():
+    return str(Path(__file__).with_name("input"))

@@ -72,7 +72,7 @@ class LivePage:
         self.stroke((x - 15, y - 15), (x + 18, y - 5), (x - 8, y + 18), (x - 15, y - 15))
 
     def sketch(self):
-        return _picture(self.value("sketch")).convert("RGBA").resize((256, 256))
+        return _picture(self.pad.evaluate("canvas => canvas.toDataURL()")).convert("RGBA").resize((256, 256))
 
     def result(self):
         return _picture(self.panel.get_by_label("Result").evaluate("canvas => canvas.toDataURL()")).convert("RGB")

@@ -1,7 +1,7 @@
 import json
 from pathlib import Path
 
-from sana_core.files import replacing
+from sana_core.files.writing import replacing
 
 from .artwork import icon, thumbnail
 from .catalogue import api_only, catalogue

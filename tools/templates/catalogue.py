@@ -98,11 +98,31 @@ def inpainting() -> Workflow:
     flow = Workflow("Inpainting", "Repaint what you mask", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE)
     positive, picture = _prompt(flow, clip), flow.add("LoadImage")
+    return _repaint(flow, model, vae, positive, picture, strength=0.9)
+
+
+def outpainting() -> Workflow:
+    note = (
+        "Load a picture, set how many pixels to add on each side, and describe the whole result. Keep **strength** at"
+        " 1, or the grey padding shows through. The composite at the end puts back the picture's own pixels."
+    )
+    flow = Workflow("Outpainting", "Extend a picture", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    positive, picture = _prompt(flow, clip), flow.add("LoadImage")
+    return _repaint(flow, model, vae, positive, flow.add("ImagePadForOutpaint", image=picture), strength=1.0)
+
+
+def _repaint(
+    flow: Workflow, model: Output, vae: Output, positive: Output, picture: Output, strength: float
+) -> Workflow:
+    """The node that gives the picture gives its mask too."""
     mask = Output(picture.node, 1)
     scaled = flow.add("ImageScaleToTotalPixels", image=picture)
     start = flow.add("SanaSprintEncode", vae=vae, pixels=scaled, fit="stretch")
     masked = flow.add("SetLatentNoiseMask", samples=start, mask=mask)
-    latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=masked, steps=4, strength=0.9)
+    latent = flow.add(
+        "SanaSprintSampler", model=model, positive=positive, latent_image=masked, steps=4, strength=strength
+    )
     repainted = flow.add("SanaSprintDecode", vae=vae, samples=latent)
     flow.add(
         "SanaSprintSave", images=flow.add("ImageCompositeMasked", destination=picture, source=repainted, mask=mask)
@@ -175,6 +195,7 @@ def catalogue() -> dict[str, Workflow]:
         "live": live(DEFAULT_PACKAGE, "It follows typing and painting", _LIVE, prompt=_PROMPT),
         "image_to_image": image_to_image(),
         "inpainting": inpainting(),
+        "outpainting": outpainting(),
         "upscale_and_refine": upscale_and_refine(),
         "variations": variations(),
         "lora": lora(),

@@ -77,6 +77,12 @@ KINDS = {
     "ImageCompositeMasked": Kind(
         "Image Composite Masked", "destination source mask", "IMAGE", {"x": 0, "y": 0, "resize_source": True}
     ),
+    "ImagePadForOutpaint": Kind(
+        "Pad Image for Outpainting",
+        "image",
+        "IMAGE MASK",
+        {"left": 128, "top": 0, "right": 128, "bottom": 0, "feathering": 40},
+    ),
     "ImageScaleBy": Kind("Upscale Image By", "image", "IMAGE", {"upscale_method": "lanczos", "scale_by": 1.5}),
     "ImageScaleToTotalPixels": Kind(
         "Scale Image to Total Pixels",

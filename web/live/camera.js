@@ -1,5 +1,14 @@
-// The webcam, in the pad's place. Its last picture stays there when it stops.
+// The webcam, in the pad's place. It films only while the pad can be seen, and its last picture stays there.
 import { element } from "../dom.js";
+
+const SIGHT_CHECK_MS = 200;
+
+/** The page hides a node in many ways, of which none raises an event. @param {HTMLElement} pad */
+function isInSight(pad) {
+  const { left, top, right, bottom } = pad.getBoundingClientRect();
+  const isInWindow = right > 0 && bottom > 0 && left < innerWidth && top < innerHeight;
+  return isInWindow && !document.hidden && pad.checkVisibility({ visibilityProperty: true, opacityProperty: true });
+}
 
 export class Camera {
   #pad;
@@ -7,6 +16,7 @@ export class Camera {
   #video = element("video", { muted: true, playsInline: true });
   /** @type {MediaStream | undefined} */ #stream;
   /** @type {object | undefined} */ #request; // the click that it is on for
+  /** @type {number | undefined} */ #sightCheck;
   #capturedTime = -1;
 
   /** @param {import("./pad.js").Pad} pad @param {() => void} onSwitched */
@@ -22,6 +32,7 @@ export class Camera {
   async start() {
     if (!navigator.mediaDevices) throw new Error("Browsers give a page the camera only on localhost or over https.");
     const request = (this.#request = {});
+    this.#sightCheck = setInterval(() => isInSight(this.#pad.root) || this.stop(), SIGHT_CHECK_MS);
     this.#onSwitched();
     try {
       const stream = await navigator.mediaDevices.getUserMedia({ video: true });
@@ -40,6 +51,7 @@ export class Camera {
 
   stop() {
     if (!this.isOn) return;
+    clearInterval(this.#sightCheck);
     this.#stream?.getTracks().forEach((track) => track.stop());
     this.#stream = this.#request = undefined;
     this.#video.srcObject = null;

@@ -1,5 +1,6 @@
 // Keep: an ordinary job draws the frame again without loss, and saves it with the workflow that it came from.
 import { api } from "../../../scripts/api.js";
+import { upload } from "./sketches.js";
 import { drawAlike, exportUpstream } from "./upstream.js";
 
 const SAVE_KEY = "sana_sprint_keep";
@@ -45,9 +46,11 @@ async function outcomeOf(job) {
   }
 }
 
-/** @param {ComfyNode} node @param {Frame} frame @returns {Promise<string>} the file's name */
-export async function keep(node, frame) {
+/** @param {ComfyNode} node @param {Frame} shown @returns {Promise<string>} the file's name */
+export async function keep(node, shown) {
   const front = -1;
+  const frame = { ...shown, values: { ...shown.values, sketch: shown.sketch.name } };
+  await upload(frame.sketch);
   const workflow = await workflowOf(node, frame);
   const { prompt_id: job } = await api.queuePrompt(front, { output: graphOf(frame), workflow });
   const { outputs, status } = await outcomeOf(job);

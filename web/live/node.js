@@ -1,6 +1,7 @@
 // Gives the Live node its sketch widget, and ties the widget's life to the node's.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
+import { ACTIVE } from "../widgets.js";
 import { Studio, liveStudios } from "./studio.js";
 
 const NODE_SIZE = [680, 680];
@@ -10,17 +11,20 @@ const TEXT_HEIGHTS = { prompt: 72, negative_prompt: 54 };
 /** @param {ComfyNode} node @param {string} name */
 function sketchWidget(node, name) {
   const studio = new Studio(node, () => {
-    widget.value = studio.pad.dataUrl;
+    widget.value = studio.value.name;
     // The page looks for changes after a click, and a stroke is not one.
     const tracker = app.extensionManager.workflow.activeWorkflow?.changeTracker;
     (tracker?.captureCanvasState ?? tracker?.checkState)?.call(tracker);
   });
   const widget = node.addDOMWidget(name, "sana_sprint_sketch", studio.root, {
-    getValue: () => studio.pad.dataUrl,
-    setValue: (/** @type {unknown} */ value) => studio.pad.load(value),
+    getValue: () => studio.value.name,
+    setValue: (/** @type {unknown} */ value) => studio.value.set(value),
     getMinHeight: () => STUDIO_HEIGHT,
     hideOnZoom: false,
   });
+  // An export asks for the value too, and only a Run may upload.
+  widget.beforeQueued = () => node.mode === ACTIVE && studio.value.startUpload();
+  widget.serializeValue = () => studio.value.publish();
   const onRemoved = node.onRemoved;
   node.onRemoved = function (...args) {
     studio.close();

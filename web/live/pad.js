@@ -1,13 +1,16 @@
 // The sketch pad. What is transparent shows white, and a pad that is all transparent is empty.
 import { element } from "../dom.js";
 import { floodFill } from "./flood_fill.js";
+import { EMPTY, newSketch } from "./sketches.js";
 
 const LONG_SIDE = 768;
 const UNDO_STEPS = 20;
 const JPEG_QUALITY = 0.9;
-const DATA_URL = /^data:image\/[\w.+-]+;base64,/;
 
-/** @typedef {{ pixels: ImageData, hasPhoto: boolean, dataUrl: string | undefined }} Snapshot */
+/**
+ * @typedef {import("./sketches.js").Sketch} Sketch
+ * @typedef {{ pixels: ImageData, hasPhoto: boolean, sketch: Sketch | undefined }} Snapshot
+ */
 
 export class Pad {
   /** @type {"brush" | "eraser" | "fill"} */ tool = "brush";
@@ -21,7 +24,7 @@ export class Pad {
   // While an input has the focus, Ctrl+Z is not taken by the page, which would undo the whole workflow.
   #keys = element("input", { readOnly: true, tabIndex: -1, ariaHidden: "true" });
   #onChanged;
-  /** @type {string | undefined} */ #dataUrl = ""; // made when it is next asked for
+  /** @type {Sketch | undefined} */ #sketch = EMPTY; // made when it is next asked for
   /** @type {Snapshot[]} */ #history = [];
   /** @type {{ pointer: number, x: number, y: number } | undefined} */ #stroke;
   #hasPhoto = false;
@@ -38,21 +41,19 @@ export class Pad {
     };
   }
 
-  get dataUrl() {
-    return (this.#dataUrl ??= this.#encode());
+  get sketch() {
+    return (this.#sketch ??= newSketch(this.#encode()));
   }
 
-  /** A saved sketch. Its text is kept as it is until it is painted on, so that it draws the same picture. @param {unknown} value */
-  async load(value) {
-    const dataUrl = typeof value === "string" ? value : "";
-    if (dataUrl === this.#dataUrl) return;
-    this.#dataUrl = dataUrl;
-    this.#hasPhoto = !dataUrl.startsWith("data:image/png") && dataUrl !== "";
+  /** A saved sketch. Its file is kept as it is until it is painted on, so that it draws the same picture. @param {Sketch} sketch */
+  async show(sketch) {
+    this.#sketch = sketch;
+    this.#hasPhoto = Boolean(sketch.dataUrl && !sketch.dataUrl.startsWith("data:image/png"));
     this.#pen.clearRect(0, 0, this.#canvas.width, this.#canvas.height);
-    if (!DATA_URL.test(dataUrl)) return; // a shared workflow must not make the page fetch an address
-    const picture = Object.assign(new Image(), { src: dataUrl });
+    if (!sketch.dataUrl) return;
+    const picture = Object.assign(new Image(), { src: sketch.dataUrl });
     const isReadable = await picture.decode().then(() => true, () => false); // the server says what is wrong
-    if (isReadable && this.#dataUrl === dataUrl) this.#replaceWith(picture, picture.width / picture.height);
+    if (isReadable && this.#sketch === sketch) this.#replaceWith(picture, picture.width / picture.height);
   }
 
   /** @param {File} file */
@@ -64,7 +65,7 @@ export class Pad {
     this.#replaceWith(picture, picture.width / picture.height);
     picture.close();
     this.#hasPhoto = true;
-    this.#dataUrl = undefined;
+    this.#sketch = undefined;
     this.#onChanged();
   }
 
@@ -72,13 +73,13 @@ export class Pad {
   showVideo(video) {
     this.#replaceWith(video, video.videoWidth / video.videoHeight, { isMirrored: true });
     this.#hasPhoto = true;
-    this.#dataUrl = undefined;
+    this.#sketch = undefined;
   }
 
   /** Make what is on the pad now a step to come back to. */
   remember() {
     const pixels = this.#pen.getImageData(0, 0, this.#canvas.width, this.#canvas.height);
-    this.#history.push({ pixels, hasPhoto: this.#hasPhoto, dataUrl: this.#dataUrl });
+    this.#history.push({ pixels, hasPhoto: this.#hasPhoto, sketch: this.#sketch });
     if (this.#history.length > UNDO_STEPS) this.#history.shift();
   }
 
@@ -97,13 +98,13 @@ export class Pad {
     Object.assign(this.#canvas, { width: snapshot.pixels.width, height: snapshot.pixels.height });
     this.#pen.putImageData(snapshot.pixels, 0, 0);
     this.#hasPhoto = snapshot.hasPhoto;
-    this.#dataUrl = snapshot.dataUrl;
+    this.#sketch = snapshot.sketch;
     this.#onChanged();
   }
 
   clear() {
     this.#touch();
-    this.load("");
+    this.show(EMPTY);
     this.#onChanged();
   }
 
@@ -129,7 +130,7 @@ export class Pad {
     this.#pen.restore();
   }
 
-  /** A photograph as PNG would be slow to send, and heavy in a workflow. */
+  /** A photograph as PNG would be slow to send. */
   #encode() {
     if (!this.#hasPhoto) return this.#canvas.toDataURL("image/png");
     const flat = element("canvas", { width: this.#canvas.width, height: this.#canvas.height });
@@ -156,11 +157,11 @@ export class Pad {
     event.preventDefault();
     this.takeKeys();
     this.#touch();
-    if (this.#dataUrl === "") this.#reshape(this.ratio);
+    if (this.#sketch && !this.#sketch.dataUrl) this.#reshape(this.ratio);
     const point = this.#pointOf(event);
     if (this.tool === "fill") {
       floodFill(this.#pen, point, this.colour);
-      this.#dataUrl = undefined;
+      this.#sketch = undefined;
       this.#onChanged();
       return;
     }
@@ -187,14 +188,14 @@ export class Pad {
       Object.assign(stroke, point);
     }
     pen.globalCompositeOperation = "source-over";
-    this.#dataUrl = undefined;
+    this.#sketch = undefined;
   }
 
   /** @param {PointerEvent} event */
   #end(event) {
     if (this.#stroke?.pointer !== event.pointerId) return;
     this.#stroke = undefined;
-    if (this.tool === "eraser" && this.#isBlank()) this.load("");
+    if (this.tool === "eraser" && this.#isBlank()) this.show(EMPTY);
     this.#onChanged();
   }
 

@@ -10,9 +10,12 @@ const SLOW_MS = 1000;
 const UNANSWERED_CAMERA_FRAMES = 2;
 
 /**
+ * @typedef {import("./sketches.js").Sketch} Sketch
+ *
  * @typedef {object} Frame what a picture was drawn from
  * @property {import("./upstream.js").Upstream} upstream
- * @property {Record<string, unknown>} values of the Live node's widgets
+ * @property {Record<string, unknown>} values of the Live node's widgets, with the sketch's pixels for its name
+ * @property {Sketch} sketch
  * @property {number} sentAt
  *
  * @typedef {object} Listener
@@ -24,6 +27,7 @@ const UNANSWERED_CAMERA_FRAMES = 2;
 export class Session {
   #node;
   #camera;
+  #sketchOnPad;
   #listener;
   #connection;
   #rate = new FrameRate();
@@ -40,10 +44,16 @@ export class Session {
   #shownId = 0;
   #wasRefused = false; // so the server may not have the graph
 
-  /** @param {ComfyNode} node @param {import("./camera.js").Camera} camera @param {Listener} listener */
-  constructor(node, camera, listener) {
+  /**
+   * @param {ComfyNode} node
+   * @param {import("./camera.js").Camera} camera
+   * @param {() => Sketch | undefined} sketchOnPad gives nothing while a saved sketch is still on its way
+   * @param {Listener} listener
+   */
+  constructor(node, camera, sketchOnPad, listener) {
     this.#node = node;
     this.#camera = camera;
+    this.#sketchOnPad = sketchOnPad;
     this.#listener = listener;
     this.#connection = new Connection({
       onOpen: () => this.sendAll(),
@@ -79,7 +89,6 @@ export class Session {
   #watch(now) {
     if (this.#isStopped) return;
     requestAnimationFrame((later) => this.#watch(later));
-    if (this.#node.flags?.collapsed) this.#camera.stop(); // its button is out of sight
     if (document.hidden) return;
     if (now - this.#checkedAt >= WORKFLOW_CHECK_MS && !this.#isExporting) this.#checkWorkflow(now);
     const sinceLast = now - (this.#lastSent?.sentAt ?? -Infinity);
@@ -113,8 +122,11 @@ export class Session {
 
   /** @param {import("./upstream.js").Upstream} upstream @param {number} now */
   #sendChanges(upstream, now) {
+    const sketch = this.#sketchOnPad();
+    if (!sketch) return;
     const widgets = (this.#node.widgets ?? []).filter((widget) => widget.serialize !== false);
     const values = Object.fromEntries(widgets.map((widget) => [widget.name, widget.value]));
+    values.sketch = sketch.dataUrl ?? sketch.name;
     const own = Object.entries(values).filter(([name]) => !(name in upstream.graph[upstream.key].inputs));
     const sent = this.#lastSent?.upstream === upstream ? this.#lastSent.values : undefined;
     const changes = own.filter(([name, value]) => !Object.is(sent?.[name], value));
@@ -123,7 +135,7 @@ export class Session {
     if (sent && !this.#wasRefused) this.#connection.send({ id, inputs: Object.fromEntries(changes) });
     else this.#connection.send({ id, graph: upstream.graph, inputs: Object.fromEntries(own) });
     this.#wasRefused = false;
-    this.#lastSent = { upstream, values, sentAt: now };
+    this.#lastSent = { upstream, values, sketch, sentAt: now };
     this.#unanswered.set(id, this.#lastSent);
   }
 

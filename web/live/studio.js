@@ -10,6 +10,7 @@ import { keep } from "./keep.js";
 import { Pad } from "./pad.js";
 import { padTools } from "./pad_tools.js";
 import { Session } from "./session.js";
+import { MISSING, SketchValue } from "./sketch_value.js";
 
 const READING_MS = 4000;
 
@@ -37,7 +38,12 @@ export class Studio {
   /** @param {ComfyNode} node @param {() => void} onSketchChanged */
   constructor(node, onSketchChanged) {
     this.#node = node;
-    this.pad = new Pad(onSketchChanged);
+    this.pad = new Pad(() => {
+      if (this.#message.textContent === MISSING) this.#say("");
+      this.value.commit();
+      onSketchChanged();
+    });
+    this.value = new SketchValue(this.pad, (text) => this.#say(text, { isError: true }));
     this.#camera = new Camera(this.pad, () => setPressed(this.#cameraButton, this.#camera.isOn));
     this.pad.onTouched = () => this.#camera.stop();
     this.#keepButton.disabled = true;
@@ -120,7 +126,7 @@ export class Studio {
     this.#session = undefined;
     if (isOn) {
       liveStudios.add(this);
-      this.#session = new Session(this.#node, this.#camera, {
+      this.#session = new Session(this.#node, this.#camera, () => (this.value.isBeingFound ? undefined : this.pad.sketch), {
         onFrame: (frame, picture) => this.#show(frame, picture),
         onError: (text) => this.#say(text, { isFrameError: true }),
         onStatus: (text) => (this.#rate.textContent = text),

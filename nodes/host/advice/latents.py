@@ -7,6 +7,7 @@ from torch import Tensor
 from ....sana_core.limits import CELL
 from ....sana_core.pictures.sizes import untrained_area_notice
 from ....sana_core.runtime.host_memory import check_pictures_fit
+from ....sana_core.sampling import masks
 from .. import current_prompt
 from ..current_prompt import Node
 from ..notices import say
@@ -19,7 +20,7 @@ _IN_PIXELS = "Work on the picture: Sana Sprint Decode, then Upscale Image, Image
 
 
 def check_start(latent: Tensor, mask: Tensor | None, first_level: float) -> None:
-    if mask is not None and not mask.any():
+    if mask is not None and masks.is_empty(mask):
         say(
             "The mask is empty, so nothing is repainted. Right-click Load Image and paint one in the mask editor."
             " The stock samplers also miss a stroke that is thinner than 32 px.",
@@ -81,6 +82,26 @@ def check_crop(width: int, height: int) -> None:
             f"Sana's sides are multiples of {CELL}, so this picture of {width} x {height} is cropped to"
             f" {width - width % CELL} x {height - height % CELL}. A node that pastes the result back will show it"
             f" zoomed. Give it such sides, or use Sana Sprint Encode with fit set to stretch."
+        )
+
+
+def check_padding(pixels: Tensor) -> None:
+    """The stock nodes for inpainting and outpainting leave a grey of exactly one half, which no file holds."""
+    is_grey = (pixels == 0.5).all(-1)
+    if is_grey.sum() >= CELL and not is_grey.all():
+        say(
+            f"This picture has been blanked or padded with grey for cells of {STOCK_CELL} px, and Sana's have {CELL}."
+            " So a grey bar can stay along the mask, and narrow padding is cropped away. Use Sana Sprint Encode, Set"
+            " Latent Noise Mask and the Sana Sprint Sampler, as the outpainting and inpainting templates do."
+        )
+
+
+def check_stock_mask(mask: Tensor | None) -> None:
+    """ComfyUI has reduced the mask to cells before any wrapper sees it, so what it missed cannot be put back."""
+    if mask is not None and not masks.is_empty(mask) and mask.min() < mask.max():
+        say(
+            f"The stock samplers read a mask only at the centre of each cell of {CELL} px, so they keep strips along"
+            f" its edge. Use the Sana Sprint Sampler, or widen the mask by {CELL} px with Grow Mask."
         )
 
 

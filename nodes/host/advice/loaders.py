@@ -4,13 +4,14 @@ import functools
 from collections.abc import Iterator
 
 from ....sana_core.errors import SanaError
+from ....sana_core.files.versions import FileVersion
 from ....sana_core.hub.comfyui import LOADERS, MODEL_FOLDERS
 from ....sana_core.models.building import outline
+from ....sana_core.weights.access import Access
 from ....sana_core.weights.components import Component
 from ....sana_core.weights.kinds import components_in
 from ....sana_core.weights.layouts import as_component
 from ....sana_core.weights.reading import read_checkpoint
-from ....sana_core.weights.versions import FileVersion
 from .. import current_prompt, folders, notices
 
 # Not Load CLIP: other models use Gemma too.
@@ -44,7 +45,7 @@ def _components(version: FileVersion) -> list[Component]:
     if not name.endswith((".safetensors", ".sft")) and not any(sign in name for sign in _NAME_SIGNS):
         return []
     try:
-        checkpoint = read_checkpoint(version.path)
+        checkpoint = read_checkpoint(version.path, Access.HEADER)
         held: list[Component] = [each for each in components_in(checkpoint) if each is not Component.GEMMA]
         with notices.collected():
             for each in held:

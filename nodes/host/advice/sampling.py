@@ -38,6 +38,7 @@ def around_sampling(
             _check_guidance(guider)
         if len(sigmas) > 1 and not _check_denoise(node, latent, sigmas):
             latents.check_start(latent, mask, float(sigmas[0]))
+        latents.check_stock_mask(mask)
         latents.check_size(latent, sizes.native_side)
     for conds in guider.conds.values():
         for cond in conds:

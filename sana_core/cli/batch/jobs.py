@@ -13,6 +13,7 @@ from ... import limits
 from ...errors import SanaError
 from ...prompt_files.rows import Row
 from ...request import checked_seeds
+from ..input_pictures import InputPictures
 from ..lazy_pipeline import Settings, check_settings, with_seed
 from ..model_flags import files_by_flag
 from ..pictures import numbered
@@ -41,8 +42,8 @@ class Job:
 
 
 class JobMaker:
-    def __init__(self, args: argparse.Namespace, defaults: Settings, folder: Path) -> None:
-        self._args, self._defaults, self._folder = args, defaults, folder
+    def __init__(self, args: argparse.Namespace, defaults: Settings, inputs: InputPictures, folder: Path) -> None:
+        self._args, self._defaults, self._inputs, self._folder = args, defaults, inputs, folder
 
     def number_for_seed(self, seed: int) -> int:
         """The line number that gives this seed."""
@@ -52,6 +53,8 @@ class JobMaker:
         args, count = self._args, self._args.batch_count
         seed = (self._defaults["seed"] + (given.number - 1) * count) & limits.MAX_SEED
         settings = self._defaults | {"seed": seed} | row.settings
+        if "guidance" in row.settings:
+            settings["cfg_scale"] = None
         if settings["seed"] == _RANDOM:
             settings["seed"] = given.random_seed
         if settings["variation_seed"] == _RANDOM:
@@ -63,26 +66,43 @@ class JobMaker:
         name = re.sub(rf"(?i)\.(png|{suffix})$", "", settings.pop("name", f"{given.number:05d}"))
         if not _PLAIN_NAME.fullmatch(name) or re.search("[\ud800-\udfff]", name):
             raise SanaError(f"the name {name[:80]!a} must be a plain file name of up to 80 characters")
-        contents = self._contents(settings)
+        recorded = self._inputs.hashes(settings), self._contents(settings)
         paths = numbered(self._folder / f"{name}.{suffix}", count)
         seeds = checked_seeds(settings["seed"], settings["variation_seed"], settings["variation_strength"], 1, count)
         each_own = (with_seed(settings, each) for each in seeds)
         return [
-            Job(row.line, path, own, record_of(own, args, contents)) for own, path in zip(each_own, paths, strict=True)
+            Job(row.line, path, own, record_of(own, args, *recorded)) for own, path in zip(each_own, paths, strict=True)
         ]
 
     def _contents(self, settings: Settings) -> dict[str, Any]:
         if settings["strength"] == 0:  # no model is loaded
             return {}
-        loras = [[fingerprint([Path(file)]), strength] for file, strength in self._args.lora + settings["loras"]]
+        loras = self._flag_loras + lora_contents(settings["loras"])
         return self._model_contents | ({"loras": loras} if loras else {})
+
+    @functools.cached_property
+    def _flag_loras(self) -> list[list[Any]]:
+        return lora_contents(self._args.lora)
 
     @functools.cached_property
     def _model_contents(self) -> dict[str, Any]:
         try:
-            return {flag: fingerprint(set(files)) for flag, files in files_by_flag(self._args).items()}
+            return model_contents(self._args)
         except SanaError as error:
             raise ModelError from error
+
+
+def model_contents(args: argparse.Namespace) -> dict[str, str]:
+    return {flag: fingerprint(set(files)) for flag, files in files_by_flag(args).items()}
+
+
+def lora_contents(loras: list[tuple[str, float]]) -> list[list[Any]]:
+    return [[fingerprint([Path(file)]), strength] for file, strength in loras]
+
+
+def flags_alone(defaults: Settings) -> Settings:
+    """The flags without those that wait for a line to bring a picture."""
+    return defaults if defaults["image"] else defaults | {"strength": None, "mask": None}
 
 
 def check_job(job: Job) -> None:

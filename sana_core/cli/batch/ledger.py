@@ -5,6 +5,7 @@ It is a database, so that memory does not grow with the file. If it is lost, the
 
 import json
 import os
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -15,9 +16,11 @@ from urllib.parse import quote
 from filelock import FileLock, Timeout
 
 from ...errors import SanaError, log
+from ...files.locks import can_lock
 
 STATE_FOLDER = ".sana-sprint"
 _VERSION = 1
+_FACT = re.compile("yes|[0-9a-f]{64}")
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS lines (
     content BLOB, occurrence INTEGER, number INTEGER, random_seed TEXT, PRIMARY KEY (content, occurrence)
@@ -109,6 +112,20 @@ class Ledger:
             [name, number, json.dumps(entry, default=str)],
         )
 
+    def replace_entry(self, name: str, entry: dict[str, Any]) -> None:
+        self._run("UPDATE pictures SET entry = ? WHERE name = ?", [json.dumps(entry), name])
+
+    def is_sound(self) -> bool:
+        """SQLite checks its own pages, but not the text in them."""
+        if self._run("PRAGMA main.integrity_check(1)").fetchone() != ("ok",):
+            return False
+        assignments = "SELECT number, random_seed FROM lines UNION ALL SELECT number, random_seed FROM unclaimed"
+        return (
+            all(isinstance(number, int) and seed.lstrip("-").isdecimal() for number, seed in self._run(assignments))
+            and all(entry.keys() >= {"text", "seed"} for _, entry in self.pictures())
+            and all(_FACT.fullmatch(value) for (value,) in self._run("SELECT value FROM facts"))
+        )
+
     def pictures(self) -> Iterator[tuple[str, dict[str, Any]]]:
         for name, entry in self._run("SELECT name, entry FROM pictures ORDER BY number, length(name), name"):
             yield name, json.loads(entry)
@@ -122,13 +139,14 @@ def opened_ledger(folder: Path) -> Iterator[Ledger]:
     with ExitStack() as stack:
         try:
             state.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(state / "lock", timeout=0))
+            if can_lock(state):
+                stack.enter_context(FileLock(state / "lock", timeout=0))
+            else:
+                log.warning("%s cannot be locked, so start no second run there", folder)
         except Timeout:
             raise SanaError(
                 f"{folder}: another run is drawing into it; wait for that, or choose another folder"
             ) from None
-        except NotImplementedError:
-            log.warning("%s cannot be locked, so start no second run there", folder)
         except OSError as error:
             raise SanaError(f"{state}: cannot be written ({error.strerror}); choose another folder") from error
         try:
@@ -141,13 +159,17 @@ def opened_ledger(folder: Path) -> Iterator[Ledger]:
 
 def _connect_or_renew(path: Path) -> sqlite3.Connection:
     try:
-        return _connect(path)
-    except sqlite3.OperationalError:
-        raise
-    except sqlite3.DatabaseError:
+        with closing(_connect(path)) as database:
+            is_sound = Ledger(database).is_sound()
+    except (sqlite3.DatabaseError, ValueError, TypeError, AttributeError):
+        is_sound = False
+    if not is_sound and path.is_file():
         log.warning("%s is damaged, so it is rebuilt from the pictures", path)
-        path.unlink()
-        return _connect(path)
+        try:
+            path.replace(path.with_suffix(".damaged"))  # It is kept, as a full disk can look like damage.
+        except OSError as error:
+            raise SanaError(f"{path}: cannot be replaced ({error.strerror}); remove it") from error
+    return _connect(path)
 
 
 def _connect(path: Path) -> sqlite3.Connection:

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import log
-from ...files import replacing
+from ...files.writing import link_or_copy, replacing
 from ...pictures.stored import is_cut_off
 from ..records import Record, digest
-from .ledger import Ledger
+from .ledger import STATE_FOLDER, Ledger
 
 NAME = "metadata.jsonl"
 _LAST_WRITTEN = "digest of the manifest"
@@ -28,6 +28,31 @@ def entry_for(record: Record, extras: dict[str, Any]) -> dict[str, Any]:
         is_taken = key in _TAKEN or key.endswith(("file_name", "file_names"))  # those would be opened as pictures
         entry[f"{key}_given" if is_taken else key] = value
     return entry
+
+
+def recover_entries(folder: Path, ledger: Ledger) -> None:
+    """Give a ledger that was rebuilt from the pictures the other columns, and own the manifest if it agrees with them.
+
+    Whether those columns were edited cannot be told any more, so a copy is kept.
+    """
+    path = folder / NAME
+    if not path.is_file():
+        return
+    with path.open("rb") as file:
+        for line in file:
+            try:
+                row = json.loads(line)
+                name, text, seed = (row.pop(key) for key in ("file_name", "text", "seed"))
+                entry = ledger.entry(str(name))
+            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+                return
+            if entry is None:  # Its picture has been removed.
+                continue
+            if (text, str(seed)) != (entry["text"].encode(errors="replace").decode(), str(entry["seed"])):
+                return
+            ledger.replace_entry(name, entry | {key: value for key, value in row.items() if value not in (None, "")})
+    link_or_copy(path, folder / STATE_FOLDER / f"{NAME}.before")
+    ledger.note(_LAST_WRITTEN, str(digest(path, is_whole=True)))
 
 
 def write_manifest(folder: Path, ledger: Ledger) -> None:

@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from ...errors import SanaError, first_line, log
-from ...files import remove_scraps, replacing
+from ...files.writing import remove_scraps, replacing
 from ...pictures.stored import is_cut_off
+from ..input_pictures import InputPictures
+from ..lazy_pipeline import Settings
 from ..records import PICTURE_KEYS
 from .drawer import GPU_GROUP, Drawer
 from .jobs import Job, groups
@@ -31,7 +33,9 @@ _RETRIES = 5
 _PATH_FLAGS = ("model", "diffusion_model", "llm", "vae", "tokenizer", "control_net")
 
 
-def draw_on_ray(args: argparse.Namespace, jobs: Iterator[Job], tally: Tally, folder: Path) -> None:
+def draw_on_ray(
+    args: argparse.Namespace, defaults: Settings, inputs: InputPictures, jobs: Iterator[Job], tally: Tally, folder: Path
+) -> None:
     if (first := next(jobs, None)) is None:
         return
     plan = (folder / STATE_FOLDER / "plan.jsonl").absolute()
@@ -40,7 +44,8 @@ def draw_on_ray(args: argparse.Namespace, jobs: Iterator[Job], tally: Tally, fol
         size = GPU_GROUP if "num_gpus" in resources else 1
         try:
             offsets = _write_plan(plan, groups(chain([first], jobs), size))
-            arguments = (_for_workers(args, "cuda" if "num_gpus" in resources else "cpu"), plan)
+            defaults = defaults | {key: Path(os.path.abspath(defaults[key])) for key in PICTURE_KEYS if defaults[key]}
+            arguments = (_for_workers(args, "cuda" if "num_gpus" in resources else "cpu"), defaults, inputs, plan)
             for outcome in _outcomes(ray, offsets, min(count, len(offsets)), resources, arguments):
                 _count(outcome, tally)
         except ray.exceptions.RayError as error:
@@ -142,8 +147,8 @@ class _Notices(logging.Handler):
 
 
 class _Worker:
-    def __init__(self, args: argparse.Namespace, plan: Path) -> None:
-        self._drawer, self._plan, self._notices = Drawer(args), plan, _Notices()
+    def __init__(self, args: argparse.Namespace, defaults: Settings, inputs: InputPictures, plan: Path) -> None:
+        self._drawer, self._plan, self._notices = Drawer(args, defaults, inputs), plan, _Notices()
         log.addHandler(self._notices)
 
     def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[str]]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import SanaError
-from ...files import check_writable
+from ...files.writing import check_writable
 from ...pictures.stored import is_cut_off
 from ...prompt_files.rows import Row
 from ...prompt_files.values import clean
@@ -18,7 +18,7 @@ from ..pictures import FORMATS, recorded_in
 from ..records import differences
 from .jobs import Job, JobMaker, check_job
 from .ledger import Assignment, Ledger
-from .manifest import entry_for
+from .manifest import entry_for, recover_entries
 from .tally import Tally
 from .writer import remove_stale_caption, save_caption
 
@@ -53,6 +53,7 @@ class Planner:
             try:
                 ready += self._jobs_to_draw(row, place)
             except SanaError as error:
+                check_writable(self._folder / "picture.png")  # A folder that went bad is no line's fault.
                 self._tally.report(row.line, str(error))
             if len(ready) >= _AHEAD or place % _ROWS_BETWEEN_COMMITS == 0:
                 self._ledger.commit()
@@ -82,7 +83,9 @@ class Planner:
         for job in jobs:
             if not self._ledger.is_first_use(job.path.name):
                 raise SanaError(f"an earlier line has the name {job.path.name} too; give each its own")
-        undone = [job for job in jobs if not self._is_done(job, given.number)]
+        # Records of 0.1.0 hold --cfg-scale even for a line whose own guidance takes its place.
+        unread = {"cfg_scale"} if "guidance" in row.settings and (known or earlier) else set()
+        undone = [job for job in jobs if not self._is_done(job, given.number, unread)]
         if undone:
             check_job(undone[0])
             if "name" in row.settings:
@@ -100,7 +103,7 @@ class Planner:
         self._tally.add_planned(len(undone), len(jobs) - len(undone))
         return undone
 
-    def _is_done(self, job: Job, number: int) -> bool:
+    def _is_done(self, job: Job, number: int, unread: set[str]) -> bool:
         path = job.path
         if not os.path.lexists(path):
             in_other_formats = (path.with_suffix(suffix) for suffix in FORMATS if suffix != path.suffix)
@@ -112,7 +115,7 @@ class Planner:
             return False
         if stored is None:
             raise SanaError(f"{path} is there already and has no record; {_MEND}")
-        if changed := differences(stored, job.record):
+        if changed := [key for key in differences(stored, job.record) if key not in unread]:
             if "seed" in stored and not (entry and entry.items() >= entry_for(stored, {}).items()):
                 self._ledger.add_picture(path.name, number, entry_for(stored, {}))  # it was put there since
             raise SanaError(f"{path} is there with other settings ({', '.join(changed)}); {_MEND}")
@@ -134,6 +137,7 @@ class Planner:
                 if numbered:  # another name's number is only inferred from its seed
                     self._ledger.reserve(number)
                 self._ledger.add_picture(path.name, number, entry_for(record, {}))
+        recover_entries(self._folder, self._ledger)
         self._ledger.note(_HAS_READ_THE_FOLDER)
 
     def _drawn_without_ledger(self, row: Row, place: int, prompt: bytes) -> Assignment | None:

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from PIL import Image
 
 from ...errors import SanaError
-from ...files import replacing
+from ...files.writing import replacing
 from ..pictures import save_picture
 from .jobs import Job
 

@@ -52,4 +52,15 @@ class OtherScm(Node):
         return (comfy.samplers.KSAMPLER(sample_scm),)
 
 
-NODE_CLASS_MAPPINGS = {node.__name__: node for node in (PixelUpscale, OtherEncoder, BareEncoder, OtherScm)}
+class Overflow(Node):
+    """Spoils one value of the second picture."""
+
+    INPUTS, RETURN_TYPES = {"images": "IMAGE", "value": "STRING"}, ("IMAGE",)
+
+    def run(self, images, value):
+        spoilt = images.clone()
+        spoilt[1, 3, 5, 0] = float(value)
+        return (spoilt,)
+
+
+NODE_CLASS_MAPPINGS = {node.__name__: node for node in (PixelUpscale, OtherEncoder, BareEncoder, OtherScm, Overflow)}

@@ -1,11 +1,15 @@
-"""Noticing that a file has changed since it was read. Reading on in a mapped file that was rewritten can crash."""
+"""Noticing that a file has changed while it was read, or since."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from ..errors import SanaError
+
+Contents = TypeVar("Contents")
+_READS = 3
 
 
 @dataclass(frozen=True)
@@ -35,7 +39,17 @@ class FileVersion:
         return now.identity != self.identity or rewritten
 
 
-def require_unchanged(versions: Iterable[FileVersion]) -> None:
-    for version in versions:
+def read_one_version(path: Path, read: Callable[[], Contents]) -> tuple[Contents, FileVersion]:
+    """Call `read` until the file has not been written to meanwhile, so that the result is of one version."""
+    for _ in range(_READS):
+        version, contents = FileVersion.of(path), read()
+        if FileVersion.of(path).identity in (version.identity, None):
+            return contents, version
+        del contents  # A model may not fit in memory twice.
+    raise SanaError(f"{path}: is being written to; try again when that has finished")
+
+
+def require_unchanged(mapped_files: Iterable[FileVersion]) -> None:
+    for version in mapped_files:
         if version.has_changed():
-            raise SanaError(f"{version.path}: has changed since it was loaded; load it again")
+            raise SanaError(f"{version.path}: has changed since it was mapped; load it again, best without mmap")

@@ -3,11 +3,11 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from .errors import SanaError
+from ..errors import SanaError
 
 _MAX_NAME_BYTES = 255
 
@@ -24,7 +24,28 @@ def replacing(target: Path) -> Iterator[Path]:
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
-        raise SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place") from error
+        raise _unwritable(target, error) from error
+
+
+def write_new(target: Path, pieces: Iterable[bytes]) -> bool:
+    """Write a file under a name that no other process can take meanwhile. False if the name is taken already."""
+    try:
+        target.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    except OSError as error:
+        raise _unwritable(target, error) from error
+    try:
+        with replacing(target) as scratch, scratch.open("wb") as file:
+            file.writelines(pieces)
+    except BaseException:
+        target.unlink(missing_ok=True)
+        raise
+    return True
+
+
+def _unwritable(target: Path, error: OSError) -> SanaError:
+    return SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place")
 
 
 def link_or_copy(source: Path, target: Path) -> None:

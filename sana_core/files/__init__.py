@@ -1,0 +1,1 @@
+"""Files that other programs may read, write or lock at the same time."""
