@@ -28,7 +28,7 @@ CHANGES = {
     "install_check": {},
     "image_to_image": SMALL | {"image": "start.png", "strength": 0.95},
     "inpainting": SMALL | {"image": "masked.png", "megapixels": 0.06, "strength": 1},
-    "outpainting": SMALL | {"image": "narrow.png", "megapixels": 0.06, "left": 96, "right": 96},
+    "outpainting": SMALL | {"image": "narrow.png", "megapixels": 0.06, "left": 224, "right": 0},
     "live": SMALL | {"prompt": asking(*WISH)},
     "live_miniature": {"prompt": asking(*WISH)},
     "lora": SMALL | {"strength_model": 0.1},
@@ -65,7 +65,7 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
     write_lora(base / "models/loras/your-lora.safetensors", random_lora(tensors_of(BUNDLED / "transformer"), ["to_q"]))
     start = Image.new("RGB", (256, 256), COLOURS["blue"])
     start.save(base / "input/start.png")
-    start.crop((0, 0, 64, 256)).save(base / "input/narrow.png")
+    start.crop((0, 0, 32, 256)).save(base / "input/narrow.png")
     start.putalpha(255)
     ImageDraw.Draw(start).rectangle((32, 32, 223, 223), (*COLOURS["blue"], 0))
     start.save(base / "input/masked.png")
@@ -159,7 +159,7 @@ def test_a_date_in_the_prefix_is_filled_in(ui):
 @pytest.mark.parametrize("nodes_2", [True, False], ids=["nodes 2", "canvas"])
 def test_pictures_that_are_not_kept_are_shown_in_the_place_of_the_last_file(ui, nodes_2):
     def on_show():
-        script = """() => [...document.querySelectorAll(".sana-unkept img, .lg-node img")]
+        script = """() => [...document.querySelectorAll(".sana-unkept img, .lg-node img[src*='/view']")]
             .filter(each => each.naturalWidth && each.checkVisibility()).map(each => each.src)"""
         return ui.page.evaluate(script)
 
@@ -181,8 +181,7 @@ def test_pictures_that_are_not_kept_are_shown_in_the_place_of_the_last_file(ui, 
     ui.set_widgets(keep=False, batch_size=2, text=asking(*WISH))
     for _ in range(2):
         assert [address[:5] for address in run_unkept()] == ["blob:"] * 2
-        file = ui.page.evaluate("async src => [...await (await fetch(src)).bytes()]", on_show()[0])
-        assert shown(Image.open(io.BytesIO(bytes(file)))) == WISH
+        assert shown(ui.pixels_of(ui.page.locator(".sana-unkept img").first)) == WISH
         assert not ui.page.evaluate("""app.graph.nodes.find(node => node.type === "SanaSprintSave").imgs?.length""")
     ui.photograph(f"unkept {nodes_2}")
     assert [node["inputs"].keys() for node in ui.export().values()] == [

@@ -109,6 +109,15 @@ class Frontend:
         redrawn = self.page.evaluate(script, base64.b64encode(data).decode())
         return Image.open(io.BytesIO(base64.b64decode(redrawn))).convert("RGB")
 
+    def pixels_of(self, picture):
+        script = """picture => {
+            const size = {width: picture.naturalWidth, height: picture.naturalHeight};
+            const canvas = Object.assign(document.createElement("canvas"), size);
+            canvas.getContext("2d").drawImage(picture, 0, 0);
+            return canvas.toDataURL().split(",")[1];
+        }"""
+        return Image.open(io.BytesIO(base64.b64decode(picture.evaluate(script)))).convert("RGB")
+
     def export(self):
         return json.loads(self.page.evaluate("async () => JSON.stringify((await app.graphToPrompt()).output)"))
 
