@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import psutil
 import torch
 
 from sana_core import Pipeline
@@ -32,6 +33,20 @@ def first_picture(args: argparse.Namespace) -> Figures:
     start = time.perf_counter()
     pipeline = Pipeline.load(args.gguf)
     return {"load, s": time.perf_counter() - start, "first picture, s": seconds(lambda: pipeline(new_prompt()))}
+
+
+def loading(args: argparse.Namespace) -> Figures:
+    """What loading adds to the process's memory. A small picture makes it read every mapped weight."""
+    torch.zeros(1, device=args.device)
+    before, start = psutil.Process().memory_info(), time.perf_counter()
+    pipeline = Pipeline.load(getattr(args, args.files), device=args.device, mmap=args.mmap, offload=args.offload)
+    figures = {"load, s": time.perf_counter() - start}
+    figures["peak while loading, GB"] = (peak_resident_bytes() - before.rss) / 1e9
+    figures["load and a picture of 64 px, s"] = figures["load, s"] + seconds(lambda: pipeline("", width=64, height=64))
+    after = psutil.Process().memory_info()
+    figures["resident, GB"] = (after.rss - before.rss) / 1e9
+    figures["of that not in files, GB"] = (after.rss - after.shared - before.rss + before.shared) / 1e9
+    return figures
 
 
 @contextmanager
@@ -106,7 +121,8 @@ _ON_CPU: dict[str, Case] = {
     "CPU, ours with TAESANA": cpu_taesana,
     "CPU, Diffusers": cpu_diffusers,
 }
-CASES = {case.__name__: case for case in (_ON_GPU | _ON_CPU).values()}
+_LOADS = ("--device cpu", "--device cpu --files diffusers", "--device cuda", "--device cuda --offload")
+CASES = {case.__name__: case for case in (loading, *(_ON_GPU | _ON_CPU).values())}
 
 
 def main(args: argparse.Namespace) -> None:
@@ -120,14 +136,26 @@ def main(args: argparse.Namespace) -> None:
 
         ensure_autoencoders(args.random)
     with tempfile.TemporaryDirectory() as cache:
-        for name, case in (_ON_GPU if torch.cuda.is_available() else _ON_CPU).items():
-            command = [sys.executable, "-m", __spec__.name, "--case", case.__name__]
+
+        def run(name: str, case: Case, *flags: str) -> None:
+            command = [sys.executable, "-m", __spec__.name, "--case", case.__name__, *flags]
             command += ["--gguf", args.gguf, "--diffusers", args.diffusers, "--random", args.random]
             output = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": cache})
             report.add(name, json.loads(output.splitlines()[-1]))
+
+        for name, case in (_ON_GPU if torch.cuda.is_available() else _ON_CPU).items():
+            run(name, case)
+        for flags in _LOADS:
+            if torch.cuda.is_available() or "cuda" not in flags:
+                run(f"loading, {flags}, copied", loading, *flags.split())
+                run(f"loading, {flags}, mapped", loading, *flags.split(), "--mmap")
 
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("--case", choices=CASES, help="run only this one, in this process")
+    parser.add_argument("--files", choices=["gguf", "diffusers"], default="gguf", help="for the case `loading`")
+    parser.add_argument("--device", default="cpu", help="likewise")
+    parser.add_argument("--mmap", action="store_true", help="likewise")
+    parser.add_argument("--offload", action="store_true", help="likewise")
     main(parser.parse_args())

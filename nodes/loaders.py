@@ -49,7 +49,7 @@ class SanaSprintDenoiserLoader(SanaNode):
                     options=list(_NATIVE_SIZES),
                     default="auto",
                     optional=True,
-                    tooltip="Set it for Sana's 2K and 4K models if no config.json lies beside them. Sprint ignores it.",
+                    tooltip="For Sana's 2K and 4K models, if neither their name nor a config.json says so.",
                 ),
             ],
             outputs=[io.Model.Output()],

@@ -43,7 +43,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         "--native-size",
         type=int,
         choices=NATIVE_SIDES,
-        help="the size that a plain Sana was trained on, if no config.json lies beside it",
+        help="the size that a plain Sana was trained on, if neither its name nor a config.json says so",
     )
     group.add_argument("--device", help="cpu, cuda, cuda:1, mps (default: the best one there is)")
     group.add_argument(

@@ -187,7 +187,7 @@ def test_pictures_that_are_not_kept_are_shown_in_the_place_of_the_last_file(ui, 
     assert [node["inputs"].keys() for node in ui.export().values()] == [
         node["inputs"].keys() for node in graph.values()
     ]
-    ui.set_widgets(keep=True)
+    ui.set_widgets(keep=True, batch_size=1)
     ui.run()
     assert not [address for address in on_show() if address.startswith("blob:")]
 
