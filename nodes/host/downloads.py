@@ -2,14 +2,17 @@
 
 import os
 import threading
+from pathlib import Path
 from typing import Any
+
+import folder_paths
 
 from ...sana_core.errors import SanaError, log
 from ...sana_core.hub import comfyui
-from ...sana_core.hub.catalogue import Package
+from ...sana_core.hub.catalogue import File, Package
 from ...sana_core.hub.download import Cancelled, Observer
 from ..offers import offers
-from . import current_prompt, folders, notices
+from . import current_prompt, notices
 
 _ROUTE = "/sana_sprint/download"
 
@@ -17,6 +20,11 @@ _ROUTE = "/sana_sprint/download"
 def is_enabled() -> bool:
     """Set where the server starts, as anyone who can open the page can change the page's own settings."""
     return os.environ.get("SANA_DOWNLOADS", "1").strip().lower() not in ("0", "false", "no", "off")
+
+
+def _place_of(file: File) -> Path:
+    roots = folder_paths.get_folder_paths(comfyui.MODEL_FOLDERS[file.component])
+    return comfyui.place_among([Path(root) for root in roots], file)
 
 
 class _Task(Observer):
@@ -35,7 +43,7 @@ class _Task(Observer):
     def _run(self, package: Package) -> None:
         with notices.collected() as warnings:
             try:
-                comfyui.install(package, folders.place_of, self)
+                comfyui.install(package, _place_of, self)
                 outcome = {"state": "done", "text": ""}
             except Cancelled:
                 outcome = {"state": "cancelled", "text": ""}
@@ -46,7 +54,7 @@ class _Task(Observer):
 
 
 def _described(package: Package) -> dict[str, Any]:
-    missing = [file for file in package.files if not folders.place_of(file).exists()]
+    missing = [file for file in package.files if not _place_of(file).exists()]
     sizes = [file.size for file in missing]
     return {
         "name": package.name,

@@ -8,8 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from ..errors import SanaError, first_line, without_notices
-from ..hub import catalogue
-from ..hub.cache import RepositoryCache
+from ..hub import cache, catalogue
 from ..loading import Model, in_float8, replace_vae
 from ..models.float8 import obstacle_on
 from ..pipeline import Pipeline
@@ -57,7 +56,7 @@ def _at_hand(model: Model) -> list[Path]:
     if model.vae.native_side == MINIATURE_SIDE:
         return [catalogue.BUNDLED_TAESANA]
     files = (catalogue.package(name).files[0] for name in catalogue.AUTOENCODERS)
-    cached = (RepositoryCache(str(file.repository)).copies(file) for file in files)
+    cached = (list(cache.copies(file).values()) for file in files)
     return [copies[0] for copies in cached if copies]
 
 

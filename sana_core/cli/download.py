@@ -5,9 +5,16 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-from ..errors import SanaError, log
+from ..errors import SanaError, first_line, log
 from ..hub import catalogue, comfyui
 from ..hub.download import Download
+
+# ComfyUI searches these folders, in this order, and takes either name as a key of extra_model_paths.yaml.
+_STOCK_FOLDERS = {
+    "diffusion_models": ("unet", "diffusion_models"),
+    "text_encoders": ("text_encoders", "clip"),
+    "vae": ("vae",),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,31 +29,51 @@ def run(args: argparse.Namespace) -> None:
     from .progress import DownloadBar
 
     package = catalogue.package(args.name, args.quant, args.decoder_only)
-    models = _models_folder(args.comfyui) if args.comfyui else _surrounding_models_folder()
+    home = _comfyui_folder(args.comfyui) if args.comfyui else _surrounding_comfyui()
     with closing(DownloadBar()) as bar:
-        if models is None:
+        if home is None:
             paths = list(Download(package, bar, lambda _: "in one folder").fetch(package.files, thorough=True).values())
         else:
-            folders = {component: models / name for component, name in comfyui.MODEL_FOLDERS.items()}
-            paths = comfyui.install(package, lambda file: folders[file.component] / file.placed_name, bar)
+            roots = {file: _model_folders(home, comfyui.MODEL_FOLDERS[file.component]) for file in package.files}
+            paths = comfyui.install(package, lambda file: comfyui.place_among(roots[file], file), bar)
     for path in paths:
         print(path)
-    if models is not None:
+    if home is not None:
         log.info("In ComfyUI, press R to refresh the loaders' lists")
 
 
-def _models_folder(given: Path) -> Path:
+def _comfyui_folder(given: Path) -> Path:
     for folder in (given, given / "ComfyUI"):  # the portable install keeps ComfyUI one level down
         if any(os.path.isdir(folder / sign) for sign in ("models", "custom_nodes")):
-            return folder / "models"
+            return folder
     raise SanaError(f"{given}: has no models or custom_nodes folder; give ComfyUI's own folder")
 
 
-def _surrounding_models_folder() -> Path | None:
+def _surrounding_comfyui() -> Path | None:
     pack = Path(os.path.abspath(__file__)).parents[2]
     # If the pack is linked into custom_nodes, only the shell remembers the way in.
     shell = Path(os.environ.get("PWD", pack))
     for folder in (pack, shell) if shell.resolve() == pack.resolve() else (pack,):
         if folder.parent.name == "custom_nodes":
-            return folder.parents[1] / "models"
+            return folder.parents[1]
     return None
+
+
+def _model_folders(home: Path, kind: str) -> list[Path]:
+    """List the folders that ComfyUI searches for one kind of model, reading extra_model_paths.yaml as it does."""
+    import yaml
+
+    config, names = home / "extra_model_paths.yaml", _STOCK_FOLDERS[kind]
+    folders = [home / "models" / name for name in names]
+    try:
+        sections = yaml.safe_load(config.read_bytes()) if config.is_file() else None
+        for section in filter(None, (sections or {}).values()):
+            base = home / os.path.expandvars(os.path.expanduser(section.get("base_path", "")))
+            lines = [line for key, text in section.items() if key in names for line in text.splitlines() if line]
+            for line in lines:
+                folders.insert(0 if section.get("is_default") else len(folders), Path(os.path.normpath(base / line)))
+    except (OSError, yaml.YAMLError, AttributeError, TypeError) as error:
+        raise SanaError(
+            f"{config}: cannot be read ({first_line(error)}); write it like {config.name}.example"
+        ) from error
+    return folders

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import torch
+import webencodings
 
 from ..errors import SanaError
 from ..files.versions import require_unchanged
@@ -115,8 +116,7 @@ def _meta(gemma: Gemma, tokens: int) -> str:
 
 
 def _json_text(path: Path) -> str:
-    data = path.read_bytes()
-    return data.decode(json.detect_encoding(data))
+    return webencodings.decode(path.read_bytes(), "utf-8", "strict")[0]
 
 
 def _licence() -> str:

@@ -1,5 +1,7 @@
-"""Hugging Face's cache, and our record of which files in it have been checked."""
+"""Finding files in Hugging Face's cache, and checking them against their hashes."""
 
+import hashlib
+import itertools
 import json
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
@@ -8,10 +10,10 @@ from typing import Any
 
 from ..errors import SanaError
 from ..files.writing import replacing
-from .catalogue import File
-from .hashes import has_hash, is_hash
+from .catalogue import BUNDLED, File
 
 _RECORD = "sana-sprint-checked.json"
+_GIT_DIGITS = 40
 
 
 def root() -> Path:
@@ -20,64 +22,75 @@ def root() -> Path:
     return Path(constants.HF_HUB_CACHE)
 
 
+def folder_of(repository: str | None) -> Path:
+    return root() / f"models--{repository}".replace("/", "--")
+
+
 def shortest_match(ending: str, paths: Iterable[str]) -> str | None:
     matches = (path for path in paths if f"/{path}".lower().endswith(f"/{ending}".lower()))
     return min(matches, key=len, default=None)
 
 
-class RepositoryCache:
-    def __init__(self, repository: str) -> None:
-        self.folder = root() / f"models--{repository.replace('/', '--')}"
+def copies(file: File) -> dict[Path, Path]:
+    """Return the file's unchecked copies by snapshot, the pinned snapshot first."""
+    folders = [folder_of(repository) for repository in (file.repository, file.also_in) if repository]
+    # Without a hash, only its revision shows that a file is the pinned one.
+    pattern = "snapshots/*" if file.hash or file.revision == "main" else f"snapshots/{file.revision}"
+    snapshots = [snapshot for folder in folders for snapshot in folder.glob(pattern)]
+    found = {}
+    for snapshot in sorted(snapshots, key=lambda each: each.name != file.revision):
+        paths = (path.as_posix() for path in snapshot.rglob("*") if path.is_file())
+        if match := shortest_match(file.path, paths):
+            found[snapshot] = Path(match)
+    return found
 
-    def path_of(self, commit: str, path: str) -> Path:
-        return self.folder / "snapshots" / commit / path
 
-    def copies(self, file: File) -> list[Path]:
-        """In every snapshot."""
-        found = (self._find(snapshot, [file]).get(file) for snapshot in self.folder.glob("snapshots/*"))
-        return [path for path in found if path]
+def find(files: Sequence[File], read_again: bool, on_chunk: Callable[[Path], None]) -> dict[File, Path]:
+    """Return the bundled files, and the cached ones that have their hashes."""
+    found = {file: BUNDLED / file.path for file in files if file.repository is None}
+    published = (file for file in files if file.repository)
+    for _, group in itertools.groupby(published, key=lambda file: (file.repository, file.component)):
+        held = {file: copies(file) for file in group}
+        for snapshot in dict.fromkeys(itertools.chain(*held.values())):
+            here = {file: paths[snapshot] for file, paths in held.items() if snapshot in paths}
+            valid = {file: path for file, path in here.items() if is_valid(file, snapshot, path, read_again, on_chunk)}
+            # Shards must lie together, and a download completes only the pinned snapshot.
+            if len(valid) == len(held) or any(file.revision == snapshot.name for file in valid):
+                found |= valid
+            if len(valid) == len(held):
+                break
+    return found
 
-    def best_snapshot(self, files: Sequence[File]) -> dict[File, Path]:
-        """Shards must come from one snapshot, so this is the one with the most of the files, and the pinned if two."""
-        snapshots = sorted(self.folder.glob("snapshots/*"), key=lambda each: each.name != files[0].revision)
-        return max((self._find(snapshot, files) for snapshot in snapshots), key=len, default={})
 
-    def _find(self, snapshot: Path, files: Sequence[File]) -> dict[File, Path]:
-        paths = [path.relative_to(snapshot).as_posix() for path in snapshot.rglob("*") if path.is_file()]
-        matches = {file: shortest_match(file.path, paths) for file in files}
-        return {file: snapshot / match for file, match in matches.items() if match}
+def is_valid(file: File, snapshot: Path, path: Path, read_again: bool, on_chunk: Callable[[Path], None]) -> bool:
+    """Hashing takes seconds, so a file that has not changed since it passed is trusted, unless `read_again`."""
+    folder, status = snapshot.parents[1], path.stat()
+    record, key = _read_record(folder), path.relative_to(folder).as_posix()
+    blob = path.readlink().name if path.is_symlink() else None  # The hub's client names a blob by its hash.
+    expected = file.hash or record.get(key, {}).get("hash") or blob
+    entry = {"hash": expected, "bytes": status.st_size, "modified": status.st_mtime_ns}
+    if record.get(key) == entry and not read_again:
+        return True
+    passes = has_hash(path, expected, file.size, on_chunk)
+    with suppress(SanaError), replacing(folder / _RECORD) as scratch:  # The cache may be read-only.
+        scratch.write_text(json.dumps(record | {key: entry if passes else {"hash": expected}}, indent=1))
+    return passes
 
-    def known_hash(self, file: File, path: Path) -> str | None:
-        """What the file at `path` should have, as far as that is known without asking the hub."""
-        if file.hash and file.revision in path.parts:
-            return file.hash
-        blob = path.readlink().name if path.is_symlink() else None  # the hub's client names a blob by its hash
-        recorded = self._record().get(self._key(path), {}).get("hash")
-        return next(filter(is_hash, (recorded, blob, file.hash)), None)
 
-    def is_sound(self, path: Path, expected: str, read_again: bool, on_chunk: Callable[[], None]) -> bool:
-        """Hashing takes seconds, so a file that has not changed since it passed is trusted, unless `read_again`."""
-        if not read_again and self._record().get(self._key(path)) == self._entry(path, expected):
-            return True
-        is_sound = has_hash(path, expected, on_chunk)
-        self.note(path, expected, is_sound)
-        return is_sound
+def has_hash(path: Path, expected: str | None, size: int | None, on_chunk: Callable[[Path], None]) -> bool:
+    """The hub gives SHA-256 for a large file, and Git's hash for a small one."""
+    if expected is None or not path.is_file() or size not in (None, path.stat().st_size):
+        return False
+    digest = hashlib.sha1(b"blob %d\0" % path.stat().st_size) if len(expected) == _GIT_DIGITS else hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(2**22):
+            digest.update(chunk)
+            on_chunk(path)
+    return digest.hexdigest() == expected
 
-    def note(self, path: Path, expected: str, is_sound: bool = True) -> None:
-        record = self._record() | {self._key(path): self._entry(path, expected) if is_sound else {"hash": expected}}
-        with suppress(SanaError), replacing(self.folder / _RECORD) as scratch:  # the cache may be read-only
-            scratch.write_text(json.dumps(record, indent=1))
 
-    def _key(self, path: Path) -> str:
-        return path.relative_to(self.folder).as_posix()
-
-    def _entry(self, path: Path, expected: str) -> dict[str, Any]:
-        status = path.stat()
-        return {"hash": expected, "bytes": status.st_size, "modified": status.st_mtime_ns}
-
-    def _record(self) -> dict[str, dict[str, Any]]:
-        try:
-            record = json.loads((self.folder / _RECORD).read_bytes())
-            return {key: dict(entry) for key, entry in record.items()}
-        except (OSError, ValueError, TypeError, AttributeError):
-            return {}
+def _read_record(folder: Path) -> dict[str, dict[str, Any]]:
+    try:
+        return json.loads((folder / _RECORD).read_bytes())
+    except (OSError, ValueError):
+        return {}

@@ -41,7 +41,7 @@ class File:
     size: int | None = None
     hash: str | None = None  # SHA-256, or Git's
     is_optional: bool = False
-    also_in: str | None = None  # a repository whose cached copy will do as well
+    also_in: str | None = None  # a repository whose cached copy will do, if it has the same hash
     address: str | None = None  # of its repository, if that is not on the hub
 
     @property
@@ -52,10 +52,6 @@ class File:
     def url(self) -> str:
         base = self.address or f"{HUB}/{self.repository}/resolve"
         return f"{base}/{self.revision}/{self.path}"
-
-    @property
-    def site(self) -> str:
-        return "the hub" if self.address is None else "GitHub"
 
 
 @dataclass(frozen=True)

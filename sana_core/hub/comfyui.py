@@ -3,16 +3,15 @@
 import filecmp
 import itertools
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..errors import SanaError, log
 from ..files.writing import link_or_copy, replacing
 from ..weights.components import Component
-from .cache import RepositoryCache
+from . import cache, catalogue
 from .catalogue import File, Package
 from .download import Download, Observer
-from .hashes import has_hash
 
 MODEL_FOLDERS = {
     Component.DENOISER: "diffusion_models",
@@ -31,16 +30,31 @@ TINY_VAE_FOLDER = "vae_approx"
 LORA_FOLDER = "loras"
 
 
+def place_among(roots: Sequence[Path], file: File) -> Path:
+    """Return where a file lies among the folders of its component, or else where it should go."""
+    # Shards stay together, and the optional tokenizer stays beside its Gemma.
+    leader = _gemma_of(catalogue.package(catalogue.DEFAULT_PACKAGE)) if file.is_optional else file
+    holding = (root for root in roots if (root / leader.placed_name.partition("/")[0]).exists())
+    named_so = (root for root in roots if root.name == MODEL_FOLDERS[file.component])  # An older name is "unet".
+    return next(itertools.chain(holding, named_so, roots)) / file.placed_name
+
+
 def install(package: Package, place_of: Callable[[File], Path], observer: Observer) -> list[Path]:
-    """Fetch what is missing or wrong, and place it. Returns the package's files, where they now lie."""
+    """Fetch what is missing or wrong, and place it. Return the package's files, where they now lie."""
+
+    def is_in_place(file: File) -> bool:
+        return cache.has_hash(targets[file], file.hash, file.size, observer.checking)
+
     targets = {file: place_of(file) for file in package.files}
     wanted = []
     for file in package.files:
-        if _is_published(file, targets[file], observer):
+        if is_in_place(file):
             continue
-        if _is_another_tokenizer(file, targets[file]):
-            targets[file] = _own_tokenizer_path(package, targets)
-            if _is_published(file, targets[file], observer):
+        if file.placed_name == "tokenizer.json" and targets[file].exists():  # Many models use this name.
+            from ..text.tokenizer import own_tokenizer_path
+
+            targets[file] = own_tokenizer_path(targets[_gemma_of(package)])
+            if is_in_place(file):
                 continue
         elif _is_the_users_own(file, targets[file]):
             log.warning("%s is not the published file. It opens, so it is left as it is", targets[file])
@@ -59,15 +73,8 @@ def install(package: Package, place_of: Callable[[File], Path], observer: Observ
     return [target for target in targets.values() if target.exists()]
 
 
-def _is_published(file: File, target: Path, observer: Observer) -> bool:
-    if not (file.hash and target.is_file() and file.size in (None, target.stat().st_size)):
-        return False
-    return has_hash(target, file.hash, observer.checking(target))
-
-
-def _is_as_in_the_cache(file: File, target: Path) -> bool:
-    is_as_large = target.is_file() and target.stat().st_size == (file.size or target.stat().st_size)
-    return is_as_large and any(_same_bytes(copy, target) for copy in _cached_copies(file))
+def _gemma_of(package: Package) -> File:
+    return next(file for file in package.files if file.component is Component.GEMMA)
 
 
 def _same_bytes(one: Path, other: Path) -> bool:
@@ -75,28 +82,15 @@ def _same_bytes(one: Path, other: Path) -> bool:
     return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
 
 
-def _is_another_tokenizer(file: File, target: Path) -> bool:
-    """Many models call theirs tokenizer.json. Only in a folder that we named is that name ours."""
-    is_in_a_shared_folder = file.is_tokenizer and "/" not in file.placed_name
-    return is_in_a_shared_folder and target.exists() and not _is_as_in_the_cache(file, target)
-
-
-def _own_tokenizer_path(package: Package, targets: dict[File, Path]) -> Path:
-    from ..text.tokenizer import own_tokenizer_path
-
-    gemma = next(file for file in package.files if file.component is Component.GEMMA)
-    return own_tokenizer_path(targets[gemma])
-
-
 def _is_the_users_own(file: File, target: Path) -> bool:
     """A file that opens and has another size, such as the user's own conversion, is no spoilt copy of ours."""
+    sizes = {file.size, *(copy.stat().st_size for copy in cache.copies(file).values())}
+    if not target.is_file() or target.stat().st_size in sizes:
+        return False
     from ..text.tokenizer import read_tokenizer
     from ..weights.access import Access
     from ..weights.reading import read_file
 
-    sizes = {file.size, *(copy.stat().st_size for copy in _cached_copies(file))}
-    if not target.is_file() or target.stat().st_size in sizes:
-        return False
     try:
         if file.is_tokenizer:
             read_tokenizer(target)
@@ -105,10 +99,6 @@ def _is_the_users_own(file: File, target: Path) -> bool:
     except SanaError:
         return False
     return True
-
-
-def _cached_copies(file: File) -> list[Path]:
-    return RepositoryCache(file.repository).copies(file) if file.repository else []
 
 
 def _set_aside(target: Path) -> None:

@@ -21,7 +21,7 @@ def parquet_rows(file: BinaryIO, columns: Columns) -> Iterator[Row]:
         names = tuple(field.name for field in table.schema_arrow if not _holds_bytes(field.type))
         if left_out := [name for name in table.schema_arrow.names if name not in names]:
             log.warning("The columns that hold files or bytes are not read: %s", ", ".join(left_out))
-        columns.meanings(names)  # a bad header is one error, not one for each row
+        columns.meanings(names)  # A bad header is one error, and not one for each row.
         numbers = count(1)
         for batch in table.iter_batches(_ROWS_AT_ONCE, columns=list(names), use_threads=False):
             for cells in zip(*(batch[name].to_pylist() for name in names), strict=True):

@@ -4,36 +4,28 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from .decoding import UNDECODED, Line, is_damaged
+from .decoding import UNDECODED, Line
+from .json_documents import entries_in
 from .rows import Columns, Row, is_comment
 from .values import clean
 
-_LOOKS_LIKE_JSON = re.compile(r"""\{\s*("|\S?prompt\S?\s*:|'\w+'\s*:)""", re.IGNORECASE)  # {red|blue} is a prompt
+_JSON_OBJECT = re.compile(r'\{\s*("[^"]*"|\W?prompt\W?)\s*:')  # It must have a key, as {red|blue} is a prompt.
 _LAST_COMMAS = re.compile(r"(,\s*)?\}\s*,?$")
-_MARKUP = re.compile(r"[\[\]{}]+,?|-{3,}|={3,}")
-_ENDS_IN_CELLS = re.compile(r"(\t\s*[\d.]+|[^\W\d][\"']?([,;]-?[\d.]+){2,})$")
 
 
 def plain_rows(lines: Iterable[Line], columns: Columns, is_all_json: bool) -> Iterator[Row]:
     for number, line in lines:
-        if not (text := clean(line)):
-            continue
-        if is_comment(text) or (is_all_json and text.startswith("//")):
+        text = clean(line)
+        if is_comment(text, is_all_json):
             yield Row(number)
-        elif is_damaged(text):
+        elif "\0" in text:
             yield Row(number, fault=UNDECODED)
-        elif is_all_json or _LOOKS_LIKE_JSON.match(text):
-            yield _json_row(number, line.strip().strip("\u200b"), columns)
-        elif _MARKUP.fullmatch(text):
-            yield Row(number, fault=f"{text[:10]} is markup, not a prompt; remove it, or put '# ' before it")
-        elif _ENDS_IN_CELLS.search(text):
-            yield Row(number, fault="it looks like a table's row; give the file a header, such as prompt,seed,width")
-        else:
+        elif text and (is_all_json or _JSON_OBJECT.match(text)):
+            try:
+                value = json.loads(_LAST_COMMAS.sub("}", line.strip().strip("\u200b")), strict=False)
+            except (ValueError, RecursionError) as error:
+                yield Row(number, fault=f"it is not valid JSON ({getattr(error, 'msg', 'too large')}); fix it")
+            else:
+                yield from (columns.row(number, entry) for entry in entries_in(value, columns))
+        elif text:
             yield Row(number, {"prompt": text})
-
-
-def _json_row(number: int, text: str, columns: Columns) -> Row:
-    try:
-        return columns.row(number, json.loads(_LAST_COMMAS.sub("}", text), strict=False))
-    except (ValueError, RecursionError) as error:
-        return Row(number, fault=f"it is not valid JSON ({getattr(error, 'msg', 'too large')})")

@@ -1,6 +1,5 @@
-"""Telling what kind of file it is. Its content counts for more than its name."""
+"""Opening a prompt file, whose suffix and header say which reader it takes."""
 
-import json
 import re
 import shutil
 import tempfile
@@ -12,34 +11,20 @@ from typing import BinaryIO
 
 from ..errors import SanaError
 from ..files.versions import read_one_version
-from . import decoding
+from .decoding import UNDECODED, lines_of, opened, text_chunks
 from .json_documents import json_rows
 from .parquet import parquet_rows
 from .plain import plain_rows
 from .rows import Columns, Row, is_comment
 from .tables import find_header, table_rows
-from .values import clean
 
-_FIRST_LINES = 100
-_AS_TEXT = "save it as plain text, CSV or JSON"
-_OTHER_FILES = {
-    b"PK\x03\x04": "is a spreadsheet, a document or a ZIP archive; save it as CSV (UTF-8) or plain text",
-    b"\xd0\xcf\x11\xe0": "is an Excel or Word file; save it as CSV (UTF-8) or plain text",
-    b"\x1f\x8b": "is compressed with gzip; unpack it",
-    b"%PDF-": f"is a PDF; {_AS_TEXT}",
-    b"\x89PNG": "is a picture; give a file of prompts",
-    b"\xff\xd8\xff": "is a picture; give a file of prompts",
-    b"ARROW1": "is an Arrow file; save it as Parquet",
-    b"{\\rtf": "is RTF; save it as plain text (in TextEdit: Format, Make Plain Text)",
-}
-_WEB_PAGE = re.compile(r"<(!doctype|html|\?xml)", re.IGNORECASE)
-_YAML = re.compile(r"---$|%YAML|- |(?i:prompts?):( |$)|(text|caption):( |$)")  # a prompt could begin Text: "OPEN"
-_YAML_KEY = re.compile(r"\w+:")
-_JSON_DOCUMENT = re.compile(r"""\[\s*(\{\s*["}]|"(\\.|[^"\\])*"\s*(,|\]\s*$)|\])|\{\s*\n\s*"|\[\s*\n""")
+_SAVE_AS = "save the prompts as plain text, CSV or JSON"
+_OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|od[st]|docx?|rtf|pdf|ya?ml|html?|xml|zip|gz|arrow|png|jpe?g)")
+_JSON_DOCUMENT = re.compile(r'\[\s*\{\s*"|[\[{]\n"')
 
 
 def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None = None) -> Iterator[Row]:
-    """All that are not blank. A fault in one row is that row's; one in the file as a whole is an error."""
+    """A bad row comes with its fault, and only a fault in the file as a whole raises an error."""
     has_a_prompt = False
     with _snapshot(path) as file:
         try:
@@ -48,6 +33,8 @@ def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None
                 yield row
         except SanaError as error:
             raise SanaError(f"{path}: {error}") from error
+        except UnicodeError as error:  # Python's utf-16 refuses a file that has no BOM.
+            raise SanaError(f"{path}: {UNDECODED}") from error
         except OSError as error:
             raise SanaError(f"{path}: cannot be read ({error.strerror})") from error
     if not has_a_prompt:
@@ -56,15 +43,15 @@ def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None
 
 @contextmanager
 def _snapshot(path: Path) -> Iterator[BinaryIO]:
-    """A private copy, as a run reads on for hours and the file may be saved meanwhile. A pipe has only one version."""
+    """A run reads for hours from a private copy, as the file may be saved meanwhile. A pipe has only one version."""
     if not path.is_file():
-        with decoding.opened(path) as pipe:
+        with opened(path) as pipe:
             yield pipe
         return
 
     def copy() -> None:
         snapshot.seek(0)
-        with decoding.opened(path) as file:
+        with opened(path) as file:
             shutil.copyfileobj(file, snapshot)
         snapshot.truncate()
         snapshot.seek(0)
@@ -79,53 +66,23 @@ def _snapshot(path: Path) -> Iterator[BinaryIO]:
 
 
 def _rows(file: BinaryIO, suffix: str, encoding: str | None, columns: Columns) -> Iterator[Row]:
-    head = file.read(decoding.HEAD_BYTES)
-    if suffix == ".parquet" or (head.startswith(b"PAR1") and not head[4:5].isalnum() and b"\0" in head):
+    if _OTHER_FORMATS.fullmatch(suffix):
+        raise SanaError(f"{suffix} files are not read; {_SAVE_AS}")
+    if suffix == ".parquet":
         return parquet_rows(file, columns)
-    if cause := next((cause for start, cause in _OTHER_FILES.items() if head.startswith(start)), None):
-        raise SanaError(cause)
-    chunks = decoding.text_chunks(head, file, encoding)
-    start = next(chunks)
-    chunks = chain([start], chunks)
-    first_lines = list(islice(decoding.lines_of([start]), _FIRST_LINES))
-    content = [text for _, line in first_lines if (text := clean(line)) and not is_comment(text) and text[:2] != "//"]
-    _refuse_markup(content, suffix)
-    if _is_a_json_document(content, suffix):
+    chunks = text_chunks(file, encoding)
+    head = next(chunks, "")
+    chunks = chain([head], chunks)
+    content = (line.strip() for _, line in lines_of([head]) if line.strip() and not is_comment(line, in_json=True))
+    start = "\n".join(islice(content, 3))
+    if start.lower().startswith(("<!doctype html", "{\\rtf1")):
+        raise SanaError(f"it is a web page or RTF; {_SAVE_AS}")
+    is_json = suffix in (".json", ".jsonl", ".ndjson")
+    opens_an_object = suffix == ".json" and start[:1] == "{" and not start.split("\n")[0].endswith(("}", "},"))
+    if _JSON_DOCUMENT.match(start) or opens_an_object or (is_json and start[:1] == "["):
         return json_rows(chunks, columns)
-    starts_as_json = bool(content) and content[0].startswith('{"')
-    is_json = suffix in (".jsonl", ".ndjson", ".json")
-    is_named_a_table = suffix in (".csv", ".tsv", ".tab")
-    may_be_a_table = not (is_json or starts_as_json)
-    if may_be_a_table and (header := find_header(first_lines, columns, is_named_a_table or bool(columns.asked_for))):
-        return table_rows(decoding.lines_of(chunks), header, columns)
-    return plain_rows(decoding.lines_of(chunks), columns, is_json)
-
-
-def _refuse_markup(content: list[str], suffix: str) -> None:
-    first = content[0] if content else ""
-    if _WEB_PAGE.match(first):
-        raise SanaError(f"is a web page or XML; {_AS_TEXT}")
-    starts_as_yaml = _YAML.match(first) or (_YAML_KEY.match(first) and any(line[:2] == "- " for line in content))
-    if suffix in (".yaml", ".yml") or (starts_as_yaml and suffix not in (".csv", ".tsv")):
-        raise SanaError(f"looks like YAML or a list with dashes, whose markup would be drawn; {_AS_TEXT}")
-
-
-def _is_a_json_document(content: list[str], suffix: str) -> bool:
-    """And not JSON Lines, where a broken line harms no other. `[cat:dog:0.5]` is a prompt."""
-    if not content or content[0][0] not in "[{":
-        return False
-    if _JSON_DOCUMENT.match("\n".join(line[: 2**16] for line in content[:3])):
-        return True
-    if content[0][0] == "[":
-        return suffix == ".json"
-    if len(content) == 1:  # as pandas writes a whole table
-        return suffix == ".json" or (content[0].startswith('{"') and _is_json(content[0]))
-    return content[0].startswith('{"') and (content[1].startswith('"') or content[0].endswith(("[", "{")))
-
-
-def _is_json(text: str) -> bool:
-    try:
-        json.loads(text)
-    except (ValueError, RecursionError):
-        return False
-    return True
+    if not is_json and not start.startswith('{"'):
+        needs_a_header = suffix in (".csv", ".tsv", ".tab") or bool(columns.asked_for)
+        if header := find_header(lines_of([head]), columns, needs_a_header):
+            return table_rows(lines_of(chunks), header, columns)
+    return plain_rows(lines_of(chunks), columns, is_json)

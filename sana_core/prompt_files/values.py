@@ -10,19 +10,20 @@ from typing import Any
 
 from ..errors import SanaError
 
-_NO_VALUE = ("", "nan", "none", "null", "na", "n/a", "#n/a", "<na>", "-")
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d{1,3})?", re.IGNORECASE | re.ASCII)
-_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([,. '’])\d{3}(\1\d{3})*")
-_EXACT_FLOATS = 2**53
+_NO_NUMBER = ("", "nan", "none", "null", "na", "n/a", "#n/a", "<na>", "-")
+_NUMBER = re.compile(r"[+-]?(\d{1,40}(\.\d*)?|\.\d+)(e[+-]?\d{1,3})?", re.ASCII)
+_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([,. '’])\d{3}(\2\d{3})*)((?!\2)[.,]0+)?")
 _UNSEEN = str.maketrans({"\xa0": " ", "\u202f": " ", "\u2007": " ", "\u200b": None, "\ufeff": None})
 
 
 def clean(text: str) -> str:
-    """Without the differences that no one can see, which would still change the picture."""
+    """Differences that no one can see would still change the picture, so they are removed."""
     return (text if text.isascii() else unicodedata.normalize("NFC", text.translate(_UNSEEN))).strip()
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(key: str, value: Any) -> bool:
+    if isinstance(value, str):
+        return READERS.get(key) in (_number, _whole_number, _numbers) and _written(value) in _NO_NUMBER
     return value is None or (isinstance(value, float) and math.isnan(value))
 
 
@@ -30,93 +31,78 @@ def _wrong(key: str, wanted: str, value: Any) -> SanaError:
     return SanaError(f"{key} must be {wanted}, not {json.dumps(value, ensure_ascii=False, default=str)[:40]}")
 
 
-def text(key: str, value: Any) -> str:
+def _written(value: Any) -> str:
+    """Spreadsheets keep a number as text by writing '7 or ="7"."""
+    return unicodedata.normalize("NFKC", clean(str(value))).replace("−", "-").lstrip("='").strip('"').lower()
+
+
+def _text(key: str, value: Any) -> str:
     if not isinstance(value, str):
         raise _wrong(key, "text", value)
     return clean(value)
 
 
-def file_name(key: str, value: Any) -> str | None:
-    """Its characters stay as they are, or it would name another file."""
-    if key == "name" and isinstance(value, int | float) and not isinstance(value, bool):
-        return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+def _file_name(key: str, value: Any) -> str | None:
+    """A path is not cleaned, since it would then name another file."""
+    if key == "name" and type(value) in (int, float):
+        return str(int(value) if value % 1 == 0 else value)
     if not isinstance(value, str):
         raise _wrong(key, "text", value)
     return value.strip() or None
 
 
-def _bare(cell: str) -> str:
-    """Less the marks with which a spreadsheet keeps a number as text."""
-    return unicodedata.normalize("NFKC", clean(cell)).replace("−", "-").lstrip("='").strip('"')
-
-
-def number(key: str, value: Any) -> int | float | None:
-    if isinstance(value, str):
-        written = _bare(value)
-        if written.lower() in _NO_VALUE:
-            return None
-        digits = written.removesuffix("%").strip().replace(",", ".")  # no setting reaches the thousands
-        if not _NUMBER.fullmatch(digits):
-            raise _wrong(key, "a number", value)
-        return float(Decimal(digits) / (100 if written.endswith("%") else 1))
-    if isinstance(value, bool) or not isinstance(value, int | float | Decimal):
+def _number(key: str, value: Any) -> int | float:
+    if type(value) in (int, float):
+        return value
+    written = _written(value)
+    digits = written.removesuffix("%").strip().replace(",", ".")  # No such setting reaches the thousands.
+    if not _NUMBER.fullmatch(digits):
         raise _wrong(key, "a number", value)
-    return float(value) if isinstance(value, Decimal) else value
+    return float(Decimal(digits) / (100 if written.endswith("%") else 1))
 
 
-def whole_number(key: str, value: Any) -> int | None:
+def _whole_number(key: str, value: Any) -> int:
     """Spreadsheets and pandas write 2 as 2.0, and round a long seed."""
-    exact, is_rounded = value, isinstance(value, float) and abs(value) >= _EXACT_FLOATS
-    if isinstance(value, str):
-        written = _bare(value)
-        if written.lower() in _NO_VALUE:
-            return None
-        if re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]000", written):
+    if type(value) is int:
+        return value
+    written = _written(value)
+    if isinstance(value, str) and (grouped := _GROUPED.fullmatch(written)):
+        if re.fullmatch(r"[+-]?\d+[.,]000", written):
             raise SanaError(f"{key} {written} could be {written[:-4]} or {written[:-4]}000; write only its digits")
-        written = re.sub(r"[,. '’]", "", written) if _GROUPED.fullmatch(written) else written
-        written = re.sub(r"^([+-]?\d{1,3}(?:([,. '’])\d{3})+)(?!\2)[.,]0+$", _ungrouped, written).replace(",", ".")
-        if not _NUMBER.fullmatch(written) or len(written) > 40:
-            raise _wrong(key, "a whole number", value)
-        exact = Decimal(written)
-        is_rounded = not written.lstrip("+-").isdigit() and abs(exact) >= _EXACT_FLOATS
-        is_rounded |= "e" in written.lower() and int(exact.as_tuple().exponent) > 0 and abs(exact) >= 10**11
-    if is_rounded:
-        raise SanaError(f"{key} {value} has lost digits on its way through a spreadsheet; store that column as text")
-    is_number = isinstance(exact, int | float | Decimal) and not isinstance(exact, bool)
-    if not is_number or exact != int(exact):
+        written = grouped[1].replace(grouped[2], "")
+    written = written.replace(",", ".")
+    if not _NUMBER.fullmatch(written) or (exact := Decimal(written)) != int(exact):
         raise _wrong(key, "a whole number", value)
+    exact_below = 10**11 if int(exact.as_tuple().exponent) > 0 else 2**53  # Excel shortens 12 digits to 1.23457E+11.
+    if abs(exact) >= exact_below and not written.lstrip("+-").isdigit():
+        raise SanaError(f"{key} {value} has lost digits on its way through a spreadsheet; store that column as text")
     return int(exact)
 
 
-def _ungrouped(match: re.Match[str]) -> str:
-    return match[1].replace(match[2], "")
-
-
-def numbers(key: str, value: Any) -> list[Any] | None:
+def _numbers(key: str, value: Any) -> list[int | float] | None:
     if isinstance(value, str):
-        words = value.strip("[]() ").replace(",", " ").replace(";", " ").split()
-        return [each for word in words if (each := number(key, word)) is not None] or None
+        return [_number(key, word) for word in re.findall(r"[^\s,;]+", value.strip("[]() "))] or None
     if not isinstance(value, list):
         raise _wrong(key, "a list", value)
-    return [number(key, each) for each in value]
+    return [_number(key, each) for each in value]
 
 
 READERS: dict[str, Callable[[str, Any], Any]] = {
-    "prompt": text,
-    "negative_prompt": text,
-    "seed": whole_number,
-    "width": whole_number,
-    "height": whole_number,
-    "steps": whole_number,
-    "guidance": number,
-    "strength": number,
-    "angles": numbers,
-    "image": file_name,
-    "mask": file_name,
-    "name": file_name,
-    "negative_scale": number,
-    "variation_seed": whole_number,
-    "variation_strength": number,
-    "control_image": file_name,
-    "control_strength": number,
+    "prompt": _text,
+    "negative_prompt": _text,
+    "seed": _whole_number,
+    "width": _whole_number,
+    "height": _whole_number,
+    "steps": _whole_number,
+    "guidance": _number,
+    "strength": _number,
+    "angles": _numbers,
+    "image": _file_name,
+    "mask": _file_name,
+    "name": _file_name,
+    "negative_scale": _number,
+    "variation_seed": _whole_number,
+    "variation_strength": _number,
+    "control_image": _file_name,
+    "control_strength": _number,
 }

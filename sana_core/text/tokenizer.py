@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import webencodings
 from torch import Tensor
 
 from ..errors import SanaError, first_line
@@ -124,7 +125,7 @@ def read_tokenizer(path: Path) -> Tokenizer:
     if cause := failed_download(data[:256]):
         raise SanaError(f"{path}: {cause}")
     try:
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        text, _ = webencodings.decode(data, "utf-8", "strict")
         backend = _json_backend(text)
     except Exception as error:  # the library raises nothing more specific
         cause = f"is not a whole tokenizer of Gemma's ({first_line(error)})"

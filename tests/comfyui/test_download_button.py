@@ -63,13 +63,12 @@ def test_open_press_run(start, hub, tiny):
         ui.photograph("the download")
         with ui.page.expect_response(lambda reply: reply.request.method == "DELETE"):
             panel.get_by_role("button", name="Cancel").click()
-        gate.set()
         panel.get_by_text("was stopped").wait_for()
+        gate.set()
         assert not list(server.base.glob("models/*/*.gguf"))
 
         download.click()
         panel.get_by_text("The files are in place").wait_for()
-        assert any(span for *_, span in hub.requests)
         ui.close_dialogs()
         ui.set_widgets(width=256, height=256)
         pipeline = Pipeline.load(tiny / "gguf", device="cpu")

@@ -98,7 +98,6 @@ def test_a_model_that_changes_before_it_is_loaded_stops_the_run(tiny, batch, tmp
 
 
 def test_the_prompts_are_of_one_version(batch, tmp_path, after_the_first_picture, monkeypatch):
-    monkeypatch.setattr(decoding, "HEAD_BYTES", 64)
     monkeypatch.setattr(decoding, "_CHUNK_BYTES", 64)
     lines = [f"{word}{' ' * 200_000}{word}" for word in LINES]
     after_the_first_picture(lambda: (tmp_path / "prompts.txt").write_text("\n".join(lines).upper()))

@@ -5,6 +5,8 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -17,6 +19,7 @@ from sana_core.weights.components import Component
 from sana_core.weights.folders import open_component
 from support.cli import run
 from support.hub import (
+    EXPIRED_TOKEN,
     GEMMA,
     GEMMA_FILE,
     LITE,
@@ -114,7 +117,7 @@ def test_the_pins_are_the_published_ones(published):
 def test_a_bare_generate_fetches_the_pinned_files_once(hub, generate, tmp_path):
     said = generate()
     assert hub.downloaded() == DEFAULT_FILES
-    for _, path, _ in hub.requests:
+    for _, path in hub.requests:
         assert all(pin["revision"] in path for repository, pin in PINS.items() if repository in path)
     assert all(words in said for words in (" MB ", "Apache-2.0", "prohibited_use_policy"))
     generate()
@@ -122,16 +125,99 @@ def test_a_bare_generate_fetches_the_pinned_files_once(hub, generate, tmp_path):
     assert json.loads(Image.open(tmp_path / "a.png").info["sana_sprint"])["model"] == "sprint-0.6b-gguf"
 
 
-def test_a_revision_that_is_gone_gives_main_under_the_hubs_hash(hub, download, comfyui):
+@pytest.mark.parametrize("flags", [[], ["--quant", "q4_k_m"]])
+def test_a_revision_that_is_gone_is_an_error(hub, download, comfyui, flags):
     hub.has_pinned_revisions = False
-    newer = hub.repositories[SANA][VAE_FILE] = hub.repositories[SANA][VAE_FILE] + b"newer"
-    hub.spoilt[VAE_FILE] = with_zeros(newer)
-    assert "does not have its hash" in download(code=1)
-    hub.spoilt.clear()
-    assert f"{SANA} no longer has these files at revision 4535470. Taking main" in download()
-    assert (comfyui / "models/vae" / VAE_FILE).read_bytes() == newer
+    hub.repositories[SANA]["sana-sprint-q4_k_m.gguf"] = b"q4" * 999
+    assert "HTTP 404, so the pinned file is gone" in download(*flags, code=1)
+    assert not [path for _, path in hub.requests if "/main" in path or MAIN in path]
+    assert not placed(comfyui)
+
+
+@pytest.mark.parametrize("status", [429, 503])
+@pytest.mark.parametrize("verb", ["HEAD", "GET"])
+def test_a_busy_hub_is_given_the_time_that_it_asks_for(hub, download, comfyui, verb, status):
+    hub.busy[verb, VAE_FILE] = status
     download()
+    assert placed(comfyui) == DEFAULT_FILES
+    # Newer clients repeat a failed HEAD request at once, before they begin to wait.
+    assert hub.refused in ((1, 2) if verb == "HEAD" else (1,))
+
+
+def test_an_expired_token_does_not_block_a_public_file(hub, download, comfyui):
+    hub.repositories[SANA]["dc-ae-decoder-f16.gguf"] = b"decoder"
+    download("--decoder-only", HF_TOKEN=EXPIRED_TOKEN)
+    assert placed(comfyui) == ["dc-ae-decoder-f16.gguf", *DEFAULT_FILES[1:]]
+
+
+CANCEL = """
+from sana_core.hub import catalogue
+from sana_core.hub.download import Cancelled, Download, Observer
+
+class Impatient(Observer):
+    def update(self, activity, done=0, total=0):
+        if 0 < done < total:
+            raise Cancelled
+
+package = catalogue.package("sprint-0.6b-gguf")
+try:
+    Download(package, Impatient(), str).fetch(package.files[:1], thorough=True)
+except Cancelled:
+    import psutil
+    print("cancelled, with children:", psutil.Process().children())
+"""
+
+
+def test_progress_is_heard_and_cancel_ends_a_stalled_download(hub, pack, command, download, comfyui, tmp_path):
+    name = "sana-sprint-q8_0.gguf"
+    data = hub.repositories[SANA][name] = bytes(25 * 2**20)  # The client writes 10 MiB at a time.
+    copy_pack(pack, hub.repositories)
+    hub.gates[name] = gate = threading.Event()
+    result = command(start=("-c", CANCEL), HF_HUB_DOWNLOAD_TIMEOUT="100")
+    assert result.stdout.strip() == "cancelled, with children: []", result.stderr
+    assert not [*tmp_path.glob("hf/hub/*/snapshots/*/*"), *tmp_path.glob("hf/hub/*/blobs/*.*.incomplete")]
+    gate.set()
+    download()
+    assert (comfyui / "models/diffusion_models" / name).read_bytes() == data
+
+
+def test_python_downloads_by_name_and_then_finds_the_files_offline(hub, command):
+    start = "from sana_core.hub import catalogue; from sana_core.hub.download import cached, download; "
+    find = start + "p = catalogue.package('sprint-0.6b-gguf'); print(*cached(p, p.files).values(), sep='\\n')"
+    line = command(start=("-c", find)).stderr.splitlines()[-1]
+    assert '`sana_core.download("sprint-0.6b-gguf")` or `sana-sprint download sprint-0.6b-gguf`' in line
     assert not hub.requests
+
+    result = command(start=("-c", start + "print(*download('sprint-0.6b-gguf'), sep='\\n')"))
+    denoiser, gemma, tokenizer, vae = map(Path, result.stdout.splitlines())
+    assert (result.stderr, gemma.read_bytes()) == ("", hub.repositories[GEMMA][GEMMA_FILE])
+    tokenizer.unlink()
+    assert command(start=("-c", find)).stdout.splitlines() == [str(denoiser), str(gemma), str(vae)]
+    vae.write_bytes(with_zeros(vae.read_bytes()))
+    assert f"no intact copy of {VAE_FILE};" in command(start=("-c", find)).stderr
+    assert not hub.requests
+
+
+def test_extra_model_paths_are_searched_and_the_default_one_is_filled(hub, download, comfyui, tmp_path):
+    (comfyui / "extra_model_paths.yaml").write_text(
+        "empty:\n"
+        "old:\n  clip: |\n    ../nothing\n    ../encoders\n  diffusion_models: ../spare/diffusion_models\n"
+        "big:\n  base_path: $BIG_DISK\n  is_default: true\n  vae: models/vae\n"
+    )
+    (tmp_path / "encoders").mkdir()
+    (tmp_path / "encoders" / GEMMA_FILE).write_bytes(hub.repositories[GEMMA][GEMMA_FILE])
+    download(BIG_DISK=str(tmp_path / "big"))
+    assert GEMMA_FILE not in hub.downloaded()
+    assert placed(tmp_path / "encoders") == [GEMMA_FILE, "tokenizer.json"]
+    assert placed(tmp_path / "big/models/vae") == [VAE_FILE]
+    assert placed(comfyui / "models") == ["sana-sprint-q8_0.gguf"]
+
+
+@pytest.mark.parametrize("text", ["a: [", "just words", "a:\n  vae: [one, two]"])
+def test_a_broken_extra_model_paths_is_named(comfyui, capsys, text):
+    (comfyui / "extra_model_paths.yaml").write_text(text)
+    assert run("download", "mini", "--comfyui", comfyui) == 1
+    assert "extra_model_paths.yaml: cannot be read" in capsys.readouterr().err
 
 
 def test_files_without_a_pin_are_found_in_the_listing_and_checked(hub, download, comfyui):
@@ -146,7 +232,7 @@ def test_files_without_a_pin_are_found_in_the_listing_and_checked(hub, download,
     assert (comfyui / "models/vae/dc-ae-decoder-f16.gguf").read_bytes() == b"decoder"
 
 
-@pytest.mark.parametrize("spoil", [with_zeros, as_html, lambda data: data + b"more"])
+@pytest.mark.parametrize("spoil", [with_zeros, lambda data: data + b"more"])
 def test_wrong_bytes_are_never_kept(hub, download, comfyui, spoil):
     hub.spoilt[VAE_FILE] = spoil(hub.repositories[SANA][VAE_FILE])
     assert "does not have its hash" in download(code=1)
@@ -156,8 +242,7 @@ def test_wrong_bytes_are_never_kept(hub, download, comfyui, spoil):
     assert placed(comfyui) == DEFAULT_FILES
 
 
-@pytest.mark.parametrize("spoil", [with_zeros, as_html])
-@pytest.mark.parametrize("place", [os.link, shutil.copy])
+@pytest.mark.parametrize(("spoil", "place"), [(with_zeros, os.link), (as_html, shutil.copy)])
 def test_one_download_repairs_both_copies_that_the_hubs_client_left(hub, download, comfyui, tmp_path, spoil, place):
     good, cache = hub.repositories[SANA][VAE_FILE], tmp_path / "hf/hub" / f"models--{SANA.replace('/', '--')}"
     blob, pointer = cache / "blobs" / sha256(good), cache / "snapshots" / PINS[SANA]["revision"] / VAE_FILE
@@ -190,14 +275,48 @@ def test_files_that_are_in_place_need_no_network_or_cache(hub, download, comfyui
     assert placed(comfyui) == DEFAULT_FILES
 
 
-def test_a_cache_from_another_snapshot_is_used(hub, generate, tmp_path):
-    for repository in (SANA, GEMMA):
-        snapshot = tmp_path / "hf/hub" / f"models--{repository.replace('/', '--')}" / "snapshots" / MAIN
-        snapshot.mkdir(parents=True)
-        for name, data in hub.repositories[repository].items():
-            (snapshot / name).write_bytes(data)
-    generate()
+def snapshot_of(home, repository, commit):
+    return home / "hf/hub" / f"models--{repository.replace('/', '--')}" / "snapshots" / commit
+
+
+def fill(snapshot, files):
+    """Write plain files, as release 0.1.0 did, and as the hub's client does without symbolic links."""
+    for name, data in files.items():
+        (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+        (snapshot / name).write_bytes(data)
+
+
+def test_another_snapshot_is_used_only_where_it_has_the_pinned_file(hub, download, comfyui, tmp_path):
+    newer = with_zeros(hub.repositories[SANA][VAE_FILE])
+    for repository, files in hub.repositories.items():
+        fill(snapshot_of(tmp_path, repository, MAIN), files)
+    fill(snapshot_of(tmp_path, SANA, MAIN), {VAE_FILE: newer})
+    download()
+    assert hub.downloaded() == [VAE_FILE]
+    assert (comfyui / "models/vae" / VAE_FILE).read_bytes() == hub.repositories[SANA][VAE_FILE]
+    assert (snapshot_of(tmp_path, SANA, MAIN) / VAE_FILE).read_bytes() == newer
+
+
+def test_the_cache_of_release_0_1_0_needs_no_network(hub, download, comfyui, tmp_path):
+    for repository, files in hub.repositories.items():
+        fill(snapshot_of(tmp_path, repository, PINS[repository]["revision"]), files)
+    snapshot, name, data = snapshot_of(tmp_path, SANA, PINS[SANA]["revision"]), "sana-sprint-q4_k_m.gguf", b"q4" * 999
+    fill(snapshot, {name: data})
+    record = {f"snapshots/{snapshot.name}/{name}": {"hash": sha256(data), "bytes": len(data), "modified": 0}}
+    (snapshot.parents[1] / "sana-sprint-checked.json").write_text(json.dumps(record))
+    download("--quant", "q4_k_m")
     assert not hub.requests
+    assert (comfyui / "models/diffusion_models" / name).read_bytes() == data
+
+
+def test_shards_come_from_one_snapshot(hub, pack, command, tmp_path):
+    files = hub.repositories[NVIDIA] = {path: path.encode() * 99 for path in PINS[NVIDIA]["files"]}
+    copy_pack(pack, hub.repositories)
+    first = next(iter(files))
+    fill(snapshot_of(tmp_path, NVIDIA, MAIN), {first: files[first]})
+    paths = map(Path, command("download", "sprint-0.6b").stdout.splitlines())
+    one, other = (path for path in paths if "text_encoder" in path.parts)
+    assert one.parent == other.parent
 
 
 def test_a_tokenizer_that_cannot_be_had_costs_a_notice(hub, download, generate, comfyui):
@@ -230,37 +349,30 @@ def test_what_the_user_put_there_is_never_lost(hub, download, comfyui):
     assert (comfyui / "models/vae" / VAE_FILE).read_bytes() == hub.repositories[SANA][VAE_FILE]
 
 
-@pytest.mark.parametrize("serves_ranges", [True, False])
-def test_a_cut_connection_is_resumed(hub, download, comfyui, serves_ranges):
-    hub.cuts[GEMMA_FILE], hub.serves_ranges = 1, serves_ranges
-    download()
-    assert (comfyui / "models/text_encoders" / GEMMA_FILE).read_bytes() == hub.repositories[GEMMA][GEMMA_FILE]
-    assert any(span for *_, span in hub.requests)
-
-
-def test_a_download_that_never_ends_never_looks_complete_and_goes_on_later(hub, download, comfyui):
+def test_a_download_that_breaks_off_never_looks_complete(hub, download, comfyui):
     hub.cuts[GEMMA_FILE] = 100
-    assert "connection broke" in download(code=1).splitlines()[-1]
+    assert f"{GEMMA}/resolve" in download(code=1).splitlines()[-1]
     assert not list(comfyui.parent.rglob(GEMMA_FILE))
     hub.cuts.clear()
     download()
     assert "sana-sprint-q8_0.gguf" not in hub.downloaded()
-    assert any(span for *_, span in hub.requests)
     assert (comfyui / "models/text_encoders" / GEMMA_FILE).read_bytes() == hub.repositories[GEMMA][GEMMA_FILE]
 
 
 @pytest.mark.parametrize(
     ("trouble", "variables", "cause"),
     [
-        ({"refusal": {}}, {}, "refused it (HTTP 403)"),
-        ({"refusal": {"X-Error-Code": "GatedRepo"}}, {}, "gated"),
-        ({"claimed_size": 10**15, "has_pinned_revisions": False}, {}, "GB free"),
+        ({"refusal": (403, {})}, {}, "HTTP 403"),
+        ({"refusal": (401, {"X-Error-Code": "GatedRepo"})}, {}, "gated"),
+        ({"refusal": (503, {"Retry-After": 0})}, {}, "HTTP 503"),
+        ({"claimed_size": 10**15}, {}, "GB free"),
         ({}, {"HF_HUB_OFFLINE": "1"}, "offline mode"),
     ],
 )
 def test_failures_say_what_to_do(hub, download, comfyui, trouble, variables, cause):
     vars(hub).update(trouble)
-    line = download(code=1, **variables).splitlines()[-1]
+    hub.repositories[SANA]["sana-sprint-q4_k_m.gguf"] = b"q4" * 999
+    line = download("--quant", "q4_k_m", code=1, **variables).splitlines()[-1]
     assert all(words in line for words in (cause, SANA, str(comfyui / "models/vae" / VAE_FILE), "--model mini"))
     assert not placed(comfyui)
 
@@ -277,11 +389,14 @@ def test_the_diffusers_packages_share_all_but_the_denoiser(hub, pack, download, 
     assert b"1.6B" in (comfyui / "models/diffusion_models/sana-sprint-1.6b-bf16.safetensors").read_bytes()
 
 
-def test_a_cache_with_all_of_the_large_model_needs_no_network(hub, download, comfyui, tmp_path):
-    cache = tmp_path / "hf/hub" / f"models--{NVIDIA_LARGE.replace('/', '--')}"
+def test_a_cache_with_all_of_the_large_model_needs_no_network(hub, pack, download, comfyui, tmp_path):
+    files = {file.path: file.path.encode() for file in catalogue.package("sprint-1.6b").files}
+    copy_pack(pack, {NVIDIA: files, NVIDIA_LARGE: files})
+    snapshot = snapshot_of(tmp_path, NVIDIA_LARGE, PINS[NVIDIA_LARGE]["revision"])
+    cache = snapshot.parents[1]
     (cache / "blobs").mkdir(parents=True)
     for file in catalogue.package("sprint-1.6b").files:
-        blob, pointer = cache / "blobs" / sha256(file.path.encode()), cache / "snapshots" / MAIN / file.path
+        blob, pointer = cache / "blobs" / sha256(file.path.encode()), snapshot / file.path
         blob.write_bytes(file.path.encode())
         pointer.parent.mkdir(parents=True, exist_ok=True)
         try:
@@ -295,7 +410,7 @@ def test_a_cache_with_all_of_the_large_model_needs_no_network(hub, download, com
 
 @pytest.mark.parametrize("portable", [False, True])
 def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
-    pack = copy_pack(comfyui / "custom_nodes" / "any name")
+    pack = copy_pack(comfyui / "custom_nodes" / "any name", hub.repositories)
     # -I leaves the current folder off the path, as the portable Python does.
     how = {"start": ("-I", pack / "sana_core"), "cwd": comfyui.parent} if portable else {"cwd": pack}
     assert command("download", "mini", **how).returncode == 0
@@ -307,6 +422,8 @@ def test_the_pack_finds_the_comfyui_around_it(hub, command, comfyui, portable):
     (picture,) = Pipeline.load(denoiser=denoiser, text_encoder=gemma, vae=vae)("red circle")
     assert picture.size == (256, 256)
     assert [picture] == Pipeline.load(catalogue.BUNDLED)("red circle")
+    assert command("download", **how).returncode == 0
+    assert set(DEFAULT_FILES) <= set(placed(comfyui / "models"))
 
 
 @pytest.mark.parametrize("name", ["vae/install-check-dc-ae.safetensors", "text_encoders/install-check/tokenizer.json"])

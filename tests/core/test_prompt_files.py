@@ -1,20 +1,23 @@
 """Prompt files as people really save them."""
 
+import codecs
 import csv
 import io
 import json
 import os
+import re
 import threading
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from sana_core import SanaError
 from sana_core.prompt_files import decoding
 from sana_core.prompt_files.json_documents import json_rows
 from sana_core.prompt_files.reading import read_rows
-from sana_core.prompt_files.rows import Columns
+from sana_core.prompt_files.rows import Columns, Row, is_comment
+from sana_core.prompt_files.values import clean
 
 PROMPTS = ["a red fox", "雪林中的红狐狸", "{red|blue} cat, #2"]
 TABLE = [{"prompt": 'a "red" fox, running', "seed": 7, "guidance": 4.5}, {"prompt": "雪林; 红狐狸", "guidance": 4.0}]
@@ -38,21 +41,47 @@ def prompts(*texts):
     return [{"prompt": text} for text in texts]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
-@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \r\n\t\r\n", "\0\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r", " \r\n\t\r\n"])
 def test_text_reads_the_same_however_it_was_saved(settings, encoding, ending):
     assert settings("p.txt", ending.join(PROMPTS).encode(encoding)) == prompts(*PROMPTS)
 
 
 @pytest.mark.parametrize(
     "prompt",
-    ["#1 dad mug", "[cat:dog:0.5] photo", '["wow"] sign', "text, watermark", "a cheque for $1,000,000", "style: noir",
-     "café", "кома", "à la mode", "雪林", "C# code", "PAR1 golf", "1girl,solo,text,smile",
-     "carnival poster, mask, text, gold", "protein ribbon, α-helix",
-     'the letter "é" in neon', 'Text: "OPEN" on a neon sign'],
-)  # fmt: skip
+    [
+        "tattoo, Ω",
+        "Prompt: a fox",
+        "wooden blocks with numbers,1,2,3",
+        "#1 dad mug",
+        "- a fox",
+        "[cat:dog:0.5] photo",
+        '["red", "blue"] flags',
+        '{"OPEN"|"SHUT"} sign',
+        "text, watermark",
+        "1girl,solo,text,smile",
+        "caf\ufffd sign",
+    ],
+)
 def test_prompts_that_only_look_like_something_else(settings, prompt):
     assert settings("p.txt", f"{prompt}\ncat") == prompts(prompt, "cat")
+
+
+PRINTABLE = st.text(st.characters(categories="LMNPS") | st.sampled_from(' ,;|"#[]{}:-1'), min_size=1).map(clean)
+
+
+@given(PRINTABLE.filter(bool))
+@example("tattoo, Ω")
+@example("Prompt: a fox")
+@example("wooden blocks with numbers,1,2,3")
+def test_any_printable_prompt_comes_through_unchanged(tmp_path_factory, prompt):
+    assume(not is_comment(prompt) and not re.match(r'\{\s*".*"\s*:', prompt))
+    folder = tmp_path_factory.mktemp("printable")
+    (folder / "p.txt").write_text(prompt, "utf-8")
+    with open(folder / "p.csv", "w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("prompt", "seed"), (prompt, 2)])
+    assert list(read_rows(folder / "p.txt")) == [Row(1, {"prompt": prompt})]
+    assert list(read_rows(folder / "p.csv")) == [Row(2, {"prompt": prompt, "seed": 2})]
 
 
 def test_what_cannot_be_seen_makes_no_difference(settings):
@@ -61,36 +90,67 @@ def test_what_cannot_be_seen_makes_no_difference(settings):
 
 @pytest.mark.parametrize(("name", "head"), [("p.txt", ""), ("p.csv", "# notes\nprompt,seed\n")])
 def test_a_comment_keeps_its_place(settings, name, head):
-    assert settings(name, f"{head}cat\n# dog, 3\n#\nfox") == [{"prompt": "cat"}, {}, {}, {"prompt": "fox"}]
+    assert settings(name, f"{head}cat\n# dog\n#\nfox") == [{"prompt": "cat"}, {}, {}, {"prompt": "fox"}]
 
 
-@pytest.mark.parametrize("text", ["猫", "小猫", "一只猫\n山", "猫\n雪林中的红狐狸"])
-def test_gbk_is_never_drawn_as_mojibake(settings, text):
-    data = f"cat\n{text}".encode("gbk")
-    assert settings("p.txt", data) == [{"prompt": "cat"}, *[decoding.UNDECODED] * len(text.split())]
-    assert settings("p.txt", data, encoding="gbk") == prompts("cat", *text.split())
+def test_a_row_of_a_table_may_start_like_a_comment(settings):
+    assert settings("p.csv", 'prompt,seed\n# 1 fan,2\n# notes,\n"# 2 fan",') == [
+        {"prompt": "# 1 fan", "seed": 2},
+        {},
+        {"prompt": "# 2 fan"},
+    ]
 
 
-def test_one_damaged_line_spoils_no_other(settings):
-    assert settings("p.txt", "雪林\ncafé\n".encode() + b"caf\xe9") == [*prompts("雪林", "café"), decoding.UNDECODED]
+@pytest.mark.parametrize("encoding", ["gbk", "utf-16-le", "utf-16-be", "utf-32"])
+def test_another_encoding_needs_the_flag(rows, settings, encoding):
+    data = "a fox, 雪林中的红狐狸".encode(encoding)
+    assert "--encoding" in rows("p.txt", data)[0].fault
+    assert settings("p.txt", data, encoding=encoding) == prompts("a fox, 雪林中的红狐狸")
 
 
+@pytest.mark.parametrize("encoding", [None, "utf-8"])
+@pytest.mark.parametrize("damage", [b"\xe9", b"\0"])
 @pytest.mark.parametrize(
-    "line", ["{'prompt': 'cat'}", "{prompt: cat}", "{“prompt”: “cat”}", "],", "---", "a red circle,7,64", "cat\t7"]
+    ("name", "form"),
+    [
+        ("p.txt", b"caf%s\ncat"),
+        ("p.csv", b"prompt,id\ndog,caf%s\ncat,"),
+        ("p.jsonl", b'{"prompt": "caf%s"}\n"cat"'),
+        ("p.json", b'[{"prompt": "caf%s"}, "cat"]'),
+    ],
 )
-def test_a_slip_or_markup_is_a_bad_line(rows, line):
+def test_one_damaged_row_spoils_no_other(settings, name, form, damage, encoding):
+    found = settings(name, codecs.BOM_UTF8 + form % damage, encoding=encoding)
+    assert found == [decoding.UNDECODED, {"prompt": "cat"}]
+
+
+def test_utf16_without_a_bom_needs_its_byte_order(rows):
+    with pytest.raises(SanaError, match="utf-16-le"):
+        rows("p.txt", "cat".encode("utf-16-le"), encoding="utf-16")
+
+
+@pytest.mark.parametrize(("content", "cause"), [(b"caf\xe9", "save it as UTF-8"), (b"a" * 2**23, "4 MB")], ids=range(2))
+def test_a_file_of_one_prompt_is_small_and_decodes(tmp_path, content, cause):
+    (tmp_path / "p.txt").write_bytes(content)
+    with pytest.raises(SanaError, match=cause):
+        decoding.read_text(tmp_path / "p.txt")
+
+
+@pytest.mark.parametrize("line", ["{'prompt': 'cat'}", "{prompt: cat}", "{“prompt”: “cat”}", '{"prompt": "cat'])
+def test_a_slip_in_json_is_a_bad_line(rows, line):
     assert [bool(row.fault) for row in rows("p.txt", f"cat\n{line}")] == [False, True]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("p.txt", "{\\rtf1\\ansi cat}", "is RTF"),
-        ("p.txt", "prompts:\n  - cat", "YAML"),
-        ("p.txt", "- prompt: cat\n  seed: 1", "YAML"),
-        ("p.yaml", "animals: [cat]", "YAML"),
-        ("p.csv", "<!DOCTYPE html>", "web page"),
-        ("p.csv", b"PK\x03\x04", "spreadsheet"),
+        ("p.txt", "{\\rtf1\\ansi cat}", "RTF"),
+        ("p.yaml", "animals: [cat]", "yaml files are not read"),
+        ("p.txt", "<!DOCTYPE html>", "web page"),
+        ("p.XLSX", b"PK\x03\x04", "xlsx files are not read"),
+        ("p.csv", "prompt,seed\ncat,1".encode("utf-16-le") + b"\xe9", "--encoding"),
+        ("p.csv", "描述,seed\ncat,1".encode("gbk"), "--encoding"),
+        ("p.csv", "a red fox\na cat", "no header"),
         ("p.txt", "# only a comment", "holds no prompt"),
         ("p.csv", "prompt,seed", "holds no prompt"),
         ("p.csv", "a red circle,7,64", "--prompt-column"),
@@ -114,7 +174,7 @@ def test_what_cannot_be_read_is_named(rows, name, content, cause):
         ("p.csv", 'sep=;\nMy prompts;;\n\nText;SEED;Guidance \na "red" fox, running;7,0;4,5\n"雪林; 红狐狸";NaN;4'),
         ("p.txt", 'caption\tseed\tguidance\na "red" fox, running\t7\t4.5\n雪林; 红狐狸\t\t4'),
         ("p.txt", json.dumps(TABLE, indent=2)),
-        ("p.json", json.dumps({"version": 1, "prompts": TABLE})),
+        ("p.json", json.dumps({"prompts": TABLE})),
         ("p.json", "\n".join(json.dumps(row, indent=1) for row in TABLE)),
         ("p.jsonl", json.dumps(TABLE)),
         ("p.jsonl", '{"Prompt": "a \\"red\\" fox, running", "Seed": "7", "guidance": "4.5"},\n' + json.dumps(TABLE[1])),
@@ -139,9 +199,8 @@ def test_every_way_that_pandas_writes(tmp_path):
         assert [row.settings for row in read_rows(file)] == TABLE, file.name
 
 
-def test_one_column_needs_no_quotes_and_sentences_no_header(settings):
+def test_one_column_needs_no_quotes(settings):
     assert settings("p.csv", 'prompt\na fox, running\n"a cat, asleep"') == prompts("a fox, running", "a cat, asleep")
-    assert settings("p.csv", 'a red fox\n"a cat, asleep"') == prompts("a red fox", "a cat, asleep")
 
 
 @pytest.mark.parametrize(
@@ -163,27 +222,31 @@ def test_json_reads_the_same_wherever_its_chunks_end():
         assert [(row.line, row.settings["prompt"]) for row in found] == [(3, "cat"), (5, "dog")]
 
 
-def test_a_wrappers_settings_reach_its_rows(settings):
-    found = settings(
-        "p.json", '{"name": "set", "seed": 7, "prompts": [{"prompt": "cat"}, {"prompt": "dog", "Seed": 1}]}'
-    )
-    assert found == [{"prompt": "cat", "seed": 7}, {"prompt": "dog", "seed": 1}]
+def test_an_object_that_is_no_row_and_no_table_is_a_bad_row(settings):
+    assert "prompt must be text" in settings("p.json", '{"seed": 7, "prompts": ["cat", "dog"]}')[0]
     assert "--prompt-column" in settings("p.jsonl", '{"title": "a fox", "tags": ["red", "snow"]}')[0]
 
 
+def test_a_broken_line_of_json_lines_spoils_no_other(rows):
+    found = rows("p.json", '{"prompt": "cat"}\n{"prompt": dog}\n{"prompt": "fox"}')
+    assert [row.settings.get("prompt") for row in found] == ["cat", None, "fox"]
+
+
 def test_a_table_saved_as_text(settings):
-    assert settings("p.txt", "id,text,source\n1,a fox,web") == prompts("a fox")
+    assert settings("p.txt", 'Caption\r\n"a fox, asleep"'.encode("utf-16")) == prompts("a fox, asleep")
+    assert settings("p.txt", "id,prompt,source\n1,a fox,web") == prompts("a fox")
+    assert settings("p.txt", "id,text,source\n1,a fox,web", prompt_column="text") == prompts("a fox")
 
 
 def test_no_text_of_a_table_is_lost(settings):
     assert "put quotes around" in settings("p.csv", "prompt,,\na fox, red, in snow")[0]
     assert settings("p.tsv", "#\tprompt\n1\ta fox") == prompts("a fox")
-    with pytest.raises(SanaError, match="no header"):
-        settings("p.csv", "a neon sign, text, glowing\na cat, asleep, warm")
 
 
 def test_a_row_of_totals_is_no_prompt(settings):
-    assert "row of totals" in settings("p.csv", "prompt,seed\ncat,1\nTotal,1")[1]
+    word, sums = settings("p.csv", "prompt,seed\ntotal,1\nTotal,1")
+    assert word == {"prompt": "total", "seed": 1}
+    assert "row of sums" in sums
 
 
 def test_a_stray_quote_or_comma_harms_only_its_row(rows):

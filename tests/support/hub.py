@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import threading
+import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -14,6 +15,7 @@ PINS = json.loads((ROOT / "sana_core/hub/pins.json").read_bytes())
 SANA, GEMMA, NVIDIA, NVIDIA_LARGE, LITE, TAESD = PINS
 GEMMA_FILE = "gemma-2-2b-it-q4_k_m.gguf"
 MAIN = "c" * 40
+EXPIRED_TOKEN = "hf_expired"
 
 
 def default_package(tiny):
@@ -36,7 +38,7 @@ def copy_pack(target, repositories=None, github=None):
         for path in files.keys() & pins[repository]["files"].keys():
             data, pin = files[path], pins[repository]["files"][path]
             known = {"bytes": len(data), "sha256": sha256(data), "git_blob": git_hash(data)}
-            pin |= {key: known[key] for key in pin}
+            pin |= {key: known[key] for key in pin if pin[key]}
     pins[TAESD]["address"] = f"{github}/madebyollin/taesd/resolve" if github else "nowhere:"
     (target / "sana_core/hub/pins.json").write_text(json.dumps(pins))
     return target
@@ -79,11 +81,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         path = self.path.partition("?")[0]
-        self.server.requests.append((self.command, path, self.headers.get("Range")))
+        self.server.requests.append((self.command, path))
         match = re.fullmatch(r"/api/models/(.+?/.+?)/revision/(\w+)()|/(.+?/.+?)/resolve/(\w+)/(.+)", path)
         repository, revision, file = [group for group in match.groups() if group is not None] if match else [None] * 3
         repository = TAESD if repository == "madebyollin/taesd" else repository
         self.server.tokens[repository] = self.headers.get("Authorization")
+        if self.headers.get("Authorization") == f"Bearer {EXPIRED_TOKEN}":
+            return self.answer(401, {"X-Error-Message": "Invalid credentials in Authorization header"})
+        if status := self.server.busy_status(self.command, file):
+            return self.answer(status, {"Retry-After": self.server.retry_after})
         commit = self.commit_of(repository, revision)
         if commit is None:
             return self.answer(404, {"X-Error-Code": "RevisionNotFound"})
@@ -101,23 +107,23 @@ class Handler(BaseHTTPRequestHandler):
         for name, data in files.items():
             size = self.server.claimed_size or len(data)
             lfs = {"lfs": {"size": size, "sha256": sha256(data), "pointerSize": 130}} if is_in_lfs(data) else {}
-            listed.append({"rfilename": name, "size": size, **lfs})
+            listed.append({"rfilename": name, "size": size, "blobId": git_hash(data), **lfs})
         self.answer(200, {}, json.dumps({"id": repository, "sha": commit, "siblings": listed}).encode())
 
     def send_file(self, name, commit, data):
         hub = self.server
         if hub.refusal is not None:
-            return self.answer(403, hub.refusal)
+            return self.answer(*hub.refusal)
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hash_on_the_hub(data)}"'}
         data = hub.spoilt.get(name, data)
-        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0]) if hub.serves_ranges else 0
+        start = int(re.search(r"\d+", self.headers.get("Range", "0"))[0])
         if start:
             headers["Content-Range"] = f"bytes {start}-{len(data) - 1}/{len(data)}"
         body = data[start:]
         if self.command == "GET" and hub.cuts.get(name, 0) > 0:
             hub.cuts[name] -= 1
             body = body[: len(body) // 2]
-        if name not in hub.gates:
+        if name not in hub.gates or self.command == "HEAD":
             return self.answer(206 if start else 200, headers, body, len(data) - start)
         self.answer(206 if start else 200, headers, body[: len(body) // 2], len(data) - start)
         hub.gates[name].wait(60)
@@ -131,7 +137,16 @@ class Hub(ThreadingHTTPServer):
         # By path: times to break off, wrong bytes, an event to wait for.
         self.cuts, self.spoilt, self.gates = {}, {}, {}
         self.refusal = self.claimed_size = None
-        self.has_pinned_revisions = self.serves_ranges = True
+        self.has_pinned_revisions = True
+        # By verb and path, the status that is given until `retry_after` seconds after the first such request.
+        self.busy, self.busy_since, self.retry_after = {}, {}, 3
+        self.refused = 0
+
+    def busy_status(self, verb, file):
+        since = self.busy_since.setdefault((verb, file), time.monotonic())
+        status = self.busy.get((verb, file)) if time.monotonic() < since + self.retry_after else None
+        self.refused += bool(status)
+        return status
 
     def handle_error(self, *_):
         """A client that cancels closes its socket."""
@@ -141,7 +156,7 @@ class Hub(ThreadingHTTPServer):
         return {"HF_ENDPOINT": url, "HF_HOME": str(home), "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
 
     def downloaded(self):
-        return sorted(path.rpartition("/")[2] for verb, path, _ in self.requests if verb == "GET" and "resolve" in path)
+        return sorted(path.rpartition("/")[2] for verb, path in self.requests if verb == "GET" and "resolve" in path)
 
 
 @contextmanager

@@ -1,0 +1,62 @@
+"""The script that makes one request, in a process of its own. Nothing else in the project touches the network.
+
+It is run by its path, so it imports nothing from this package. Its argument and its output are JSON.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+from typing import Any
+from urllib.request import urlopen
+
+_ATTEMPTS = 5
+_TIMEOUT_SECONDS = 30
+
+
+def list_files(token: bool | None, **arguments: Any) -> dict[str, Any]:
+    from huggingface_hub import model_info
+
+    info = model_info(**arguments, files_metadata=True, timeout=_TIMEOUT_SECONDS, token=token)
+    return {
+        file.rfilename: {"revision": info.sha, "size": file.size, "hash": file.lfs.sha256 if file.lfs else file.blob_id}
+        for file in info.siblings or ()
+    }
+
+
+def from_hub(token: bool | None, **arguments: Any) -> None:
+    from huggingface_hub import hf_hub_download
+
+    hf_hub_download(**arguments, token=token)
+
+
+def from_url(token: bool | None, url: str, target: str) -> None:
+    """The token is for the hub alone, and is not sent here."""
+    with urlopen(url, timeout=_TIMEOUT_SECONDS) as response:
+        Path(target).parent.mkdir(parents=True, exist_ok=True)
+        Path(target).write_bytes(response.read())
+
+
+def main(request: str, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Old versions of huggingface_hub never wait for a busy hub, and new ones only for some requests."""
+    function = {"list_files": list_files, "from_hub": from_hub, "from_url": from_url}[request]
+    token = None
+    for attempt in range(1, _ATTEMPTS + 1):
+        try:
+            return {"result": function(token, **arguments)}
+        except Exception as error:  # The client passes on the errors of whichever HTTP library it uses.
+            cause = error.__cause__ or error
+        response: Any = getattr(cause, "response", None)
+        status = getattr(response, "status_code", None)
+        if status == 401 and token is None:
+            token = False  # The hub refuses an expired token even for a public file.
+        elif status in (429, 500, 502, 503, 504) and attempt < _ATTEMPTS:
+            seconds = response.headers.get("Retry-After", "")
+            time.sleep(int(seconds) if seconds.isdigit() else 2**attempt)
+        else:
+            break
+    return {"status": status, "error": str(cause).strip().partition("\n")[0]}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*json.loads(sys.argv[1]))))
