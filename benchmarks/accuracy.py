@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from sana_core.autoencoder import inference
+from sana_core.devices.fast_paths import fast_paths
 from sana_core.loading import Model, load_model
 from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.models.conditioning import Conditioning
-from sana_core.runtime.fast_paths import fast_paths
+from sana_core.runtime.runner import runner_of
 from sana_core.sampling import engine, samplers, schedule
 from sana_core.sampling.noise import Seed
 from sana_core.text.instruction import INSTRUCTION
@@ -35,7 +36,7 @@ def theirs(reference: Any, prompt: str, seed: int) -> Stages:
 
 def ours(model: Model, prompt: str, seed: int) -> Stages:
     text, _ = encode_prompts(model.gemma, model.tokenizer, [(prompt, INSTRUCTION)])
-    levels = schedule.flow_levels(schedule.angles())
+    levels = schedule.flow_sigmas(schedule.angles())
     (batch,) = engine.batches(engine.blank(32, 32, 32), None, levels, [Seed(seed)], 1)
     denoise = engine.guided(model.denoiser, Conditioning.of(text, 4.5), levels)
     latent = batch.on(text.device).sample(samplers.scm, denoise)
@@ -64,7 +65,7 @@ def main(args: argparse.Namespace) -> None:
         for _ in range(3 if device == "cuda" else 0):  # until the graphs are recorded
             ours(model, new_prompt(), 0)
         add(f"ours, {dtype}{'' if kernels else ', without Triton'}", [ours(model, *job) for job in jobs])
-        report.add("graph replays", model.gemma.graphs.replays + model.denoiser.graphs.replays)
+        report.add("graph replays", runner_of(model.gemma).graphs.replays + runner_of(model.denoiser).graphs.replays)
     report.add_kernels("kernels")
 
 

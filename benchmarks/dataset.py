@@ -14,7 +14,7 @@ import psutil
 import torch
 
 from sana_core import Pipeline
-from sana_core.cli.batch.drawer import GPU_GROUP
+from sana_core.datasets.drawer import GPU_GROUP
 
 from .flags import parser_for, prepare
 from .measures import Report, median_ms

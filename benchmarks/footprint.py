@@ -17,10 +17,11 @@ import torch
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
+from sana_core.checkpoints.building import build_autoencoder
+from sana_core.checkpoints.folders import open_component
 from sana_core.loading import load_model
-from sana_core.models.building import build_autoencoder
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.models.components import Component
+from sana_core.runtime.runner import runner_of
 
 from .flags import parser_for, prepare
 from .measures import median_ms, peak_resident_bytes, seconds
@@ -60,9 +61,9 @@ def _capped(gigabytes: float) -> Iterator[Figures]:
 def capped_picture(args: argparse.Namespace) -> Figures:
     with _capped(3.5) as figures:
         model = load_model(args.gguf)
-        pipeline = Pipeline(*model)
+        pipeline = Pipeline(model)
         figures["picture, ms"] = median_ms(lambda: pipeline(new_prompt()), runs=9, warm_up=6)
-        figures["graphs"] = len(model.gemma.graphs) + len(model.denoiser.graphs)
+        figures["graphs"] = len(runner_of(model.gemma).graphs) + len(runner_of(model.denoiser).graphs)
     return figures
 
 

@@ -7,10 +7,11 @@ import torch
 
 from sana_core import Pipeline
 from sana_core.cli.choices import decibels
-from sana_core.loading import Model, in_float8, load_model
-from sana_core.models import float8
+from sana_core.loading import Model, load_model
 from sana_core.models.dcae import ResBlock
-from sana_core.models.gpu_memory import GpuMemory
+from sana_core.runtime import float8
+from sana_core.runtime.gpu_memory import GpuMemory
+from sana_core.runtime.runner import runner_of
 
 from .flags import parser_for, prepare
 from .prompts import new_prompt
@@ -21,9 +22,9 @@ _TIMES = 1000
 @torch.inference_mode()
 def plant_outliers(model: Model) -> None:
     """In one channel of each stream that FP8 reads, and between each pair of its convolutions."""
-    memory = model.denoiser.memory
+    memory = runner_of(model.denoiser).memory
     for network in (model.denoiser, model.vae):
-        network.leave()  # so that the host's copies change
+        runner_of(network).leave()  # so that the host's copies change
     biases: list[Any] = [block.attn2.get_parameter("to_out.0.bias") for block in model.denoiser.blocks[::4]]
     for stage in model.vae.float8_layers():
         if isinstance(stage, ResBlock):
@@ -37,14 +38,14 @@ def plant_outliers(model: Model) -> None:
 def main(args: argparse.Namespace) -> None:
     if args.emulate:
         float8.obstacle_on = lambda device: None
-    report, model, prompt = prepare(args), load_model(args.diffusers), new_prompt()
+    report, prompt = prepare(args), new_prompt()
+    models = [load_model(args.diffusers, dtype=dtype) for dtype in ("auto", "float8")]
+    report.add("precisions", [models[1].denoiser.precision, models[1].vae.precision])
     for label in ("without outliers", "with outliers"):
-        exact = Pipeline(*model)(prompt, output="tensor")
-        with in_float8(model):
-            report.add("precisions", [model.denoiser.precision, model.vae.precision])
-            rounded = Pipeline(*model)(prompt, output="tensor")  # it raises if the picture is not finite
+        exact, rounded = (Pipeline(model)(prompt, output="tensor") for model in models)  # Each raises unless finite.
         report.add(f"{label}, dB against the usual precision", decibels(rounded, exact))
-        plant_outliers(model)
+        for model in models:
+            plant_outliers(model)
 
 
 if __name__ == "__main__":

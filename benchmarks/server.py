@@ -85,7 +85,7 @@ def serve(
         probe.bind(("127.0.0.1", 0))
         port = port or probe.getsockname()[1]
     command = [sys.executable, "-u", "main.py", "--listen", "127.0.0.1", "--port", str(port), "--disable-api-nodes"]
-    command += ["--base-directory", str(base), "--database-url", "sqlite:///:memory:", *flags]
+    command += ["--base-directory", str(base), "--database-url", f"sqlite:///{base / 'comfyui.db'}", *flags]
     command += [] if frontend else ["--front-end-root", str(base / "no-frontend")]
     with (base / "server.log").open("wb") as log:
         server = Server(base, port, subprocess.Popen(command, cwd=comfyui, stdout=log, stderr=subprocess.STDOUT))

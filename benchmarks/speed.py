@@ -12,9 +12,11 @@ from PIL import Image
 
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
-from sana_core.loading import Model, in_float8, load_model, replace_vae
+from sana_core.devices.fast_paths import fast_paths
+from sana_core.loading import Model, load_model
 from sana_core.models.conditioning import Conditioning
-from sana_core.runtime.fast_paths import fast_paths
+from sana_core.runtime.runner import runner_of
+from sana_core.sampling.denoising import denoise
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.prompt import encode_prompts
 
@@ -42,11 +44,11 @@ def our_stages(bench: Bench, label: str, model: Model) -> None:
     def encode() -> tuple[torch.Tensor, torch.Tensor]:
         return encode_prompts(model.gemma, model.tokenizer, [(new_prompt(), INSTRUCTION)])
 
-    pipeline, conditioning = Pipeline(*model), Conditioning.of(encode()[0], 4.5)
+    pipeline, conditioning = Pipeline(model), Conditioning.of(encode()[0], 4.5)
     latent, level = torch.randn(1, 32, 32, 32, device="cuda"), torch.ones(1, device="cuda")
     bench.ours(label, lambda: pipeline(new_prompt()))
     bench.ours(f"{label}, Gemma", encode)
-    bench.ours(f"{label}, one step", lambda: model.denoiser.denoise(latent, level, conditioning))
+    bench.ours(f"{label}, one step", lambda: denoise(model.denoiser, latent, level, conditioning))
     bench.ours(f"{label}, decode", lambda: list(inference.decode(model.vae, latent)))
     bench.ours(f"{label}, 299 tokens", lambda: pipeline(new_prompt(299)))
 
@@ -80,19 +82,18 @@ def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
         bench.theirs("8 prompts", lambda: draw(reference, [new_prompt() for _ in range(8)]))
 
 
-def other_autoencoders(bench: Bench, model: Model, folder: Path) -> None:
+def other_autoencoders(bench: Bench, model: Path, folder: Path) -> None:
     for label, path in ensure_autoencoders(folder).items():
-        other = replace_vae(model, path, "bfloat16")
+        other = load_model(model, vae=path, dtype="bfloat16")
         our_stages(bench, label, other)
-        redrawing(bench, label, Pipeline(*other))
+        redrawing(bench, label, Pipeline(other))
 
 
 def float8(bench: Bench, label: str, model: Model) -> None:
-    with in_float8(model):
-        bench.report.add(f"{label}, precisions", [model.denoiser.precision, model.vae.precision])
-        our_stages(bench, label, model)
-        pipeline = Pipeline(*model)
-        bench.ours(f"{label}, 8 prompts", lambda: pipeline([new_prompt() for _ in range(8)]))
+    bench.report.add(f"{label}, precisions", [model.denoiser.precision, model.vae.precision])
+    our_stages(bench, label, model)
+    pipeline = Pipeline(model)
+    bench.ours(f"{label}, 8 prompts", lambda: pipeline([new_prompt() for _ in range(8)]))
 
 
 def redrawing(bench: Bench, label: str, pipeline: Pipeline) -> None:
@@ -104,9 +105,9 @@ def redrawing(bench: Bench, label: str, pipeline: Pipeline) -> None:
 def changing_shapes(bench: Bench, model: Model) -> None:
     """Every run has a new size and prompt length. cuDNN meets each size once beforehand, outside the timing."""
     jobs = [(512 + 32 * (number % 6), 512 + 32 * (number // 6), 5 + 53 * number % 290) for number in range(36)]
-    pipeline = Pipeline(*model)
+    pipeline = Pipeline(model)
     for network in (model.gemma, model.denoiser, model.vae):
-        network.graphs.clear()
+        runner_of(network).graphs.clear()
     totals = {"off": 0.0, "on": 0.0}
     for width, height, tokens in jobs:
         for mode in ("unmeasured", "off", "on"):
@@ -150,12 +151,12 @@ def main(args: argparse.Namespace) -> None:
         bench.theirs("0.6B BF16", lambda: draw(rival, new_prompt()), peer="compiled Diffusers")
     if reference:
         their_stages(bench, "0.6B BF16", reference)
-    other_uses(bench, Pipeline(*model), reference)
-    redrawing(bench, "DC-AE", Pipeline(*model))
-    other_autoencoders(bench, model, args.random)
+    other_uses(bench, Pipeline(model), reference)
+    redrawing(bench, "DC-AE", Pipeline(model))
+    other_autoencoders(bench, args.diffusers, args.random)
     changing_shapes(bench, model)
     fast_paths.kernels = False
-    model.vae.graphs.clear()  # it keeps only two
+    runner_of(model.vae).graphs.clear()  # it keeps only two
     our_stages(bench, "without Triton", model)
     fast_paths.kernels = True
     our_stages(bench, "GGUF package", load_model(args.gguf, dtype="bfloat16"))
@@ -169,8 +170,8 @@ def main(args: argparse.Namespace) -> None:
         their_stages(bench, "1.6B BF16", peer(large))
     bench.report.add_kernels("kernels")
     # Last, as a kernel that fails changes what follows it.
-    float8(bench, "0.6B float8", model)
-    float8(bench, "1.6B float8", large_model)
+    float8(bench, "0.6B float8", load_model(args.diffusers, dtype="float8"))
+    float8(bench, "1.6B float8", load_model(args.diffusers, denoiser=large, dtype="float8"))
     bench.report.add_kernels("kernels, after float8")
 
 

@@ -22,9 +22,9 @@ import psutil
 import torch
 from PIL import Image
 
+from sana_core.checkpoints.folders import open_component
 from sana_core.hub.comfyui import MODEL_FOLDERS
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.models.components import Component
 
 from .client import one_by_one, queued
 from .flags import parser_for, prepare
@@ -99,7 +99,7 @@ class Waits:
 
     @contextmanager
     def server(self, label: str, flags: Sequence[str] = ()) -> Iterator[Server]:
-        with serve(self.args.comfyui, self.base, flags) as server:
+        with serve(self.args.comfyui, self.base, ["--enable-assets", *flags]) as server:
             try:
                 yield server
             except RuntimeError as error:

@@ -2,8 +2,10 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from .host import downloads, incoming, live_socket, notices, routes, start_up
+from . import current_prompt, notices
+from .files import downloads, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
+from .live import socket
 from .live.node import SanaSprintLive
 from .loaders import (
     SanaSprintControlNetLoader,
@@ -12,6 +14,7 @@ from .loaders import (
     SanaSprintLoraLoader,
     SanaSprintVAELoader,
 )
+from .migration import incoming
 from .sampling import SanaSprintSampler, SanaSprintSchedule
 from .saving import SanaSprintSave
 from .text import SanaSprintTextEncode
@@ -34,11 +37,11 @@ NODES: list[type[io.ComfyNode]] = [
 
 
 class SanaSprintExtension(ComfyExtension):
+    async def on_load(self) -> None:
+        notices.forward_warnings()
+        if server := current_prompt.server():
+            for module in (routes, downloads, incoming, socket):
+                module.register(server)
+
     async def get_node_list(self) -> list[type[io.ComfyNode]]:
-        notices.forward_warnings()  # older ComfyUI never calls on_load
-        routes.serve_under_odd_name()
-        downloads.add_routes()
-        incoming.add_hooks()
-        live_socket.add_route()
-        start_up.prepare()
         return NODES

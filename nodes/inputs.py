@@ -1,6 +1,7 @@
 """Inputs and checks that several nodes have in common."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from comfy_api.latest import io
 
@@ -10,6 +11,7 @@ from ..sana_core.sampling import schedule
 
 CATEGORY = "Sana Sprint"
 LATENT_CHANNELS = 32
+SIDES = ("width", "height")
 
 
 def steps_input(most: int = limits.MAX_STEPS) -> io.Int.Input:
@@ -24,11 +26,29 @@ def guidance_input(remark: str = "") -> io.Float.Input:
 
 
 def strength_input() -> io.Float.Input:
-    tooltip = "How far to move from the latent: 0 keeps it, 1 starts from pure noise."
-    return io.Float.Input("strength", default=1.0, min=0.0, max=1.0, step=0.01, tooltip=tooltip)
+    return share_input("strength", 1.0, "How far to move from the latent: 0 keeps it, 1 starts from pure noise.")
+
+
+def share_input(name: str, default: float, tooltip: str, **options: Any) -> io.Float.Input:
+    return io.Float.Input(name, default=default, min=0.0, max=1.0, step=0.01, tooltip=tooltip, **options)
+
+
+def seed_input(name: str, default: int, tooltip: str, changes: bool = False, **options: Any) -> io.Int.Input:
+    options |= {"default": default, "min": 0, "max": limits.MAX_SEED, "control_after_generate": changes}
+    return io.Int.Input(name, tooltip=tooltip, **options)
+
+
+def side_input(name: str, most: int, remark: str) -> io.Int.Input:
+    tooltip = f"A multiple of {limits.CELL}. {remark}"
+    return io.Int.Input(name, default=limits.DEFAULT_SIDE, min=limits.CELL, max=most, step=limits.CELL, tooltip=tooltip)
+
+
+def choice_input(name: str, options: Sequence[str], tooltip: str) -> io.Combo.Input:
+    """The input is optional, and its first option is the default."""
+    return io.Combo.Input(name, options=list(options), default=options[0], optional=True, tooltip=tooltip)
 
 
 def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
-    """Older ComfyUI lets any value through to a dropdown."""
+    """ComfyUI does not check a value that another node gives to a dropdown."""
     if value not in choices:
         raise SanaError(f"{name} cannot be {value!r}; use one of: {', '.join(choices)}")

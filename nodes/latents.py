@@ -10,17 +10,11 @@ from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
 from ..sana_core.pictures import fitting, sizes
-from .host.node import SanaNode
-from .host.notices import say
-from .inputs import CATEGORY, LATENT_CHANNELS, check_choice
+from .inputs import CATEGORY, LATENT_CHANNELS, SIDES, check_choice, choice_input, side_input
+from .notices import say
 from .ratios import CUSTOM, SIZES
 
 _FITS = ("crop", "stretch", "trained")
-
-
-def _side_input(name: str) -> io.Int.Input:
-    tooltip = "A multiple of 32. The models were trained near 1024 x 1024."
-    return io.Int.Input(name, default=1024, min=CELL, max=limits.MAX_SIDE, step=CELL, tooltip=tooltip)
 
 
 def _vae_input() -> io.Vae.Input:
@@ -32,7 +26,7 @@ def check_vae(vae: Any) -> None:
         raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
 
 
-class SanaSprintEmptyLatent(SanaNode):
+class SanaSprintEmptyLatent(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -41,17 +35,14 @@ class SanaSprintEmptyLatent(SanaNode):
             category=CATEGORY,
             description="Sets the size and the number of pictures for text-to-image.",
             inputs=[
-                _side_input("width"),
-                _side_input("height"),
+                *(side_input(name, limits.MAX_SIDE, "The models were trained near 1024 x 1024.") for name in SIDES),
                 io.Int.Input(
                     "batch_size", default=1, min=1, max=limits.MAX_BATCH, tooltip="How many pictures to draw."
                 ),
-                io.Combo.Input(
+                choice_input(
                     "aspect_ratio",
-                    options=[CUSTOM, *SIZES],
-                    default=CUSTOM,
-                    optional=True,
-                    tooltip="A size that the models were trained on. Any but custom wins over width and height.",
+                    [CUSTOM, *SIZES],
+                    "A size that the models were trained on. Any but custom wins over width and height.",
                 ),
             ],
             outputs=[io.Latent.Output()],
@@ -67,7 +58,7 @@ class SanaSprintEmptyLatent(SanaNode):
         return io.NodeOutput({"samples": torch.zeros(batch_size, LATENT_CHANNELS, height // CELL, width // CELL)})
 
 
-class SanaSprintEncode(SanaNode):
+class SanaSprintEncode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -78,12 +69,10 @@ class SanaSprintEncode(SanaNode):
             inputs=[
                 _vae_input(),
                 io.Image.Input("pixels", tooltip="The pictures to start from."),
-                io.Combo.Input(
+                choice_input(
                     "fit",
-                    options=list(_FITS),
-                    default="crop",
-                    optional=True,
-                    tooltip="crop keeps the proportions. stretch keeps the edges, so that a mask stays in place."
+                    _FITS,
+                    "crop keeps the proportions. stretch keeps the edges, so that a mask stays in place."
                     " trained also scales to the area that the model was trained on.",
                 ),
             ],
@@ -104,7 +93,7 @@ class SanaSprintEncode(SanaNode):
         return io.NodeOutput({"samples": encode(fitted)})
 
 
-class SanaSprintDecode(SanaNode):
+class SanaSprintDecode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(

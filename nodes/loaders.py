@@ -4,25 +4,27 @@ from typing import Any
 
 from comfy_api.latest import io
 
+from ..sana_core.devices.precision import DTYPES, FLOAT8
 from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
-from ..sana_core.runtime.precision import DTYPES, FLOAT8
-from ..sana_core.weights.components import Component
-from .host import fingerprints, folders, head_start
-from .host.node import SanaNode
-from .inputs import CATEGORY, check_choice
+from ..sana_core.models.components import Component
+from .files import fingerprints, folders
+from .inputs import CATEGORY, check_choice, choice_input
 
-_DENOISERS = MODEL_FOLDERS[Component.DENOISER]
-_TEXT_ENCODERS = MODEL_FOLDERS[Component.GEMMA]
-_VAES = MODEL_FOLDERS[Component.VAE]
-_CONTROL_NETS = MODEL_FOLDERS[Component.CONTROL_NET]
+_FOLDERS = {  # Each loader has one of these inputs.
+    "unet_name": MODEL_FOLDERS[Component.DENOISER],
+    "clip_name": MODEL_FOLDERS[Component.GEMMA],
+    "vae_name": MODEL_FOLDERS[Component.VAE],
+    "control_net_name": MODEL_FOLDERS[Component.CONTROL_NET],
+    "lora_name": LORA_FOLDER,
+}
 _NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
 _DEVICES = ("default", "cpu")
 
 
-def _file_input(name: str, folder: str) -> io.Combo.Input:
-    tooltip = f"A GGUF, safetensors or .pth file in models/{folder}."
-    return io.Combo.Input(name, options=folders.names(folder), tooltip=tooltip)
+def _file_input(name: str) -> io.Combo.Input:
+    tooltip = f"A GGUF, safetensors or .pth file in models/{_FOLDERS[name]}."
+    return io.Combo.Input(name, options=folders.names(_FOLDERS[name]), tooltip=tooltip)
 
 
 def _dtype_input(has_float8: bool = True) -> io.Combo.Input:
@@ -30,10 +32,29 @@ def _dtype_input(has_float8: bool = True) -> io.Combo.Input:
     if has_float8:
         tooltip += " float8 rounds more coarsely in some layers, on NVIDIA cards from the RTX 40 series on."
         options.append(FLOAT8)
-    return io.Combo.Input("dtype", options=options, default="auto", optional=True, tooltip=tooltip)
+    return choice_input("dtype", options, tooltip)
 
 
-class SanaSprintDenoiserLoader(SanaNode):
+class _Loader(io.ComfyNode):
+    @classmethod
+    def validate_inputs(
+        cls,
+        unet_name: Any = None,
+        clip_name: Any = None,
+        vae_name: Any = None,
+        control_net_name: Any = None,
+        lora_name: Any = None,
+    ) -> bool | str:
+        """ComfyUI leaves to us the inputs that are named here. With `**kwargs` it would check none of the others."""
+        given = zip(_FOLDERS.values(), (unet_name, clip_name, vae_name, control_net_name, lora_name), strict=True)
+        return next((folders.validate(folder, name) for folder, name in given if name is not None), True)
+
+    @classmethod
+    def fingerprint_inputs(cls, **inputs: Any) -> str:
+        return "".join(fingerprints.of(folder, inputs[name]) for name, folder in _FOLDERS.items() if name in inputs)
+
+
+class SanaSprintDenoiserLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -42,37 +63,27 @@ class SanaSprintDenoiserLoader(SanaNode):
             category=CATEGORY,
             description="Loads a Sana Sprint, Sana or Sana 1.5 denoiser of any size.",
             inputs=[
-                _file_input("unet_name", _DENOISERS),
+                _file_input("unet_name"),
                 _dtype_input(),
-                io.Combo.Input(
+                choice_input(
                     "native_size",
-                    options=list(_NATIVE_SIZES),
-                    default="auto",
-                    optional=True,
-                    tooltip="For Sana's 2K and 4K models, if neither their name nor a config.json says so.",
+                    _NATIVE_SIZES,
+                    "For Sana's 2K and 4K models, if neither their name nor a config.json says so.",
                 ),
             ],
             outputs=[io.Model.Output()],
         )
 
     @classmethod
-    def validate_inputs(cls, unet_name: str | None = None) -> bool | str:
-        return folders.validate(_DENOISERS, unet_name)
-
-    @classmethod
-    def fingerprint_inputs(cls, unet_name: str | None = None, **_: Any) -> str:
-        return fingerprints.of(_DENOISERS, unet_name)
-
-    @classmethod
     def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
-        from .host.model import load_model
+        from .adapters.model import load_model
 
         check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
-        return io.NodeOutput(load_model(fingerprints.watched_path(_DENOISERS, unet_name), dtype, side))
+        return io.NodeOutput(load_model(fingerprints.watched_path(_FOLDERS["unet_name"], unet_name), dtype, side))
 
 
-class SanaSprintGemmaLoader(SanaNode):
+class SanaSprintGemmaLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         device_tooltip = "cpu keeps Gemma out of GPU memory, and makes each new prompt slower."
@@ -82,37 +93,23 @@ class SanaSprintGemmaLoader(SanaNode):
             category=CATEGORY,
             description="Loads Gemma 2 2B IT, which reads Sana's prompts.",
             inputs=[
-                _file_input("clip_name", _TEXT_ENCODERS),
+                _file_input("clip_name"),
                 _dtype_input(has_float8=False),
-                io.Combo.Input(
-                    "device", options=list(_DEVICES), default="default", optional=True, tooltip=device_tooltip
-                ),
+                choice_input("device", _DEVICES, device_tooltip),
             ],
             outputs=[io.Clip.Output()],
         )
 
     @classmethod
-    def validate_inputs(cls, clip_name: str | None = None) -> bool | str:
-        return folders.validate(_TEXT_ENCODERS, clip_name)
-
-    @classmethod
-    def fingerprint_inputs(
-        cls, clip_name: str | None = None, dtype: str = "auto", device: str = "default", **_: Any
-    ) -> str:
-        head_start.give((clip_name, dtype, device))
-        return fingerprints.of(_TEXT_ENCODERS, clip_name)
-
-    @classmethod
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
-        from .host.clip import load_clip
+        from .adapters.clip import load_clip
 
         check_choice("device", device, _DEVICES)
-        clip = load_clip(fingerprints.watched_path(_TEXT_ENCODERS, clip_name), dtype, on_cpu=device == "cpu")
-        head_start.note_loaded((clip_name, dtype, device), clip)
+        clip = load_clip(fingerprints.watched_path(_FOLDERS["clip_name"], clip_name), dtype, on_cpu=device == "cpu")
         return io.NodeOutput(clip)
 
 
-class SanaSprintVAELoader(SanaNode):
+class SanaSprintVAELoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -120,26 +117,18 @@ class SanaSprintVAELoader(SanaNode):
             display_name="Sana Sprint VAE Loader",
             category=CATEGORY,
             description="Loads DC-AE, Sana's autoencoder, or the faster DC-AE-Lite or TAESANA.",
-            inputs=[_file_input("vae_name", _VAES), _dtype_input()],
+            inputs=[_file_input("vae_name"), _dtype_input()],
             outputs=[io.Vae.Output()],
         )
 
     @classmethod
-    def validate_inputs(cls, vae_name: str | None = None) -> bool | str:
-        return folders.validate(_VAES, vae_name)
-
-    @classmethod
-    def fingerprint_inputs(cls, vae_name: str | None = None, **_: Any) -> str:
-        return fingerprints.of(_VAES, vae_name)
-
-    @classmethod
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
-        from .host.vae import load_vae
+        from .adapters.vae import load_vae
 
-        return io.NodeOutput(load_vae(fingerprints.watched_path(_VAES, vae_name), dtype))
+        return io.NodeOutput(load_vae(fingerprints.watched_path(_FOLDERS["vae_name"], vae_name), dtype))
 
 
-class SanaSprintControlNetLoader(SanaNode):
+class SanaSprintControlNetLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -147,26 +136,20 @@ class SanaSprintControlNetLoader(SanaNode):
             display_name="Sana Sprint ControlNet Loader",
             category=CATEGORY,
             description="Loads a ControlNet for Sana, for the stock Apply ControlNet.",
-            inputs=[_file_input("control_net_name", _CONTROL_NETS), _dtype_input()],
+            inputs=[_file_input("control_net_name"), _dtype_input()],
             outputs=[io.ControlNet.Output()],
         )
 
     @classmethod
-    def validate_inputs(cls, control_net_name: str | None = None) -> bool | str:
-        return folders.validate(_CONTROL_NETS, control_net_name)
-
-    @classmethod
-    def fingerprint_inputs(cls, control_net_name: str | None = None, **_: Any) -> str:
-        return fingerprints.of(_CONTROL_NETS, control_net_name)
-
-    @classmethod
     def execute(cls, control_net_name: str, dtype: str = "auto") -> io.NodeOutput:
-        from .host.control import load_control_net
+        from .adapters.control import load_control_net
 
-        return io.NodeOutput(load_control_net(fingerprints.watched_path(_CONTROL_NETS, control_net_name), dtype))
+        return io.NodeOutput(
+            load_control_net(fingerprints.watched_path(_FOLDERS["control_net_name"], control_net_name), dtype)
+        )
 
 
-class SanaSprintLoraLoader(SanaNode):
+class SanaSprintLoraLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -176,7 +159,7 @@ class SanaSprintLoraLoader(SanaNode):
             description="Adds a LoRA to any Sana denoiser, quantized or not. Chain several to stack them.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from another LoRA loader."),
-                _file_input("lora_name", LORA_FOLDER),
+                _file_input("lora_name"),
                 io.Float.Input(
                     "strength_model",
                     default=1.0,
@@ -190,15 +173,9 @@ class SanaSprintLoraLoader(SanaNode):
         )
 
     @classmethod
-    def validate_inputs(cls, lora_name: str | None = None) -> bool | str:
-        return folders.validate(LORA_FOLDER, lora_name)
-
-    @classmethod
-    def fingerprint_inputs(cls, lora_name: str | None = None, **_: Any) -> str:
-        return fingerprints.of(LORA_FOLDER, lora_name)
-
-    @classmethod
     def execute(cls, model: Any, lora_name: str, strength_model: float) -> io.NodeOutput:
-        from .host.lora import with_lora
+        from .adapters.lora import with_lora
 
-        return io.NodeOutput(with_lora(model, fingerprints.watched_path(LORA_FOLDER, lora_name), strength_model))
+        return io.NodeOutput(
+            with_lora(model, fingerprints.watched_path(_FOLDERS["lora_name"], lora_name), strength_model)
+        )

@@ -9,9 +9,8 @@ from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
-from .host.node import SanaNode
-from .host.notices import say
-from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, steps_input, strength_input
+from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, seed_input, share_input, steps_input, strength_input
+from .notices import say
 
 _VARIATION_SEED = 1000  # away from the small seeds that people type
 _RATIO_KEY = "downscale_ratio_spacial"
@@ -29,7 +28,7 @@ def _as_sana_latent(latent: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in latent.items() if key != _RATIO_KEY} | {"samples": samples}
 
 
-class SanaSprintSampler(SanaNode):
+class SanaSprintSampler(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -41,13 +40,8 @@ class SanaSprintSampler(SanaNode):
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader."),
                 io.Conditioning.Input("positive", tooltip="What to draw."),
                 io.Latent.Input("latent_image", tooltip="An empty latent, or an encoded picture."),
-                io.Int.Input(
-                    "seed",
-                    default=0,
-                    min=0,
-                    max=limits.MAX_SEED,
-                    control_after_generate=True,
-                    tooltip="Picture i of a batch gets seed + i, so it can be drawn again alone.",
+                seed_input(
+                    "seed", 0, "Picture i of a batch gets seed + i, so it can be drawn again alone.", changes=True
                 ),
                 steps_input(),
                 guidance_input("It wins over FluxGuidance."),
@@ -62,23 +56,17 @@ class SanaSprintSampler(SanaNode):
                     optional=True,
                     tooltip="How strongly to avoid the negative prompt. 1 or less is not at all.",
                 ),
-                io.Int.Input(
+                seed_input(
                     "variation_seed",
-                    default=_VARIATION_SEED,
-                    min=0,
-                    max=limits.MAX_SEED,
-                    control_after_generate=False,
+                    _VARIATION_SEED,
+                    "The seed that a variation strays towards. Picture i of a batch gets variation_seed + i.",
                     optional=True,
-                    tooltip="The seed that a variation strays towards. Picture i of a batch gets variation_seed + i.",
                 ),
-                io.Float.Input(
+                share_input(
                     "variation_strength",
-                    default=0.0,
-                    min=0.0,
-                    max=1.0,
-                    step=0.01,
+                    0.0,
+                    "0 is the seed's picture, and 1 the variation seed's. Above 0, a batch shares one seed.",
                     optional=True,
-                    tooltip="0 is the seed's picture, and 1 the variation seed's. Above 0, a batch shares one seed.",
                 ),
             ],
             outputs=[io.Latent.Output()],
@@ -96,13 +84,13 @@ class SanaSprintSampler(SanaNode):
         limits.check_guidance(guidance)
         limits.check_negative_scale(negative_scale)
         limits.check_variation_strength(variation_strength)
-        levels = schedule.flow_levels(schedule.angles(steps, strength))
+        sigmas = schedule.flow_sigmas(schedule.angles(steps, strength))
         latent = _as_sana_latent(latent_image)
         if strength == 0:
             say("At strength 0 the sampler does nothing, and hands on its latent as it is.", every_time=True)
             return io.NodeOutput(latent)
 
-        from .host.sampling import negative_extras, sample
+        from .adapters.sampling import negative_extras, sample
 
         count, places = len(latent["samples"]), latent.get("batch_index", ())
         seeds = seeds_for(seed, places if len(places) == count else range(count), variation_seed, variation_strength)
@@ -110,10 +98,10 @@ class SanaSprintSampler(SanaNode):
             say(notice)
         steering = {"guidance": guidance} | negative_extras(negative or [], negative_scale)
         guided = [[text, extras | steering] for text, extras in positive]
-        return io.NodeOutput(latent | {"samples": sample(model, guided, latent, levels, seeds)})
+        return io.NodeOutput(latent | {"samples": sample(model, guided, latent, sigmas, seeds)})
 
 
-class SanaSprintSchedule(SanaNode):
+class SanaSprintSchedule(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -127,6 +115,6 @@ class SanaSprintSchedule(SanaNode):
 
     @classmethod
     def execute(cls, steps: int, strength: float) -> io.NodeOutput:
-        from .host.sampling import scm_sampler
+        from .adapters.sampling import scm_sampler
 
-        return io.NodeOutput(torch.tensor(schedule.flow_levels(schedule.angles(steps, strength))), scm_sampler())
+        return io.NodeOutput(torch.tensor(schedule.flow_sigmas(schedule.angles(steps, strength))), scm_sampler())

@@ -7,15 +7,14 @@ from comfy_api.latest import io
 from torch import Tensor
 
 from ..sana_core import limits
+from ..sana_core.devices.precision import is_finite
 from ..sana_core.errors import SanaError
 from ..sana_core.pictures import writing
-from ..sana_core.runtime.precision import is_finite
-from .host.node import SanaNode
-from .inputs import CATEGORY, check_choice
+from .inputs import CATEGORY, check_choice, choice_input
 from .live.privacy import without_inline_sketches
 
 
-class SanaSprintSave(SanaNode):
+class SanaSprintSave(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -30,12 +29,10 @@ class SanaSprintSave(SanaNode):
                     default="SanaSprint",
                     tooltip="As in Save Image: it may name a subfolder, and hold %date:yyyy-MM-dd% or %width%.",
                 ),
-                io.Combo.Input(
+                choice_input(
                     "format",
-                    options=list(writing.FORMATS),
-                    default="png",
-                    optional=True,
-                    tooltip="png is lossless. Dropping a png or a webp on the page restores its workflow.",
+                    writing.FORMATS,
+                    "png is lossless. Dropping a png or a webp on the page restores its workflow.",
                 ),
                 io.Int.Input(
                     "quality",
@@ -67,14 +64,14 @@ class SanaSprintSave(SanaNode):
         cls, images: Tensor, filename_prefix: str, format: str = "png",
         quality: int = writing.DEFAULT_QUALITY, keep: bool = True,
     ) -> io.NodeOutput:  # fmt: skip
-        from .host import outputs
+        from .files import outputs
 
         check_choice("format", format, writing.FORMATS)
         quality = limits.check_whole("quality", quality, 1, 100)
         notes = without_inline_sketches(outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo))
         spoilt = [number for number, image in enumerate(images, 1) if image.numel() and not is_finite(image.float())]
-        sound = (image for number, image in enumerate(images, 1) if number not in spoilt)
-        files, saved = (outputs.encode(image, format, notes, quality) for image in sound), []
+        sound = (image.detach().float().cpu().numpy() for number, image in enumerate(images, 1) if number not in spoilt)
+        files, saved = (writing.encode(image, format, notes, quality) for image in sound), []
         if keep:
             height, width = images[0].shape[:2] if len(images) else (0, 0)
             saved = outputs.save(files, format, filename_prefix, width, height)

@@ -6,17 +6,10 @@ from comfy_api.latest import io
 
 from ..sana_core.errors import SanaError
 from ..sana_core.text.instruction import INSTRUCTION
-from .host.node import SanaNode
 from .inputs import CATEGORY
 
 
-def chosen_instruction(use_instruction: bool, instruction: str) -> str:
-    if not use_instruction:
-        return ""
-    return instruction if instruction.strip() else INSTRUCTION
-
-
-class SanaSprintTextEncode(SanaNode):
+class SanaSprintTextEncode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
@@ -46,5 +39,6 @@ class SanaSprintTextEncode(SanaNode):
     def execute(cls, clip: Any, text: str, use_instruction: bool = True, instruction: str = "") -> io.NodeOutput:
         if not getattr(getattr(clip, "tokenizer", None), "is_sana", False):
             raise SanaError("this CLIP is from another model; connect the Sana Sprint Gemma Loader")
-        tokens = clip.tokenize(text, instruction=chosen_instruction(use_instruction, instruction))
+        instruction = instruction if instruction.strip() else INSTRUCTION
+        tokens = clip.tokenize(text, instruction=instruction if use_instruction else "")
         return io.NodeOutput(clip.encode_from_tokens_scheduled(tokens))

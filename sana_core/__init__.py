@@ -3,12 +3,14 @@
 from typing import TYPE_CHECKING, Any
 
 from .errors import SanaError
+from .hub.download import download
 
 if TYPE_CHECKING:
+    from .datasets.run import draw_dataset
     from .pipeline import Pipeline
 
-__all__ = ["Pipeline", "SanaError"]
-__version__ = "0.1.0"
+__all__ = ["Pipeline", "SanaError", "download", "draw_dataset"]
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:
@@ -17,4 +19,8 @@ def __getattr__(name: str) -> Any:
         from .pipeline import Pipeline
 
         return Pipeline
+    if name == "draw_dataset":
+        from .datasets.run import draw_dataset
+
+        return draw_dataset
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

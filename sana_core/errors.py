@@ -8,7 +8,7 @@ log = logging.getLogger("sana_sprint")
 
 
 class SanaError(Exception):
-    """A problem that the user can mend. The message is one line: what, why, and what to do."""
+    """A problem that the user can fix. The message is one line: what, why, and what to do."""
 
 
 def first_line(error: BaseException) -> str:

@@ -7,6 +7,7 @@ from .errors import SanaError
 
 CELL = 32  # pixels along each side of one latent cell
 DEFAULT_SIDE = 1024
+MINIATURE_SIDE = 256
 NATIVE_SIDES = (512, 1024, 2048, 4096)  # that there is a Sana for
 MAX_SIDE = 8192
 MAX_BATCH = 4096

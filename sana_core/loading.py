@@ -3,35 +3,38 @@
 import functools
 import gc
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
+from .checkpoints.access import Access
+from .checkpoints.building import build_autoencoder, build_control_net, build_denoiser, build_gemma, dtype_for
+from .checkpoints.checkpoint import Checkpoint
+from .checkpoints.folders import open_component
+from .checkpoints.lora import read_lora
+from .checkpoints.reading import read_checkpoint
+from .devices.hardware import choose_device
+from .devices.threads import Threads
 from .errors import SanaError
+from .hub.download import cached
+from .hub.locating import Fetch, located
 from .models.autoencoder import Autoencoder
-from .models.building import build_autoencoder, build_control_net, build_denoiser, build_gemma, dtype_for
+from .models.components import Component, MissingComponentError
 from .models.control_net import ControlNet
 from .models.denoiser import Denoiser
-from .models.float8 import apply_float8
 from .models.gemma import Gemma
-from .models.gpu_memory import GpuMemory, Residency
 from .models.network import Network, parameter_shapes
-from .models.rehearsal import get_ready
-from .runtime.devices import choose_device
-from .runtime.precision import FLOAT8
-from .runtime.threads import Threads
+from .runtime.float8 import apply_float8
+from .runtime.gpu_memory import GpuMemory, Residency
+from .runtime.warm_up import warm_up
+from .sampling.denoising import check_control_net
+from .settings import Location, ModelSettings
 from .text.tokenizer import Tokenizer, find_tokenizer
-from .weights.access import Access
-from .weights.checkpoint import Checkpoint
-from .weights.components import Component, MissingComponentError
-from .weights.folders import open_component
-from .weights.lora import Lora, read_lora
-from .weights.reading import read_checkpoint
+from .weights.low_rank import Lora
 
-Location = str | os.PathLike | None
 Loras = Iterable[str | os.PathLike | tuple[str | os.PathLike, float]] | None
 
 
@@ -40,86 +43,34 @@ class Model(NamedTuple):
     gemma: Gemma
     tokenizer: Tokenizer
     vae: Autoencoder
-    control_net: ControlNet | None = None
+    control_net: ControlNet | None
+    settings: ModelSettings
 
 
-def load_model(
-    model: Location = None,
-    *,
-    denoiser: Location = None,
-    text_encoder: Location = None,
-    vae: Location = None,
-    tokenizer: Location = None,
-    device: str | torch.device | None = None,
-    dtype: str | torch.dtype | None = None,
-    loras: Loras = (),
-    native_side: int | None = None,
-    mmap: bool = False,
-    offload: bool = False,
-    control_net: Location = None,
-) -> Model:
-    """The arguments are `Pipeline.load`'s."""
-    target = choose_device(device)
-    dtypes = {component: dtype_for(component, target, dtype) for component in Component}
-    tokenizer_path = _path("tokenizer", tokenizer)
-    own_paths = {
-        Component.DENOISER: _path("denoiser", denoiser),
-        Component.GEMMA: _path("text_encoder", text_encoder),
-        Component.VAE: _path("vae", vae),
-    }
-    if control_net is not None:
-        own_paths[Component.CONTROL_NET] = _path("control_net", control_net)
-    files = _open_all(_path("model", model), own_paths, mmap)
-    built = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], native_side)
-    built.use_loras(read_loras(built, loras))
+def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any) -> Model:
+    """The options are those of `ModelSettings`. `fetch` finds the files of a name."""
+    settings = ModelSettings(model, **options)
+    target = choose_device(settings.device)
+    dtypes = {component: dtype_for(component, target, settings.dtype) for component in Component}
+    paths = located(settings, fetch)
+    files = _open_all(paths, Access.for_loading(settings.mmap))
+    built = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], settings.native_side)
+    built.use_loras(read_loras(built, settings.loras))
     gemma = build_gemma(files[Component.GEMMA], dtypes[Component.GEMMA])
     autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
     _check_channels(files[Component.GEMMA], Component.GEMMA, gemma.sizes.width, built.sizes.text_width)
     _check_channels(files[Component.VAE], Component.VAE, autoencoder.latent_channels, built.sizes.latent_channels)
     networks: list[Network] = [gemma, built, autoencoder]
     control = None
-    if control_net is not None:
+    if Component.CONTROL_NET in files:
         control = build_control_net(files[Component.CONTROL_NET], dtypes[Component.CONTROL_NET])
-        control.check_fits(built)
+        check_control_net(control, built)
         networks.append(control)
-    apply_float8(networks, target, dtype)
+    apply_float8(networks, target, settings.dtype)
     with Threads(1) as pool:  # reading the tokenizer takes as long as moving the weights
-        found = pool.submit(find_tokenizer, files[Component.GEMMA], tokenizer_path)
-        _place(networks, target, offload)
-        return Model(built, gemma, found.result(), autoencoder, control)
-
-
-def replace_vae(model: Model, location: Path, dtype: str | torch.dtype | None = None, mmap: bool = False) -> Model:
-    """The same denoiser and Gemma, with another autoencoder."""
-    device, memory = model.denoiser.device, model.denoiser.memory
-    checkpoint = open_component(location, Component.VAE, Access.for_loading(mmap))
-    vae = build_autoencoder(checkpoint, dtype_for(Component.VAE, device, dtype))
-    _check_channels(checkpoint, Component.VAE, vae.latent_channels, model.denoiser.sizes.latent_channels)
-    apply_float8([vae], device, dtype)
-    if isinstance(memory, GpuMemory):
-        memory.add([vae])
-    else:
-        vae.to(device)
-    return model._replace(vae=vae)
-
-
-@contextmanager
-def in_float8(model: Model) -> Iterator[None]:
-    """For comparing the two precisions without a second copy of the weights."""
-    networks, device, memory = [model.denoiser, model.vae], model.denoiser.device, model.denoiser.memory
-
-    def place_again() -> None:
-        if isinstance(memory, GpuMemory):
-            memory.add(networks)
-
-    try:
-        apply_float8(networks, device, FLOAT8)
-        place_again()
-        yield
-    finally:
-        for network in networks:
-            network.use_float8([])
-        place_again()
+        found = pool.submit(find_tokenizer, files[Component.GEMMA], paths.tokenizer)
+        _place(networks, target, settings.offload)
+        return Model(built, gemma, found.result(), autoencoder, control, replace(settings, loras=()))
 
 
 def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> None:
@@ -130,7 +81,7 @@ def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> 
     if torch.cuda.memory_allocated(device):
         gc.collect()  # a model that was dropped holds its memory until then, as its graphs refer back to it
     for network in networks:
-        get_ready(network, device)
+        warm_up(network, device)
     GpuMemory(device, Residency.NONE if offload else Residency.ALL).add(networks)
 
 
@@ -163,23 +114,15 @@ def _is_file_and_strength(value: Any) -> bool:
     return is_pair and _is_path(value[0]) and hasattr(value[1], "__float__")
 
 
-def _path(name: str, location: Any) -> Path | None:
-    if location is not None and not _is_path(location):
-        raise SanaError(f"{name} must be a path, not {type(location).__name__}")
-    if location is not None and "\0" in os.fsdecode(location):
-        raise SanaError(f"{name} holds a NUL character, which no path can")
-    return None if location is None else Path(location)
-
-
-def _open_all(folder: Path | None, own_paths: dict[Component, Path | None], mmap: bool) -> dict[Component, Checkpoint]:
-    if folder is not None and not os.path.exists(folder):
-        raise SanaError(f"{folder}: is not a folder or a file; give a Diffusers folder, or a folder of GGUF files")
+def _open_all(paths: ModelSettings, access: Access) -> dict[Component, Checkpoint]:
     files, read = {}, functools.cache(read_checkpoint)
-    for component, own_path in own_paths.items():
-        location = own_path or folder
-        if location is None:
+    for component in Component:
+        own = getattr(paths, component.setting)
+        if own is None and component is Component.CONTROL_NET:
+            continue
+        if (location := own or paths.model) is None:
             raise MissingComponentError(f"no {component.label} was given; give a whole model, or its file", component)
-        files[component] = open_component(location, component, Access.for_loading(mmap), read)
+        files[component] = open_component(Path(location), component, access, read)
     return files
 
 

@@ -10,14 +10,15 @@ import torch
 from torch import Tensor
 
 from . import limits
+from .devices.hardware import CPU
 from .errors import SanaError
 from .models.transformer import DenoiserSizes
 from .pictures import fitting, reading, sizes
 from .pictures.masks import to_mask
 from .pictures.sizes import Size
-from .runtime.devices import CPU
 from .sampling import schedule
 from .sampling.noise import Seed, seeds_for
+from .settings import Settings
 
 _MODEST_PIXELS = 2**21
 
@@ -39,67 +40,51 @@ class Request:
     sources: list[Source] | None
     size: Size  # of the result
     drawn_size: Size  # in whole cells
-    levels: list[float]
+    sigmas: list[float]
     guidance: float
     negative_prompt: str
     negative_scale: float
     control_pictures: list[Source] | None
     control_strength: float
+    instruction: str
+    tile_size: int | None
 
     @classmethod
-    def checked(
-        cls,
-        prompt: Any,
-        *,
-        width: Any = None,
-        height: Any = None,
-        steps: Any = None,
-        guidance: Any = schedule.DEFAULT_GUIDANCE,
-        seed: Any = 0,
-        batch_size: Any = 1,
-        image: Any = None,
-        mask: Any = None,
-        strength: Any = None,
-        angles: Any = None,
-        negative_prompt: Any = "",
-        trained_size: Any = False,
-        negative_scale: Any = None,
-        variation_seed: Any = None,
-        variation_strength: Any = None,
-        control_image: Any = None,
-        control_strength: Any = None,
-        model: DenoiserSizes | None = None,
-        device: torch.device = CPU,
-    ) -> "Request":
-        """The arguments are `Pipeline`'s. Until the `model` is known, they are checked as Sprint's.
+    def checked(cls, settings: Settings, model: DenoiserSizes | None = None, device: torch.device = CPU) -> "Request":
+        """Until the `model` is known, the settings are checked as Sprint's.
 
         A lone picture of a modest size goes to the GPU `device` as bytes, which is a quarter of the traffic.
         """
-        guidance = limits.check_guidance(guidance)
-        batch_size = limits.check_whole("batch size", batch_size, 1, limits.MAX_BATCH)
-        strength = _strength(strength, image, mask)
-        levels = _levels(steps, strength, angles, model)
-        prompts = _prompts(prompt)
-        if not isinstance(negative_prompt, str | None):
-            raise SanaError(f"negative_prompt must be one text, not {type(negative_prompt).__name__}")
+        guidance = limits.check_guidance(settings.guidance)
+        if settings.cfg_scale is not None:
+            cfg_scale = limits.check_number("cfg scale", settings.cfg_scale, 0, limits.MAX_GUIDANCE)
+            guidance = cfg_scale if model and not model.is_sprint else guidance
+        batch_size = limits.check_whole("batch size", settings.batch_size, 1, limits.MAX_BATCH)
+        strength = _strength(settings.strength, settings.image, settings.mask)
+        sigmas = _sigmas(settings.steps, strength, settings.angles, model)
+        if settings.tile_size is not None:
+            limits.check_whole("tile size", settings.tile_size, limits.CELL, limits.MAX_SIDE)
+        prompts = _prompts(settings.prompt)
+        if not isinstance(settings.negative_prompt, str | None):
+            raise SanaError(f"negative_prompt must be one text, not {type(settings.negative_prompt).__name__}")
 
-        if _is_a_list(trained_size):
+        if _is_a_list(settings.trained_size):
             raise SanaError("trained_size must be True or False; give the size as width and height")
 
         # A mask keeps pixels exactly and a trained size is resized, so neither needs a result in whole cells.
-        whole_cells = mask is None and not trained_size
-        width = None if width is None else limits.check_side("width", width, whole_cells)
-        height = None if height is None else limits.check_side("height", height, whole_cells)
-        pictures = _one_or_one_each("images", image, len(prompts))
-        masks = _one_or_one_each("masks", _unstacked(mask, prompts), len(prompts))
-        controls = _one_or_one_each("control images", control_image, len(prompts))
+        whole_cells = settings.mask is None and not settings.trained_size
+        width = None if settings.width is None else limits.check_side("width", settings.width, whole_cells)
+        height = None if settings.height is None else limits.check_side("height", settings.height, whole_cells)
+        pictures = _one_or_one_each("images", settings.image, len(prompts))
+        masks = _one_or_one_each("masks", _unstacked(settings.mask, prompts), len(prompts))
+        controls = _one_or_one_each("control images", settings.control_image, len(prompts))
         own_size = None
         if sizing := pictures or controls:
             sizing[0] = reading.opened(sizing[0]) if pictures else reading.opened(sizing[0], "control_image", "black")
             own_size = reading.size_of(sizing[0])
         native_side = limits.DEFAULT_SIDE if model is None else model.native_side
         size, drawn_size = _sizes(width, height, own_size, bool(masks), native_side)
-        if trained_size:
+        if settings.trained_size:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
         limits.check_size(*drawn_size)
@@ -111,28 +96,30 @@ class Request:
 
         sources = None
         # At strength 1 nothing of the picture is left, unless there is a mask or custom angles start lower.
-        if pictures and (masks or strength < 1 or levels[0] < 1):
+        if pictures and (masks or strength < 1 or sigmas[0] < 1):
             sources = _repeated(_sources(pictures, masks, size, len(prompts)), batch_size)
+        negative_scale = _or_else(settings.negative_scale, schedule.DEFAULT_NEGATIVE_SCALE)
+        control_strength = _or_else(settings.control_strength, 1)
         return cls(
             prompts=_repeated(prompts, batch_size),
-            seeds=checked_seeds(seed, variation_seed, variation_strength, len(prompts), batch_size),
+            seeds=checked_seeds(settings, len(prompts), batch_size),
             sources=sources,
             size=size,
             drawn_size=drawn_size,
-            levels=levels,
+            sigmas=sigmas,
             guidance=guidance,
-            negative_prompt=negative_prompt or "",
-            negative_scale=limits.check_negative_scale(_or_else(negative_scale, schedule.DEFAULT_NEGATIVE_SCALE)),
+            negative_prompt=settings.negative_prompt or "",
+            negative_scale=limits.check_negative_scale(negative_scale),
             control_pictures=_repeated(_sources(controls, [], size, len(prompts)), batch_size) if controls else None,
-            control_strength=limits.check_number(
-                "control strength", _or_else(control_strength, 1), 0, limits.MAX_CONTROL_STRENGTH
-            ),
+            control_strength=limits.check_number("control strength", control_strength, 0, limits.MAX_CONTROL_STRENGTH),
+            instruction=settings.instruction,
+            tile_size=None if settings.tile_size is None else int(settings.tile_size),
         )
 
     @property
     def needs_a_model(self) -> bool:
         """At strength 0 the result is the input."""
-        return len(self.levels) > 1
+        return len(self.sigmas) > 1
 
 
 def _or_else(value: Any, default: Any) -> Any:
@@ -150,16 +137,15 @@ def _strength(strength: Any, image: Any, mask: Any) -> float:
     return strength
 
 
-def _levels(steps: Any, strength: float, angles: Any, model: DenoiserSizes | None) -> list[float]:
+def _sigmas(steps: Any, strength: float, angles: Any, model: DenoiserSizes | None) -> list[float]:
+    steps = _or_else(steps, schedule.default_steps(model is None or model.is_sprint))
     if model is None or model.is_sprint:
         if angles is not None and not _is_a_list(angles):
             raise SanaError(f"angles must be a list such as [1.5708, 1.3, 0], not {type(angles).__name__}")
-        steps = schedule.DEFAULT_STEPS if steps is None else steps
-        return schedule.flow_levels(schedule.angles(steps, strength, None if angles is None else list(angles)))
+        return schedule.flow_sigmas(schedule.angles(steps, strength, None if angles is None else list(angles)))
     if angles is not None:
         raise SanaError("angles (--sigmas) are Sprint's schedule, and this Sana is not Sprint; give steps instead")
-    steps = schedule.DEFAULT_PLAIN_STEPS if steps is None else steps
-    return schedule.shifted_levels(steps, strength, schedule.shift_for(model.native_side))
+    return schedule.shifted_sigmas(steps, strength, schedule.shift_for(model.native_side))
 
 
 def _is_a_list(value: Any) -> bool:
@@ -178,8 +164,9 @@ def _prompts(prompt: Any) -> list[str]:
     return [str(each) for each in prompts]
 
 
-def checked_seeds(seed: Any, variation_seed: Any, variation_strength: Any, prompts: int, batch_size: int) -> list[Seed]:
-    strength = limits.check_variation_strength(_or_else(variation_strength, 0))
+def checked_seeds(settings: Settings, prompts: int, batch_size: int) -> list[Seed]:
+    seed, variation_seed = settings.seed, settings.variation_seed
+    strength = limits.check_variation_strength(_or_else(settings.variation_strength, 0))
     own = _one_for_each("seed", seed, prompts * batch_size)
     if variation_seed is None:
         variations = [(each + 1) & limits.MAX_SEED for each in own]

@@ -15,10 +15,6 @@ declare module "*/scripts/api.js" {
 
 declare const LiteGraph: { registered_node_types: Record<string, unknown> };
 
-interface Window {
-  comfyAPI: any;
-}
-
 interface ComfyWidget {
   name: string;
   value: any;
@@ -44,7 +40,10 @@ interface ComfyNode {
   graph?: ComfyGraph;
   subgraph?: ComfyGraph;
   widgets?: ComfyWidget[];
-  inputs?: { name: string; link: number | null }[];
+  inputs?: { name: string }[];
+  title: string;
+  properties?: Record<string, unknown>;
+  getInputLink(slot: number): { id: number } | null;
   imgs?: HTMLImageElement[];
   addDOMWidget(name: string, type: string, element: HTMLElement, options: object): ComfyWidget;
   setSize(size: number[]): void;

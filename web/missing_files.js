@@ -2,7 +2,8 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { DownloadPanel } from "./download_panel.js";
-import { ACTIVE } from "./widgets.js";
+import { toast } from "./messages.js";
+import { ACTIVE, isFed } from "./widgets.js";
 
 /** @typedef {import("./download_panel.js").Offer} Offer */
 
@@ -30,7 +31,8 @@ function* loaders(graph) {
 }
 
 function fileWidgets() {
-  return [...loaders(app.graph)].flatMap((node) => node.widgets ?? []).filter((widget) => widget.name in FOLDERS);
+  const typed = (/** @type {ComfyNode} */ node) => (node.widgets ?? []).filter(({ name }) => !isFed(node, name));
+  return [...loaders(app.rootGraph)].flatMap(typed).filter((widget) => widget.name in FOLDERS);
 }
 
 /** @param {ComfyWidget} widget */
@@ -65,4 +67,14 @@ export async function offerMissingFiles() {
   if (best.offered) panel.offer(best.offered, [...new Set(best.names)], enabled);
   else panel.close();
   return Boolean(best.offered);
+}
+
+// A loader's refusal says where to get the missing file, but the frontend keeps that text two clicks away.
+export async function explainMissingFiles() {
+  if (!fileWidgets().some(isMissing)) return;
+  await app.refreshComboInNodes(); // The file may have come since the lists were read.
+  if (await offerMissingFiles()) return;
+  for (const { name, value } of fileWidgets().filter(isMissing)) {
+    toast("error", `${value}: is not in models/${FOLDERS[name]}; put it there, or choose another file`);
+  }
 }

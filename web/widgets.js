@@ -1,6 +1,18 @@
-// Reading and changing a node's widgets.
+// Finding nodes, and reading and changing their widgets.
+import { app } from "../../scripts/app.js";
 
 export const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
+
+/**
+ * Every node with its key in the API graph. Inside a subgraph, that begins with the ids of the nodes around it.
+ * @returns {Generator<[string, ComfyNode]>}
+ */
+export function* keyedNodes(graph = app.rootGraph, prefix = "") {
+  for (const node of graph.nodes) {
+    yield [`${prefix}${node.id}`, node];
+    if (node.subgraph) yield* keyedNodes(node.subgraph, `${prefix}${node.id}:`);
+  }
+}
 
 /** @param {ComfyNode} node @param {string} name */
 export function widgetOf(node, name) {
@@ -11,7 +23,7 @@ export function widgetOf(node, name) {
 
 /** By another node, or by the subgraph around it. @param {ComfyNode} node @param {string} name */
 export function isFed(node, name) {
-  return Boolean(node.inputs?.some((each) => each.name === name && each.link != null));
+  return Boolean(node.inputs?.some((each, slot) => each.name === name && node.getInputLink(slot)));
 }
 
 /** As if the user had. @param {ComfyWidget} widget @param {unknown} value */

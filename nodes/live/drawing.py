@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
+from ...sana_core.devices.hardware import CPU
 from ...sana_core.pictures import fitting
-from ...sana_core.runtime.devices import CPU
 from ..latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode, check_vae
 from ..sampling import SanaSprintSampler
 from ..text import SanaSprintTextEncode
@@ -57,5 +57,5 @@ class FrameDrawer:
 
     def has_a_changed_file(self) -> bool:
         """ComfyUI loads a changed file again only between jobs."""
-        networks = [patcher.network for patcher in self._patchers if getattr(patcher, "is_sana", False)]
-        return any(version.has_changed() for network in networks for version in network.sources)
+        runners = [patcher.runner for patcher in self._patchers if getattr(patcher, "is_sana", False)]
+        return any(version.has_changed() for runner in runners for version in runner.sources)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from ..host.current_prompt import is_a_node, is_link
+from ..current_prompt import is_a_node, is_link
 from .settings import NODE_ID
 from .sketch import is_inline
 

@@ -9,16 +9,16 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from ...sana_core.devices.hardware import CPU
 from ...sana_core.errors import SanaError, first_line
 from ...sana_core.pictures.reading import in_mode, to_pixels
-from ...sana_core.runtime.devices import CPU
-from ..host.folders import input_file
+from ..files.folders import input_file
 from .settings import MAX_SIDE
 
 MAX_CHARACTERS = 2**23
 _START = re.compile(r"data:image/[\w.+-]+;base64,")
 _FORMATS = ("PNG", "JPEG", "WEBP")
-_MEND = "paint one or clear the pad, or give a PNG, JPEG or WebP file"
+_FIX = "paint one or clear the pad, or give a PNG, JPEG or WebP file"
 
 
 def is_inline(sketch: str) -> bool:
@@ -34,7 +34,7 @@ def _opened(sketch: str) -> BinaryIO:
         return io.BytesIO(base64.b64decode(sketch[start.end() :]))
     if path := input_file(sketch):
         return path.open("rb")
-    raise SanaError(f"the sketch is missing: {sketch[:60]!r} is neither in the input folder nor a data URL; {_MEND}")
+    raise SanaError(f"the sketch is missing: {sketch[:60]!r} is neither in the input folder nor a data URL; {_FIX}")
 
 
 def read_sketch(sketch: str, device: torch.device = CPU) -> Tensor | None:
@@ -52,6 +52,6 @@ def read_sketch(sketch: str, device: torch.device = CPU) -> Tensor | None:
         raise too_large from None
     except (OSError, ValueError, SyntaxError) as error:
         cause = "it is of another kind" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
-        raise SanaError(f"the sketch cannot be read ({cause}); {_MEND}") from error
+        raise SanaError(f"the sketch cannot be read ({cause}); {_FIX}") from error
     is_blank = image.has_transparency_data and in_mode(image, "RGBA", "the sketch").getbbox(alpha_only=True) is None
     return None if is_blank else to_pixels(image, "the sketch", device=device)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...sana_core import limits
 from ...sana_core.errors import SanaError
-from ..host.current_prompt import Node, is_a_node, is_link
+from ..current_prompt import Node, is_a_node, is_link
 from .settings import NAMES, NODE_ID
 
 MAX_ID = 2**32 - 1

@@ -6,10 +6,11 @@ from functools import cache, partial
 import torch
 from torch import Tensor
 
+from ..devices.hardware import ROOMY_BYTES, is_out_of_memory, upload
 from ..errors import log
 from ..limits import CELL, check_size
-from ..models.autoencoder import MAX_GRAPHS, Autoencoder, Stage, check_latent
-from ..runtime.devices import ROOMY_BYTES, is_out_of_memory, upload
+from ..models.autoencoder import Autoencoder, Stage, check_latent
+from ..runtime.runner import AUTOENCODER_GRAPHS, runner_of
 from . import tiling
 
 Progress = Callable[[float], None]  # the share that is done
@@ -32,7 +33,7 @@ def decode(
     check_latent(latents, vae.latent_channels)
     check_size(latents.shape[3] * CELL, latents.shape[2] * CELL, len(latents))
     cells = None if tile is None else max(1, tile // CELL) ** 2
-    return _watching_memory(vae, _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress))
+    return _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress)
 
 
 def encode(vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress: Progress | None = None) -> Tensor:
@@ -51,9 +52,12 @@ def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
 
 def _graph_bytes(vae: Autoencoder, device: torch.device) -> int:
     """The most that graphs will keep on this device."""
-    if not vae.graphs.usable_on(device) or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES:
+    if (
+        not runner_of(vae).graphs.usable_on(device)
+        or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES
+    ):
         return 0
-    return int(MAX_GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
+    return int(AUTOENCODER_GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
 def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
@@ -67,19 +71,13 @@ def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
 
 def _room(vae: Autoencoder) -> tuple[int | None, bool]:
     """The free bytes, and whether they leave room for graphs, which keep their working memory. If not, those go."""
-    free = vae.free_bytes()
-    is_roomy = free is not None and free + (_graph_bytes(vae, vae.device) if len(vae.graphs) else 0) >= ROOMY_BYTES
+    free = runner_of(vae).free_bytes()
+    is_roomy = (
+        free is not None and free + (_graph_bytes(vae, vae.device) if len(runner_of(vae).graphs) else 0) >= ROOMY_BYTES
+    )
     if not is_roomy:
-        vae.graphs.clear()
+        runner_of(vae).graphs.clear()
     return free, is_roomy
-
-
-def _watching_memory(vae: Autoencoder, pictures: Iterator[Tensor]) -> Iterator[Tensor]:
-    """A replay does not ask how much is free. Asking once it is queued keeps no one waiting."""
-    for number, picture in enumerate(pictures):
-        if number == 0 and len(vae.graphs):
-            _room(vae)
-        yield picture
 
 
 def _run_each(
@@ -89,28 +87,25 @@ def _run_each(
     room, done = cache(partial(_room, vae)), 0.0
     limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
 
-    def report(x: Tensor, share: float) -> None:
+    def report(share: float) -> None:
         nonlocal done
         done += share / len(stages) / len(batch)
-        vae.check_cancelled(x)
+        runner_of(vae).check_cancelled()
         if progress:
             progress(min(done, 1.0))
 
     def run(item: Tensor) -> Tensor:
         nonlocal limit
-        if tile_cells is None and (result := vae.graphs.replay([item])) is not None:
-            report(result, len(stages))
-            return result
         free, is_roomy = room()
         whole = tiling.peak_values(stages, item.shape[1] * item.shape[2])
         while True:
             budget = min(limit, _values_that_fit(free, whole, vae.dtype))
             try:
-                if not (is_roomy and vae.graphs.usable_on(vae.device) and budget == whole <= _USUAL_VALUES):
+                if not (is_roomy and runner_of(vae).graphs.usable_on(vae.device) and budget == whole <= _USUAL_VALUES):
                     return _run_in(vae.dtype, stages, item, budget, report)
                 run_whole = partial(_run_in, vae.dtype, stages, budget=whole, report=lambda *_: None)
-                result = vae.graphs.run(run_whole, [item])
-                report(result, len(stages))
+                result = runner_of(vae).graphs.run(run_whole, [item])
+                report(len(stages))
                 return result
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or budget <= _LEAST_VALUES:
@@ -119,7 +114,7 @@ def _run_each(
             log.info("The %s ran out of memory, and goes on in smaller tiles", vae.label)
 
     for item in batch.split(1):
-        yield vae.run(partial(run, upload(item, vae.device)))
+        yield runner_of(vae).run(partial(run, upload(item, vae.device)))
 
 
 def _run_in(dtype: torch.dtype, stages: Sequence[Stage], x: Tensor, budget: int, report: tiling.Report) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..limits import CELL
 from ..models.autoencoder import LATENT_SCALE, Autoencoder
-from ..runtime.precision import checksum
+from ..runtime.finite import require_finite
 from . import inference
 
 SIDE = 512  # 256 cells, for 33 unknowns in each colour
@@ -27,7 +27,7 @@ class Colours:
 def fit_colours(vae: Autoencoder) -> Colours:
     latent, picture = _example(vae)
     cells, colours = (_rows(each) for each in (latent, F.avg_pool2d(picture.float(), CELL)))
-    vae.require_finite(checksum(cells) + checksum(colours))
+    require_finite(vae, torch.cat([cells, colours], 1))
     centred = cells - cells.mean(0)
     gram = centred.T @ centred
     gram += torch.eye(len(gram)) * (_RIDGE * gram.diagonal().mean() + 1e-9)

@@ -18,7 +18,7 @@ from torch import Tensor
 from ..models.autoencoder import GlobalStage, Stage
 
 Span = tuple[int, int]
-Report = Callable[[Tensor, float], None]  # a stage's result, and the share of that stage which has just been done
+Report = Callable[[float], None]  # It gets the share of a stage that has just been done.
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def run(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -> Tens
     if peak_values(stages, x.shape[1] * x.shape[2]) <= budget:
         for stage in stages:
             x = stage(x)
-            report(x, 1)
+            report(1)
         return x
     for is_global, neighbours in groupby(stages, lambda stage: isinstance(stage, GlobalStage)):
         if is_global:
@@ -63,7 +63,7 @@ def _in_bands(stage: GlobalStage, x: Tensor, budget: int, report: Report) -> Ten
     for start, stop in bands:
         top, bottom = _widened((start, stop), stage.reach, height)
         partial_sums.append(stage.sums(x[:, top:bottom].contiguous(), slice(start - top, stop - top)))
-        report(x, 0)
+        report(0)
     step = _Step(partial(stage, sums=torch.stack(partial_sums).sum(0)), stage.zoom, stage.reach)
     return _assemble([step], x, bands, [(0, width)], report)
 
@@ -121,7 +121,7 @@ def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[
             piece = piece[window]
             if step:
                 piece = step.apply(piece.contiguous())
-                report(piece, share)
+                report(share)
         if share == 1:
             return piece
         if result is None:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from .. import __version__
 from ..errors import SanaError, log
-from ..weights.components import MissingComponentError, WrongComponentError
+from ..models.components import MissingComponentError, WrongComponentError
 from . import check, convert, download, export_mnn, generate, inspect, sd_cpp_flags
 from .model_flags import FLAGS
 
@@ -44,7 +44,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SanaError as error:
         return _fail(str(error))
     except (RuntimeError, MemoryError) as error:
-        from ..runtime.devices import is_out_of_memory
+        from ..devices.hardware import is_out_of_memory
 
         if not is_out_of_memory(error):
             raise

@@ -5,11 +5,12 @@ import importlib.metadata
 import platform
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from .. import __version__
 from ..errors import first_line
-from .model_flags import add_model_flags, load_from_flags
+from .model_flags import add_model_flags, load, model_settings
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -37,31 +38,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     import torch
 
+    from ..devices.fast_paths import fast_paths
     from ..ops.dispatch import last_line
-    from ..runtime.fast_paths import fast_paths
+    from ..runtime.runner import runner_of
     from .choices import report_choices
 
     print(f"sana-sprint {__version__}, Python {platform.python_version()}, {platform.platform()}")
     others = (f"{name} {_version(name)}" for name in ("triton", "triton-windows", "gguf", "tokenizers"))
     print(f"torch {torch.__version__}", *others, sep=", ")
-    own = load_from_flags(args)
-    exact = load_from_flags(argparse.Namespace(**vars(args) | {"device": "cpu", "dtype": "float32"}))
+    settings = model_settings(args)
+    own, exact = load(settings), load(replace(settings, device="cpu", dtype="float32"))
     device = own.denoiser.device
     print(f"device: {device}", torch.cuda.get_device_name(device) if device.type == "cuda" else "")
     failures = _Comparison(own, exact).run_all()
 
-    replayed = [network.label for network in (own.gemma, own.denoiser, own.vae) if network.graphs.replays]
+    replayed = [network.label for network in (own.gemma, own.denoiser, own.vae) if runner_of(network).graphs.replays]
     print("CUDA graphs:", ", ".join(replayed) or "none")
     print("Triton kernels:", ", ".join(sorted(fast_paths.kernels_used)) or "none")
     for name, error in fast_paths.kernels_failed.items():
         print(f"kernel {name} could not be built: {last_line(error)}")
     if not failures:
-        del exact
-        if args.dtype == "float8":  # the choices are compared with the exact path
-            del own
-            args.dtype = "auto"
-            own = load_from_flags(args)
-        report_choices(own, args)
+        del own, exact
+        report_choices(settings, args.with_vae)
         print("All stages agree.")
         return 0
     is_float32 = all(network.dtype == torch.float32 for network in (own.gemma, own.denoiser, own.vae))
@@ -74,9 +72,7 @@ class _Comparison:
 
     def __init__(self, own: "Model", exact: "Model") -> None:
         self._own, self._exact = own, exact
-        self._repeats = (
-            6 if own.denoiser.graphs.usable_on(own.denoiser.device) else 1
-        )  # to record a graph and replay it
+        self._repeats = 6 if own.denoiser.device.type == "cuda" else 1  # These record a graph and replay it.
         self._failures: list[str] = []
 
     def run_all(self) -> list[str]:
@@ -86,6 +82,7 @@ class _Comparison:
         from ..autoencoder.inference import decode, encode
         from ..models.autoencoder import LATENT_SCALE
         from ..models.conditioning import Conditioning
+        from ..sampling.denoising import denoise
         from ..sampling.schedule import DEFAULT_GUIDANCE
         from ..text.instruction import INSTRUCTION
         from ..text.prompt import clear_prompt_cache, encode_prompts
@@ -97,8 +94,10 @@ class _Comparison:
         own = self._own
         noise = torch.randn(1, own.vae.latent_channels, _CELLS, _CELLS, generator=torch.Generator().manual_seed(0))
         conditioning = Conditioning.of(self._stage("Gemma", own.gemma, encode_prompt), DEFAULT_GUIDANCE)
-        level = torch.ones(1)
-        latent = self._stage("denoiser", own.denoiser, lambda model: model.denoiser.denoise(noise, level, conditioning))
+        sigma = torch.ones(1)
+        latent = self._stage(
+            "denoiser", own.denoiser, lambda model: denoise(model.denoiser, noise, sigma, conditioning)
+        )
         picture = self._stage("decode", own.vae, lambda model: next(decode(model.vae, latent / LATENT_SCALE)))
         if own.vae.can_encode:
             self._stage("encode", own.vae, lambda model: encode(model.vae, picture.clamp(-1, 1)), has_float8=False)
@@ -107,7 +106,7 @@ class _Comparison:
     def _stage(
         self, name: str, network: "Network", work: Callable[["Model"], "Tensor"], has_float8: bool = True
     ) -> "Tensor":
-        from ..runtime.precision import FLOAT8, dtype_name
+        from ..devices.precision import FLOAT8, dtype_name
 
         precision = network.precision if has_float8 else dtype_name(network.dtype)
         expected, agrees = work(self._exact), False

@@ -5,21 +5,21 @@ import os
 from collections import Counter
 from pathlib import Path
 
+from ..checkpoints.access import Access
+from ..checkpoints.building import outline
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.kinds import components_in, looks_like_base_gemma, why_not
+from ..checkpoints.layouts import as_component
+from ..checkpoints.lora import is_lora, ranks
+from ..checkpoints.reading import read_checkpoint
+from ..checkpoints.variants import PUBLISHED_SIZES
 from ..errors import SanaError
 from ..hub.comfyui import LOADERS, LORA_FOLDER, MODEL_FOLDERS
 from ..models.autoencoder import Autoencoder
-from ..models.building import outline
+from ..models.components import Component
 from ..models.control_net import ControlNet
 from ..models.denoiser import Denoiser
 from ..models.gemma import Gemma
-from ..weights.access import Access
-from ..weights.checkpoint import Checkpoint
-from ..weights.components import Component
-from ..weights.kinds import components_in, looks_like_base_gemma, why_not
-from ..weights.layouts import as_component
-from ..weights.lora import is_lora, ranks
-from ..weights.reading import read_checkpoint
-from ..weights.variants import PUBLISHED_SIZES
 from .model_flags import FLAGS
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from ..errors import SanaError, first_line, log
 from ..hub import catalogue, comfyui
 from ..hub.download import Download
+from .progress import DownloadBar
 
 # ComfyUI searches these folders, in this order, and takes either name as a key of extra_model_paths.yaml.
 _STOCK_FOLDERS = {
@@ -26,8 +27,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from .progress import DownloadBar
-
     package = catalogue.package(args.name, args.quant, args.decoder_only)
     home = _comfyui_folder(args.comfyui) if args.comfyui else _surrounding_comfyui()
     with closing(DownloadBar()) as bar:

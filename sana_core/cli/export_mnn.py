@@ -2,25 +2,21 @@
 
 import argparse
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 from ..errors import SanaError
 from ..files.writing import check_writable
-from ..hub.catalogue import BUNDLED
-from .model_flags import FLAGS, add_lora_flag, add_mmap_flag
+from ..models.components import Component
+from .model_flags import add_file_flags, model_settings
+from .progress import StageBars
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-m", "--model", metavar="FOLDER", help="a Sana Sprint: a Diffusers folder, a folder of GGUF files, or mini")
-    add("-o", "--output", required=True, type=Path, metavar="DIR", help="a new or empty folder")
-    for component, flag in FLAGS.items():
-        add(flag, metavar="PATH", help=f"another {component.label}: a file or its folder")
-    add("--tokenizer", metavar="PATH", help="tokenizer.json or its folder (default: found with Gemma)")
-    add_lora_flag(parser, "to merge into")
-    add_mmap_flag(parser)
+    parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR", help="a new or empty folder")
+    add_file_flags(parser, [Component.DENOISER, Component.GEMMA, Component.VAE], "once it has been downloaded")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -30,13 +26,8 @@ def run(args: argparse.Namespace) -> None:
 
     from ..export.local_dream import export
     from ..loading import load_model
-    from .progress import StageBars
 
-    # Not through the shared model flags, which may download: this command never touches the network.
-    if args.model == "mini" and not Path(args.model).is_dir():
-        args.model = BUNDLED
-    paths = {"denoiser": args.diffusion_model, "text_encoder": args.llm, "vae": args.vae, "tokenizer": args.tokenizer}
-    model = load_model(args.model, **paths, device="cpu", dtype="float32", loras=args.lora, mmap=args.mmap)
+    model = load_model(**vars(replace(model_settings(args), device="cpu", dtype="float32")))
     with closing(StageBars()) as bars:
         export(model, args.output, partial(bars, "export"))
     size = sum(file.stat().st_size for file in args.output.rglob("*") if file.is_file())

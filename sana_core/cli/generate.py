@@ -1,53 +1,49 @@
 """Draw pictures from a prompt, or from a prompt and a picture."""
 
 import argparse
+import os
 import secrets
-from contextlib import closing
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import fields, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import limits
 from ..errors import SanaError, log
-from ..sampling import schedule
+from ..sampling.schedule import default_steps
+from ..settings import COMMAND_SEED, ModelSettings, Settings
+from ..text.lora_tags import split_lora_tags
 from . import sd_cpp_flags
-from .model_flags import add_model_flags
+from .model_flags import add_model_flags, load, model_settings
+from .progress import StageBars
 from .start_up import import_torch
+
+if TYPE_CHECKING:
+    from ..pipeline import Pipeline
+
+_FILE_FLAGS = ("prompt_column", "encoding", "captions", "ray")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    source = parser.add_mutually_exclusive_group(required=True).add_argument
-    source("-p", "--prompt", help="what to draw, in English or Chinese; (word:1.3) stresses a word")
-    source("--prompts", type=Path, metavar="FILE", help="one prompt a line; or JSON, CSV, TSV or Parquet with settings")
-    add(
-        "-o",
-        "--output",
-        type=Path,
-        help="a .png, .jpg or .webp, or a folder for --prompts (default: output.png, output)",
-    )
-    add("-W", "--width", type=int, help="a multiple of 32 (default: as the model or the input picture)")
-    add("-H", "--height", type=int, help="likewise")
-    add("--trained-size", action="store_true", help="draw at the nearest trained size, then resize to any -W and -H")
-    add("--steps", type=int, help="Sprint is made for 1 to 4 (default: 2, and 20 for plain Sana)")
-    add("--guidance", type=float, default=schedule.DEFAULT_GUIDANCE, help="trained on 4 to 5 (default: 4.5)")
-    add("-s", "--seed", type=int, default=42, help="negative for a random one (default: 42)")
-    add("-b", "--batch-count", type=int, default=1, help="pictures to draw; each has the next seed")
-    add("-i", "--init-img", type=Path, metavar="PICTURE", help="a picture to start from")
-    add("--mask", type=Path, metavar="PICTURE", help="white, or erased, where that picture is to be repainted")
-    add("--strength", type=float, help="0 keeps that picture and 1 ignores it (default: 0.75)")
-    add("--sigmas", type=_angles, metavar="ANGLES", help="falling angles in place of --steps, such as 1.5708,1.3,0")
-    add("--sampling-method", choices=["scm", "euler"], help="Sprint's is scm, and plain Sana's is euler")
-    add("--cfg-scale", type=float, help="plain Sana's guidance (default: --guidance); Sprint ignores it")
-    add("-n", "--negative-prompt", default="", help="what to avoid")
-    add("--negative-scale", type=float, help="how strongly Sprint avoids it; 1 or less is not at all (default: 5)")
-    add("--variation-strength", type=float, help="from 0 to 1: how far each picture strays from --seed's")
-    add("--variation-seed", type=int, help="the seed that it strays towards (default: the next one)")
-    add("--control-image", type=Path, metavar="PICTURE", help="what --control-net is to follow, such as a scribble")
-    add("--control-strength", type=float, help="how closely (default: 1)")
+    add, add_source = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
+    add_source("--prompts", type=Path, metavar="FILE", help="one prompt a line; or JSON, CSV, TSV or Parquet")
+    for setting in fields(Settings):
+        kind, flags = setting.metadata["kind"], setting.metadata["flags"] or [f"--{setting.name.replace('_', '-')}"]
+        reading = {"action": "store_true"} if kind is bool else {"type": _angles if kind is list else kind}
+        add_flag: Any = add_source if setting.name == "prompt" else add
+        add_flag(*flags, dest=setting.name, help=setting.metadata["help"], **reading)
+    parser.set_defaults(**vars(Settings(prompt=None, seed=COMMAND_SEED)))
+    add("-o", "--output", type=Path, help="a picture's file, or a folder for --prompts (default: output.png, output)")
     add("--format", choices=["png", "jpg", "webp"], help="default: as -o ends, or png")
+    add("--sampling-method", choices=["scm", "euler"], help="Sprint's is scm, and plain Sana's is euler")
     add = parser.add_argument_group("with --prompts").add_argument
     add("--prompt-column", metavar="NAME", help="the column or key of the prompt (default: prompt, text or caption)")
-    add("--encoding", help="of the file, such as gbk or cp1252 (default: UTF-8 or UTF-16)")
+    add("--encoding", help="of the file, such as gbk or cp1252 (default: UTF-8, or as its BOM says)")
     add("--captions", action="store_true", help="write each prompt to a .txt beside its picture")
     add("--ray", nargs="?", const="local", metavar="ADDRESS", help="use every GPU of this machine, or of a Ray cluster")
     add_model_flags(parser)
@@ -67,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     for name, side in (("width", args.width), ("height", args.height)):
         if side is not None:
             limits.check_side(name, side, whole_cells)
-    limits.check_whole("--batch-count", args.batch_count, 1, limits.MAX_BATCH)
+    limits.check_whole("--batch-count", args.batch_size, 1, limits.MAX_BATCH)
     if args.cfg_scale is not None:
         limits.check_number("--cfg-scale", args.cfg_scale, 0, limits.MAX_GUIDANCE)
     if args.seed < 0:
@@ -78,60 +74,80 @@ def run(args: argparse.Namespace) -> int:
         log.info("Drawing with --variation-seed %d", args.variation_seed)
     if args.control_net is None and (args.control_image or args.control_strength is not None):
         raise SanaError("--control-image and --control-strength need a ControlNet; add --control-net PATH")
-    prompt, loras = sd_cpp_flags.split_lora_tags(args.prompt or "", args.lora_model_dir)
-    settings = {
-        "prompt": prompt,
-        "negative_prompt": args.negative_prompt,
-        "seed": args.seed,
-        "width": args.width,
-        "height": args.height,
-        "steps": args.steps,
-        "guidance": args.guidance,
-        "cfg_scale": args.cfg_scale,
-        "image": args.init_img,
-        "strength": args.strength,
-        "angles": args.sigmas,
-        "mask": args.mask,
-        "trained_size": args.trained_size or None,  # what is not set stays out of a picture's record
-        "negative_scale": args.negative_scale,
-        "variation_seed": args.variation_seed,
-        "variation_strength": args.variation_strength,
-        "control_image": args.control_image,
-        "control_strength": args.control_strength,
-        "loras": loras,
-    }
-    import_torch(args.device)
-    if args.prompts is None:
-        _draw_one(args, settings)
-        return 0
-    from .batch.run import draw_all
-
-    return draw_all(args, settings)
+    args.prompt = args.prompt or ""
+    settings = Settings(**{each.name: getattr(args, each.name) for each in fields(Settings)})
+    import_torch()
+    return _draw_one(args, settings) if args.prompts is None else _draw_file(args, settings)
 
 
-def _draw_one(args: argparse.Namespace, settings: dict[str, Any]) -> None:
-    from .input_pictures import InputPictures
-    from .lazy_pipeline import LazyPipeline, check_settings, with_seed
-    from .pictures import output_paths, save_picture
-    from .progress import StageBars
-    from .records import PICTURE_KEYS, record_of
+def _load_pipeline(threads: int, sampling_method: str | None, model: ModelSettings) -> "Pipeline":
+    import torch
 
-    for flag in ("prompt_column", "encoding", "captions", "ray"):
-        if getattr(args, flag):
-            raise SanaError(f"--{flag.replace('_', '-')} is for a file of prompts; give --prompts FILE")
-    if args.init_img is None and args.strength not in (None, 1):
+    from ..pipeline import Pipeline
+
+    if threads > 0:
+        torch.set_num_threads(min(threads, os.cpu_count() or 1))
+    pipeline = Pipeline(load(model))
+    name, method = ("Sana Sprint", "scm") if pipeline.is_sprint else ("plain Sana, not Sprint", "euler")
+    if sampling_method not in (None, method):
+        raise SanaError(f"this denoiser is {name}; use --sampling-method {method}, or leave the flag out")
+    return pipeline
+
+
+def _draw_file(args: argparse.Namespace, defaults: Settings) -> int:
+    from ..datasets.jobs import Dataset
+    from ..datasets.run import draw_all
+
+    if not args.writes_record:
+        log.warning("--disable-image-metadata is ignored: --prompts resumes by the pictures' records")
+    options = {key: getattr(args, key) for key in (*_FILE_FLAGS, "lora_folder", "threads")}
+    loader, folder = partial(_load_pipeline, args.threads, args.sampling_method), args.output or Path("output")
+    dataset = Dataset(args.prompts, folder, defaults, model_settings(args), loader, args.format or "png", **options)
+    with _exiting_cleanly():
+        return int(draw_all(dataset).bad_rows > 0)
+
+
+@contextmanager
+def _exiting_cleanly() -> Iterator[None]:
+    """Job schedulers and `docker stop` send SIGTERM, which would end the run without its manifest."""
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _draw_one(args: argparse.Namespace, settings: Settings) -> int:
+    from ..datasets.input_pictures import InputPictures, as_they_are, picture_paths
+    from ..datasets.picture_files import save_picture
+    from ..datasets.records import record_of, with_seed
+    from ..request import Request
+    from .pictures import output_paths
+
+    for flag in filter(vars(args).get, _FILE_FLAGS):
+        raise SanaError(f"--{flag.replace('_', '-')} is for a file of prompts; give --prompts FILE")
+    if args.image is None and args.strength not in (None, 1):
         raise SanaError("--strength needs a picture to start from; add -i PICTURE")
-    if args.init_img is None and args.mask is not None:
+    if args.image is None and args.mask is not None:
         raise SanaError("--mask needs a picture to repaint; add -i PICTURE")
     if args.control_net is not None and args.control_image is None:
         raise SanaError("--control-net needs a picture to follow; add --control-image PICTURE")
-    drawn_from, hashes = InputPictures(settings).opened(settings)
-    seeds = check_settings(drawn_from, args.batch_count).seeds
-    records = [record_of(with_seed(settings, seed), args, hashes) for seed in seeds]
-    paths = output_paths(args.output, args.format, records, [settings[key] for key in PICTURE_KEYS if settings[key]])
-    pipeline = LazyPipeline(args)
+    prompt, loras = split_lora_tags(settings.prompt, args.lora_folder)
+    settings, model = replace(settings, prompt=prompt), replace(model_settings(args), loras=args.loras + loras)
+    opened, hashes = InputPictures(settings).opened(settings)
+    records = [record_of(with_seed(settings, seed), model, hashes) for seed in Request.checked(opened).seeds]
+    paths = output_paths(args.output, args.format, records, picture_paths(settings).values())
     with closing(StageBars()) as bars:
-        for picture, path, record in zip(pipeline(drawn_from, args.batch_count, bars), paths, records, strict=True):
-            save_picture(picture, path, record if args.writes_record else None, pipeline.default_steps)
+        if settings.strength == 0:
+            pictures, steps = as_they_are(opened), None
+        else:
+            pipeline = _load_pipeline(args.threads, args.sampling_method, model)
+            pictures = pipeline(**vars(opened), progress=bars, output="iterator")
+            steps = default_steps(pipeline.is_sprint)
+        start = time.perf_counter()
+        for picture, path, record in zip(pictures, paths, records, strict=True):
+            log.debug("Drew %d x %d after %.3f s", *picture.size, time.perf_counter() - start)
+            save_picture(picture, path, record if args.writes_record else None, steps)
             bars.close()
             log.info("Saved %s", path)
+    return 0

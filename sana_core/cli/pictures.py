@@ -1,19 +1,13 @@
-"""The command line's picture files: their names, and the records in them."""
+"""The names of the pictures that one prompt gives."""
 
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import numpy as np
-from PIL import Image
-
+from ..datasets.picture_files import SUFFIXES, numbered, recorded_in
+from ..datasets.records import Record, differences
 from ..errors import SanaError
-from ..files.writing import check_writable, replacing
-from ..pictures import stored, writing
-from .records import Record, differences, with_defaults, without_defaults
-
-RECORD_KEY = "sana_sprint"
-FORMATS = {".png": "png", ".jpg": "jpg", ".jpeg": "jpg", ".webp": "webp"}
+from ..files.writing import check_writable
 
 
 def output_paths(
@@ -24,9 +18,9 @@ def output_paths(
     paths = numbered(output, len(records)) if output.name else [output]
     check_writable(output)
     check_writable(paths[-1])
-    if output.suffix.lower() not in FORMATS:
-        raise SanaError(f"{output}: the name must end in {', '.join(FORMATS)}")
-    if file_format not in (None, FORMATS[output.suffix.lower()]):
+    if output.suffix.lower() not in SUFFIXES:
+        raise SanaError(f"{output}: the name must end in {', '.join(SUFFIXES)}")
+    if file_format not in (None, SUFFIXES[output.suffix.lower()]):
         raise SanaError(f"{output}: is not a name for --format {file_format}; end it in .{file_format}")
     for place, (path, record) in enumerate(zip(paths, records, strict=True)):
         if not os.path.exists(path):
@@ -45,21 +39,3 @@ def _is_an_earlier_try(stored: Record, place: int, first: Record, wanted: Record
         return not changes
     key = "variation_seed" if first.get("variation_strength") else "seed"
     return isinstance(first.get(key), int) and not differences(stored, first | {key: first[key] + place})
-
-
-def numbered(path: Path, count: int) -> list[Path]:
-    return [path, *(path.with_stem(f"{path.stem}_{number}") for number in range(2, count + 1))]
-
-
-def recorded_in(path: Path) -> Record | None:
-    try:
-        return without_defaults(stored.read_note(path, RECORD_KEY))
-    except (KeyError, TypeError, AttributeError):
-        return None
-
-
-def save_picture(picture: Image.Image, path: Path, record: Record | None, default_steps: int | None) -> None:
-    notes = {} if record is None else {RECORD_KEY: with_defaults(record, picture.size, default_steps)}
-    data = writing.encode(np.asarray(picture), FORMATS[path.suffix.lower()], notes)
-    with replacing(path) as scratch:
-        scratch.write_bytes(data)

@@ -1,15 +1,14 @@
-"""stable-diffusion.cpp's flags that `generate` has no twin of, so that they do not stop a command."""
+"""stable-diffusion.cpp's flags that `generate` has no form of, so that they do not stop a command."""
 
 import argparse
 import logging
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from ..datasets.prompt_files.decoding import read_text
 from ..errors import SanaError, log
-from ..limits import MAX_STEPS, check_whole
-from ..prompt_files.decoding import read_text
+from ..limits import CELL, MAX_SIDE, MAX_STEPS, check_whole
 from ..sampling import schedule
 
 _IGNORED_SWITCHES = """
@@ -53,8 +52,6 @@ _HONOURED_WITH_A_VALUE = (
 _HONOURED = _HONOURED_SWITCHES + _HONOURED_WITH_A_VALUE
 HELP = f"stable-diffusion.cpp's {', '.join(_HONOURED)} work too. Its other flags get a notice."
 
-_LORA_TAG = re.compile(r"<lora:(?P<name>[^<>]+?)(:(?P<strength>[^:<>\\/]*))?>")
-_LORA_SUFFIXES = ("", ".safetensors", ".gguf", ".pt", ".ckpt", ".sft")
 _DEFAULT_TILE_CELLS = 16
 
 Given = dict[str, str]  # each flag's value; a switch has ""
@@ -90,17 +87,16 @@ def apply(given: Given, args: argparse.Namespace) -> None:
     if given.keys() & {"-v", "--verbose"}:
         log.setLevel(logging.DEBUG)
     args.threads = _whole("--threads", given.get("-t", given.get("--threads", "0")))
-    args.vae_tile_cells = None
     if "--vae-tiling" in given:
         sides = given.get("--vae-tile-size", str(_DEFAULT_TILE_CELLS)).lower().split("x")
-        args.vae_tile_cells = max(1, min(_whole("--vae-tile-size", side) for side in sides))
+        args.tile_size = min(MAX_SIDE, CELL * max(1, min(_whole("--vae-tile-size", side) for side in sides)))
     elif "--vae-tile-size" in given:
         log.warning("--vae-tile-size is ignored: it needs --vae-tiling")
     if args.output and re.search(r"%\d*d", args.output.name):
         log.warning("%s is taken as it is written; further pictures get _2, _3 and so on", args.output.name)
     if "--taesd-preview-only" not in given:
         args.vae = given.get("--taesd", given.get("--tae", args.vae))
-    args.lora_model_dir = given.get("--lora-model-dir")
+    args.lora_folder = given.get("--lora-model-dir")
     args.writes_record = "--disable-image-metadata" not in given
     if any(given.get(flag, "cpu") != "cpu" for flag in ("--rng", "--sampler-rng")):
         log.warning("Noise always comes from PyTorch's CPU generator, as with --rng cpu")
@@ -115,7 +111,7 @@ def _apply_sample_args(text: str, args: argparse.Namespace) -> None:
     for entry in filter(None, re.split(r"[,;]", text.replace(" ", ""))):
         key, _, value = entry.partition("=")
         meaning = {"sana_max_timestep": "first", "sana_intermediate_timestep": "middle"}.get(key)
-        if meaning is None or args.sigmas is not None:
+        if meaning is None or args.angles is not None:
             log.warning(
                 "%s in --extra-sample-args is ignored: %s", key, "--sigmas wins" if meaning else "Sana has none"
             )
@@ -128,26 +124,7 @@ def _apply_sample_args(text: str, args: argparse.Namespace) -> None:
         steps = check_whole("steps", schedule.DEFAULT_STEPS if args.steps is None else args.steps, 1, MAX_STEPS)
         if "middle" in angles and steps != 2:
             log.warning("sana_intermediate_timestep in --extra-sample-args is ignored: it is for two steps")
-        args.sigmas = schedule.usual_angles(steps, **angles)
-
-
-def split_lora_tags(prompt: str, folder: str | None) -> tuple[str, list[tuple[str, float]]]:
-    """The prompt without its <lora:name:0.8> tags, and their files. Without a folder, the tags stay text."""
-    if folder is None:
-        if _LORA_TAG.search(prompt):
-            log.warning("<lora:...> is read as text; give --lora-model-dir, or use --lora FILE:STRENGTH")
-        return prompt, []
-    loras = []
-    for tag in _LORA_TAG.finditer(prompt):
-        paths = (os.path.join(folder, tag["name"] + suffix) for suffix in _LORA_SUFFIXES)
-        path = next(filter(os.path.isfile, paths), None)
-        if path is None:
-            raise SanaError(f"{folder}: holds no LoRA called {tag['name']!r}; check the name and --lora-model-dir")
-        try:
-            loras.append((path, float(tag["strength"] or 1)))
-        except ValueError:
-            raise SanaError(f"the strength in {tag[0]} is not a number such as 0.8") from None
-    return _LORA_TAG.sub("", prompt), loras
+        args.angles = schedule.default_schedule(steps, **angles)
 
 
 def _whole(flag: str, text: str) -> int:

@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 
 from ..autoencoder import inference
+from ..checkpoints.building import build
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.folders import open_component
+from ..checkpoints.lora import read_lora
+from ..checkpoints.taesana import is_taesana
 from ..errors import SanaError, log
 from ..models.autoencoder import LATENT_SCALE, Autoencoder
-from ..models.building import build
+from ..models.components import Component
 from ..models.conditioning import Conditioning
 from ..models.denoiser import Denoiser
 from ..models.network import parameter_shapes
 from ..sampling.schedule import DEFAULT_GUIDANCE
-from ..weights.checkpoint import Checkpoint
-from ..weights.components import Component
-from ..weights.folders import open_component
-from ..weights.formats import PackedWeight
-from ..weights.lora import read_lora
-from ..weights.taesana import is_taesana
+from ..weights.formats import QuantizedWeight
 from .gguf_writer import write_gguf
 from .recipes import plan
 
@@ -57,7 +57,7 @@ def convert(
         if target.exists() and target.samefile(file):
             raise SanaError(f"{target}: is a source, which is never overwritten; choose another name")
     kinds = [(source.tensors[entry.name], entry.kind) for entry in entries]
-    if any(isinstance(weight, PackedWeight) and weight.quant != kind for weight, kind in kinds):
+    if any(isinstance(weight, QuantizedWeight) and weight.quant != kind for weight, kind in kinds):
         log.warning(
             "%s is quantized already, and its error stays; an unquantized source gives a better file", source.path
         )

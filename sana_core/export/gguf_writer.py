@@ -13,18 +13,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.gguf_file import FORMAT_VERSION
+from ..checkpoints.variants import says_its_side
+from ..devices.precision import is_finite
 from ..files.versions import require_unchanged
 from ..files.writing import replacing
 from ..limits import CELL
 from ..models.dcae import DCAE
 from ..models.denoiser import Denoiser
 from ..models.network import Network
-from ..runtime.precision import is_finite
-from ..weights import packed
-from ..weights.checkpoint import Checkpoint
-from ..weights.gguf_file import FORMAT_VERSION
-from ..weights.lora import Lora
-from ..weights.variants import says_its_side
+from ..runtime.runner import runner_of
+from ..weights import quants
+from ..weights.low_rank import Lora
 from . import kquants
 from .recipes import Entry
 from .unpacking import merged
@@ -54,7 +55,7 @@ def write_gguf(
         for number, entry in enumerate(entries):
             writer.write_tensor_data(_encoded(entry, source, loras).numpy())
             progress(sum(sizes[: number + 1]) / sum(sizes))
-        require_unchanged(network.mapped_files)
+        require_unchanged(runner_of(network).mapped_files)
 
 
 def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
@@ -73,7 +74,7 @@ def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
 
 
 def _bytes(entry: Entry) -> int:
-    values, size = packed.block_layout(entry.kind)
+    values, size = quants.block_layout(entry.kind)
     return math.prod(entry.padded_shape) // values * size
 
 
@@ -84,8 +85,8 @@ def _encoded(entry: Entry, source: Checkpoint, loras: Sequence[Lora]) -> Tensor:
     rows = merged(entry.name, rows, changing)
     # Within float16's range, no block's scale can overflow either.
     if not is_finite(rounded := rows.to(_FLOATS.get(entry.kind, torch.float16))):
-        mend = "lower the LoRA's strength" if changing else "check that the source draws, or choose bf16"
-        raise source.error(f"tensor {entry.name} has values that {entry.kind} cannot hold; {mend}")
+        fix = "lower the LoRA's strength" if changing else "check that the source draws, or choose bf16"
+        raise source.error(f"tensor {entry.name} has values that {entry.kind} cannot hold; {fix}")
     if entry.kind in _FLOATS:
         return rounded.flatten().contiguous().view(torch.uint8)
     if weight.type_name == entry.kind and weight.shape == entry.padded_shape and not changing:

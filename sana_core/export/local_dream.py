@@ -18,6 +18,7 @@ from ..limits import CELL
 from ..loading import Model
 from ..models.gemma import EMBEDDING, Gemma
 from ..models.network import parameter_shapes
+from ..runtime.runner import runner_of
 from ..text.instruction import INSTRUCTION
 from ..text.tokenizer import tokenizer_beside
 from .mnn_writer import write_mnn
@@ -32,11 +33,11 @@ _EMBEDDING_ROWS_AT_ONCE = 4096
 
 def export(model: Model, target: Path, progress: Callable[[float], None]) -> None:
     """Fill `target`, which must be new or empty. The marker comes last, so a broken-off export is never opened."""
-    denoiser, gemma, tokenizer, vae, _ = model
+    denoiser, gemma, tokenizer, vae, *_ = model
     if not denoiser.sizes.is_sprint:
         raise SanaError("this denoiser is a plain Sana, and Local Dream runs only Sana Sprint; give a Sprint model")
-    if tokenizer.json_file is None and gemma.sources:
-        tokenizer = tokenizer_beside(gemma.sources[0].path, gemma.embedding.shape[0]) or tokenizer
+    if tokenizer.json_file is None and runner_of(gemma).sources:
+        tokenizer = tokenizer_beside(runner_of(gemma).sources[0].path, gemma.embedding.shape[0]) or tokenizer
     if tokenizer.json_file is None:
         raise SanaError("the app needs this Gemma's tokenizer.json; give that file with --tokenizer")
     loras = denoiser.loras
@@ -63,7 +64,9 @@ def export(model: Model, target: Path, progress: Callable[[float], None]) -> Non
         for number, (name, graph) in enumerate(graphs.items(), 2):
             write_mnn(folder / name, graph, loras if isinstance(graph, DenoiserGraph) else ())
             progress(number / steps)
-        require_unchanged([*denoiser.mapped_files, *gemma.mapped_files, *vae.mapped_files])
+        require_unchanged(
+            [*runner_of(denoiser).mapped_files, *runner_of(gemma).mapped_files, *runner_of(vae).mapped_files]
+        )
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import torch
 from onnxscript import ir, optimizer
 
 from ..errors import SanaError
-from ..weights.lora import Lora
+from ..weights.low_rank import Lora
 from .mobile_graphs import Graph
 from .unpacking import unpacked
 

@@ -54,9 +54,9 @@ class DenoiserGraph(Graph):
         )
 
     def compute(self, *inputs: Tensor) -> Tensor:
-        latent, text, visible, level, guidance = inputs
+        latent, text, visible, sigma, guidance = inputs
         # The app scales the guidance before the graph, and our denoiser does so inside it.
-        return self.network(latent, level, Conditioning(text, visible, guidance / GUIDANCE_SCALE))
+        return self.network(latent, sigma, Conditioning(text, visible, guidance / GUIDANCE_SCALE))
 
 
 class DecoderGraph(Graph):

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import torch
 
+from ..checkpoints.checkpoint import Checkpoint
+from ..models.components import Component
 from ..models.denoiser import Denoiser
 from ..models.layers import HEAD_SIZE, Linear, Norm
 from ..models.network import Network, parameter_shapes
-from ..weights.checkpoint import Checkpoint
-from ..weights.components import Component
-from ..weights.packed import block_layout
+from ..weights.quants import block_layout
 
 _PREFIXES = {Component.DENOISER: "model.diffusion_model.", Component.VAE: "first_stage_model."}
 _BULK_TYPES = {"q6_k": "Q6_K", "q5_k_m": "Q5_K", "q4_k_m": "Q4_K"}

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from torch import Tensor, nn
 
+from ..devices.precision import is_finite
 from ..errors import SanaError
 from ..models.layers import Linear, frozen
 from ..models.network import parameter_shapes
-from ..runtime.precision import is_finite
 from ..weights.formats import DenseWeight
-from ..weights.lora import Lora
+from ..weights.low_rank import Lora
 
 
 def merged(name: str, weight: Tensor, loras: Sequence[Lora]) -> Tensor:

@@ -3,7 +3,7 @@
 import os
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -27,7 +27,7 @@ def replacing(target: Path) -> Iterator[Path]:
         raise _unwritable(target, error) from error
 
 
-def write_new(target: Path, pieces: Iterable[bytes]) -> bool:
+def write_new(target: Path, data: bytes) -> bool:
     """Write a file under a name that no other process can take meanwhile. False if the name is taken already."""
     try:
         target.touch(exist_ok=False)
@@ -36,8 +36,8 @@ def write_new(target: Path, pieces: Iterable[bytes]) -> bool:
     except OSError as error:
         raise _unwritable(target, error) from error
     try:
-        with replacing(target) as scratch, scratch.open("wb") as file:
-            file.writelines(pieces)
+        with replacing(target) as scratch:
+            scratch.write_bytes(data)
     except BaseException:
         target.unlink(missing_ok=True)
         raise

@@ -39,7 +39,7 @@ def from_url(token: bool | None, url: str, target: str) -> None:
 
 def main(request: str, arguments: dict[str, Any]) -> dict[str, Any]:
     """Old versions of huggingface_hub never wait for a busy hub, and new ones only for some requests."""
-    function = {"list_files": list_files, "from_hub": from_hub, "from_url": from_url}[request]
+    function: Any = {"list_files": list_files, "from_hub": from_hub, "from_url": from_url}[request]
     token = None
     for attempt in range(1, _ATTEMPTS + 1):
         try:

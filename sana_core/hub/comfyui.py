@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..errors import SanaError, log
 from ..files.writing import link_or_copy, replacing
-from ..weights.components import Component
+from ..models.components import Component
 from . import cache, catalogue
 from .catalogue import File, Package
 from .download import Download, Observer
@@ -87,9 +87,9 @@ def _is_the_users_own(file: File, target: Path) -> bool:
     sizes = {file.size, *(copy.stat().st_size for copy in cache.copies(file).values())}
     if not target.is_file() or target.stat().st_size in sizes:
         return False
+    from ..checkpoints.access import Access
+    from ..checkpoints.reading import read_file
     from ..text.tokenizer import read_tokenizer
-    from ..weights.access import Access
-    from ..weights.reading import read_file
 
     try:
         if file.is_tokenizer:

@@ -1,4 +1,4 @@
-"""LoRA beside a layer. The layer's own weights never change, so they stay packed and come back exactly."""
+"""LoRA beside a layer. The layer's own weights never change, so they stay quantized and come back exactly."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..devices.precision import at_least_float32
 from ..ops.convolution import conv
-from ..runtime.precision import at_least_float32
-from ..weights.lora import Difference, Factors, Lora
+from ..weights.low_rank import Difference, Factors, Lora
 
 
 @dataclass
@@ -58,7 +58,7 @@ class Adapter(nn.Module):
             self.register_buffer(f"{parameter}_difference", total, persistent=False)
 
     def forward(self, x: Tensor, result: Tensor) -> None:
-        """Add to the `result` of a product, which may be some columns of a wider one."""
+        """Add to the `result` of a matmul, which may be some columns of a wider one."""
         rows = result.view(-1, result.shape[-1])
         if self.up is not None and self.down is not None:
             narrow = conv(x, self.down) if self.down.ndim == 4 else F.linear(x, self.down.to(x.dtype))

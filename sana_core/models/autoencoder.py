@@ -3,19 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from fractions import Fraction
-from itertools import groupby
 
 import torch
 from torch import Tensor
 
 from ..errors import SanaError
-from ..weights.components import Component
+from .components import Component
 from .layers import Layer
 from .network import Network
 
 LATENT_SCALE = 0.41407  # from an autoencoder's latent to the sampler's
-MAX_GRAPHS = 2
-_REHEARSAL_CELLS = 8
 
 
 class Stage(Layer):
@@ -48,7 +45,7 @@ class Autoencoder(Network, ABC):
     whole_file_advice = "use a whole one: dc-ae-f16.gguf"
 
     def __init__(self, dtype: torch.dtype, latent_channels: int, native_side: int) -> None:
-        super().__init__(dtype, graph_patience=3, most_graphs=MAX_GRAPHS)
+        super().__init__(dtype)
         self.latent_channels = latent_channels
         self.native_side = native_side  # of the pictures that its denoisers are usually trained on
 
@@ -66,13 +63,6 @@ class Autoencoder(Network, ABC):
 
     @abstractmethod
     def decoder_stages(self) -> Sequence[Stage]: ...
-
-    def rehearse(self) -> None:
-        x = torch.empty(
-            1, _REHEARSAL_CELLS, _REHEARSAL_CELLS, self.latent_channels, device=self.device, dtype=self.dtype
-        )
-        for _, alike in groupby(self.decoder_stages(), lambda stage: (type(stage), stage.footprint)):
-            x = next(alike)(x)
 
     def check_can_encode(self) -> None:
         if not self.can_encode:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..runtime.precision import at_least_float32
+from ..devices.precision import at_least_float32
 
 
 class Conditioning(NamedTuple):

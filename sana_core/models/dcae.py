@@ -1,20 +1,21 @@
-"""DC-AE, the autoencoder that Sana was trained with."""
+"""DC-AE, the autoencoder that Sana was trained with.
+
+Chen et al., "Deep Compression Autoencoder for Efficient High-Resolution Diffusion Models", arXiv 2410.10733.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from itertools import chain, groupby, pairwise
+from itertools import chain, groupby
 from typing import cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..limits import DEFAULT_SIDE
+from ..limits import DEFAULT_SIDE, MINIATURE_SIDE
 from ..ops.convolution import ResWeights
 from ..ops.float8 import NORMED_CHANNELS, Float8Chain
-from ..weights.checkpoint import Checkpoint
-from ..weights.variants import MINIATURE_SIDE
 from .autoencoder import Autoencoder, GlobalStage, Stage
 from .layers import FLOAT8_COPY, HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
 from .stages import COLOURS, Halving, Upsample, shortcut_matrix
@@ -38,39 +39,6 @@ class DCAESizes:
     encoder: tuple[Level, ...] | None
     shuffles: bool = False  # DC-AE-Lite's decoder doubles by pixel shuffle
     ends_in_silu: bool = False
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "DCAESizes":
-        encoder = _levels(checkpoint, "encoder.down_blocks") if checkpoint.has("encoder.") else None
-        decoder = _levels(checkpoint, "decoder.up_blocks")
-        shuffles = checkpoint.size(f"decoder.up_blocks.{LEVELS - 2}.0.conv.weight") == 4 * decoder[-2].channels
-        activation = checkpoint.config.get("decoder_conv_act_fn") or ("silu" if shuffles else "relu")
-        if activation not in ("relu", "silu"):
-            raise checkpoint.error(f"its config gives decoder_conv_act_fn as {activation!r}; use relu or silu")
-        sizes = cls(checkpoint.size("decoder.conv_in.weight", 1), decoder, encoder, shuffles, activation == "silu")
-        for levels in filter(None, (sizes.decoder, sizes.encoder)):
-            widths = [level.channels for level in levels]
-            doubling = all(deeper in (own, 2 * own, 4 * own) for own, deeper in pairwise(widths))
-            if not doubling or widths[-1] % sizes.latent_channels:
-                raise checkpoint.unfit(f"its stages have the widths {widths}, which no DC-AE has")
-        return sizes
-
-
-def _levels(checkpoint: Checkpoint, stem: str) -> tuple[Level, ...]:
-    levels = []
-    # Lite's decoder has no blocks at the picture's own size: its last convolution does the last doubling.
-    skips_first = stem.startswith("decoder") and checkpoint.has("decoder.conv_out.conv.")
-    for number in range(1 if skips_first else 0, LEVELS):
-        prefix = f"{stem}.{number}."
-        resamplers = 1 if number < LEVELS - 1 else 0
-        first_block = resamplers if stem.startswith("decoder") else 0  # a decoder's level starts with its upsampler
-        first = f"{prefix}{first_block}."
-        attends = checkpoint.has(first + "attn.")
-        channels = checkpoint.size(first + ("attn.to_q.weight" if attends else "conv1.weight"))
-        if attends and channels % HEAD_SIZE:
-            raise checkpoint.unfit(f"tensor {first}attn.to_q.weight does not divide into attention heads")
-        levels.append(Level(channels, checkpoint.count(prefix) - resamplers, attends))
-    return (Level(levels[0].channels, 0, False), *levels) if skips_first else tuple(levels)
 
 
 class ResBlock(Stage):

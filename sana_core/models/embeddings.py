@@ -47,12 +47,12 @@ class TimeEmbedding(nn.Module):
         self.guidance_embedder = ScalarEmbedder(width) if embeds_guidance else None
         self.linear = Linear(width, 6 * width)
 
-    def forward(self, level: Tensor, guidance: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    def forward(self, sigma: Tensor, guidance: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
         """What is added to each block's modulation table, and the embedding that modulates the output."""
         if self.guidance_embedder is None:
-            embedded = self.timestep_embedder(level * self.time_scale, dtype)
+            embedded = self.timestep_embedder(sigma * self.time_scale, dtype)
         else:
-            embedded = self.timestep_embedder(level, dtype)
+            embedded = self.timestep_embedder(sigma, dtype)
             embedded = embedded + self.guidance_embedder(guidance * GUIDANCE_SCALE, dtype)
         return self.linear(F.silu(embedded)).unflatten(1, (6, -1)), embedded
 

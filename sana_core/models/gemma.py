@@ -1,4 +1,4 @@
-"""Gemma 2 as a text encoder, able to continue from tokens that it has already seen."""
+"""Gemma 2 (arXiv 2408.00118) as a text encoder, able to continue from tokens that it has already seen."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..runtime.precision import at_least_float32
-from ..weights.checkpoint import Checkpoint
-from ..weights.components import Component
+from ..devices.precision import at_least_float32
 from ..weights.formats import Weight
+from .components import Component
 from .layers import Layer, Linear, Norm
 from .network import Network
 
@@ -30,26 +29,6 @@ class GemmaSizes:
     head_size: int
     query_scale: float
     soft_cap: float
-
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "GemmaSizes":
-        width = checkpoint.size("norm.weight")
-        head_size = checkpoint.setting("head_dim", 256)
-        heads, key_heads = (checkpoint.size(f"layers.0.self_attn.{each}_proj.weight") // head_size for each in "qk")
-        if not key_heads or not heads or heads % key_heads or head_size % 2:
-            raise checkpoint.unfit(f"its attention does not divide into heads of {head_size}")
-        if checkpoint.size(EMBEDDING, 1) != width or len(checkpoint.tensors[EMBEDDING].shape) != 2:
-            raise checkpoint.unfit(f"tensor {EMBEDDING} should be {width} wide")
-        return cls(
-            width=width,
-            layers=checkpoint.count("layers."),
-            hidden=checkpoint.size("layers.0.mlp.up_proj.weight"),
-            heads=heads,
-            key_heads=key_heads,
-            head_size=head_size,
-            query_scale=checkpoint.setting("query_pre_attn_scalar", float(head_size)) ** -0.5,
-            soft_cap=float(checkpoint.setting("attn_logit_softcapping", 50.0)),
-        )
 
 
 class KVCache:
@@ -115,7 +94,8 @@ class FeedForward(Layer):
         return {"gate_up": (self.gate_proj, self.up_proj)}
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.down_proj(self.ops.gated_gelu(self.project("gate_up", x)))
+        gate, value = self.project("gate_up", x).chunk(2, -1)
+        return self.down_proj(F.gelu(gate, approximate="tanh").mul_(value))
 
 
 class Block(Layer):
@@ -144,7 +124,7 @@ class Gemma(Network):
     component = Component.GEMMA
 
     def __init__(self, sizes: GemmaSizes, embedding: Weight, dtype: torch.dtype) -> None:
-        super().__init__(dtype, graph_patience=3)
+        super().__init__(dtype)
         self.sizes = sizes
         self.embedding = embedding  # not a parameter: it stays on the host wherever the rest goes
         self.blocks = [Block(sizes, number) for number in range(sizes.layers)]
@@ -180,7 +160,6 @@ class Gemma(Network):
         norms = [block.input_layernorm for block in self.blocks] + [self.norm]
         x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0].gain).to(self.dtype)
         for block, next_norm in zip(self.blocks[layers], norms[1:][layers], strict=True):
-            self.check_cancelled(x)
             stream, x = block(stream, x, cache, positions, next_norm)
         return stream, x
 
@@ -196,7 +175,3 @@ class Gemma(Network):
 
     def occasional_parts(self) -> Sequence[nn.Module]:
         return [self]
-
-    def rehearse(self) -> None:
-        stream = self.stream_from(torch.empty(1, 32, self.sizes.width, device=self.device))
-        self.run_layers(stream, self.empty_cache(), slice(1))

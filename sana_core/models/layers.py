@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from ..ops import Operations
 from ..ops.float8 import Float8
-from ..ops.products import dense
+from ..ops.matmul import dense
 from ..weights.formats import DenseWeight, Weight
 from .adapters import Adapter
 
@@ -65,7 +65,7 @@ class Layer(nn.Module):
 
 
 class Linear(Layer):
-    """A matrix product, or a 1x1 convolution."""
+    """A matmul, or a 1x1 convolution."""
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
@@ -108,7 +108,7 @@ class Linear(Layer):
 
 
 class FusedLinear(Linear):
-    """Layers of one format as one product.
+    """Layers of one format as one matmul.
 
     On a GPU their weights become views of its own, so no memory is spent twice. Streamed ones are stacked as they come.
     """
@@ -209,9 +209,6 @@ class GatedFeedForward(Layer):
         widen, taps, bias = self.conv_inverted, self.conv_depth.taps, self.conv_depth.adapted("bias")
         if self.adapter is not None:
             return self._gated_with_adapter(widen(x), taps, bias)
-        if widen.in_float8 and widen.adapter is None:
-            assert widen.bias is not None
-            return self.ops.float8_gated(x, widen.float8_weight(x), widen.bias, taps, bias)
         return self.ops.gated_depthwise(widen(x), taps, bias)
 
     def _gated_with_adapter(self, x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:

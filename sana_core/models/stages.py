@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.precision import at_least_float32
+from ..devices.precision import at_least_float32
 from .autoencoder import Stage
 from .layers import Conv
 

@@ -1,23 +1,21 @@
-"""TAESANA, a tiny autoencoder for Sana's latents. Its own pictures run from 0 to 1, and its latents are scaled."""
+"""TAESANA, Ollin Boer Bohan's tiny autoencoder for Sana's latents (github.com/madebyollin/taesd).
+
+Its own pictures run from 0 to 1, and its latents are scaled.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from ..limits import DEFAULT_SIDE
-from ..weights.checkpoint import Checkpoint
-from ..weights.variants import MINIATURE_SIDE
+from ..limits import DEFAULT_SIDE, MINIATURE_SIDE
 from .autoencoder import LATENT_SCALE, Autoencoder, Stage
 from .layers import Conv
 from .stages import COLOURS, Halving, Upsample
 
-# The positions of the convolutions that change the width. Between them lie blocks, and layers without weights.
-_DECODER_POSITIONS = (1, 7, 12, 17, 22, 27)
-_ENCODER_POSITIONS = (0, 2, 5, 9, 13)
 _LATENT_BOUND = 3.0
 _MINIATURE_DECODER = (32, 32, 24, 16, 16, 8)
 
@@ -28,18 +26,10 @@ class TaesanaSizes:
     decoder: tuple[int, ...]  # widths, from the latent to the picture
     encoder: tuple[int, ...] | None
 
-    @classmethod
-    def of(cls, checkpoint: Checkpoint) -> "TaesanaSizes":
-        def widths(half: str, positions: Sequence[int]) -> tuple[int, ...]:
-            return tuple(checkpoint.size(f"{half}.{position}.conv.weight") for position in positions)
-
-        encoder = widths("encoder", _ENCODER_POSITIONS) if checkpoint.has("encoder.") else None
-        return cls(checkpoint.size("decoder.1.conv.weight", 1), widths("decoder", _DECODER_POSITIONS), encoder)
-
 
 def _rectified(conv: Conv, x: Tensor, residual: Tensor | None = None) -> Tensor:
     assert conv.bias is not None
-    return conv.ops.rectified_conv(x, conv.weight_on(x.device), conv.bias, residual)
+    return conv.ops.bias_relu(conv(x, with_bias=False), conv.bias, residual)
 
 
 class Block(Stage):
@@ -83,8 +73,7 @@ class LatentExit(Projection):
 
 class RectifiedHalving(Halving):
     def forward(self, x: Tensor) -> Tensor:
-        assert self.conv.bias is not None
-        return self.ops.bias_relu(self.conv(x, with_bias=False), self.conv.bias)
+        return _rectified(self.conv, x)
 
 
 class PictureEntry(RectifiedHalving):
@@ -96,28 +85,35 @@ class PictureEntry(RectifiedHalving):
         return super().forward((x + 1) / 2)
 
 
-def _decoder(widths: Sequence[int], latent_channels: int) -> dict[int, Stage]:
-    stages: dict[int, Stage] = {1: LatentEntry(latent_channels, widths[0])}
-    for position, (width, next_width) in zip(_DECODER_POSITIONS[1:], pairwise(widths), strict=True):
-        stages |= {position - 4 + number: Block(width) for number in range(3)}
-        stages[position] = Upsample(width, next_width, bias=False, shortcut=False)
-    return stages | {28: Block(widths[-1]), 29: PictureExit(widths[-1], COLOURS)}
+# Files name a layer by its position. None stands for one without weights, whose work a neighbour does here.
+# fmt: off
+def _decoder(widths: Sequence[int], latent_channels: int) -> list[Stage | None]:
+    (a, b, c, d, e, f), doubling = widths, partial(Upsample, bias=False, shortcut=False)
+    return [
+        None, LatentEntry(latent_channels, a), None,
+        Block(a), Block(a), Block(a), None, doubling(a, b),
+        Block(b), Block(b), Block(b), None, doubling(b, c),
+        Block(c), Block(c), Block(c), None, doubling(c, d),
+        Block(d), Block(d), Block(d), None, doubling(d, e),
+        Block(e), Block(e), Block(e), None, doubling(e, f),
+        Block(f), PictureExit(f, COLOURS),
+    ]
 
 
-def _encoder(widths: Sequence[int], latent_channels: int) -> dict[int, Stage]:
-    stages: dict[int, Stage] = {
-        0: PictureEntry(widths[0]),
-        2: RectifiedHalving(widths[0], widths[1]),
-        4: Block(widths[1]),
-    }
-    for position, (last_width, width) in zip(_ENCODER_POSITIONS[2:], pairwise(widths[1:]), strict=True):
-        stages[position] = Halving(last_width, width, bias=False)
-        stages |= {position + 1 + number: Block(width) for number in range(3)}
-    return stages | {17: LatentExit(widths[-1], latent_channels)}
+def _encoder(widths: Sequence[int], latent_channels: int) -> list[Stage | None]:
+    a, b, c, d, e = widths
+    return [
+        PictureEntry(a), None, RectifiedHalving(a, b), None, Block(b),
+        Halving(b, c, bias=False), Block(c), Block(c), Block(c),
+        Halving(c, d, bias=False), Block(d), Block(d), Block(d),
+        Halving(d, e, bias=False), Block(e), Block(e), Block(e),
+        LatentExit(e, latent_channels),
+    ]
+# fmt: on
 
 
-def _by_position(stages: dict[int, Stage]) -> nn.ModuleDict:
-    return nn.ModuleDict({str(position): stage for position, stage in stages.items()})
+def _by_position(stages: list[Stage | None]) -> nn.ModuleDict:
+    return nn.ModuleDict({str(position): stage for position, stage in enumerate(stages) if stage})
 
 
 class Taesana(Autoencoder):
@@ -127,7 +123,7 @@ class Taesana(Autoencoder):
         native_side = MINIATURE_SIDE if sizes.decoder == _MINIATURE_DECODER else DEFAULT_SIDE
         super().__init__(dtype, sizes.latent_channels, native_side)
         self.decoder = _by_position(_decoder(sizes.decoder, sizes.latent_channels))
-        self.encoder = _by_position(_encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else {})
+        self.encoder = _by_position(_encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else [])
 
     @property
     def label(self) -> str:

@@ -1,4 +1,4 @@
-"""The hot operations. Each is written in plain PyTorch; most have a Triton twin of the same name in `kernels`.
+"""The hot operations. Each is written in plain PyTorch; most have a Triton kernel of the same name in `kernels`.
 
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """
@@ -6,7 +6,7 @@ Tensors keep their channels last: (batch, height, width, channels) or (batch, to
 import torch.nn.functional as F
 from torch import Tensor
 
-from . import attention, convolution, float8, norms, products, streaming, winograd
+from . import attention, convolution, float8, matmul, norms, streaming, winograd
 from .dispatch import by_kernel
 
 
@@ -23,13 +23,11 @@ class Operations:
     conv = staticmethod(convolution.conv)
     cross_attention = staticmethod(attention.cross_attention)
     fetch = staticmethod(streaming.fetch)
-    float8_gated = staticmethod(float8.float8_gated)
     float8_linear = staticmethod(float8.float8_linear)
     float8_res_blocks = staticmethod(float8.float8_res_blocks)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
-    gated_gelu = staticmethod(products.gated_gelu)
     guide_attention = staticmethod(attention.guide_attention)
-    linear = staticmethod(products.linear)
+    linear = staticmethod(matmul.linear)
     multiscale = staticmethod(convolution.multiscale)
     rms_norm = staticmethod(norms.rms_norm)
     rotate = staticmethod(attention.rotate)
@@ -46,11 +44,6 @@ class Operations:
         hidden = self.bias_silu(self.conv(x, weights.first), weights.bias)
         hidden = self.conv(hidden, weights.second)
         return self.rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)
-
-    def rectified_conv(self, x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
-        if (fused := by_kernel("rectified_conv", x, weight, bias, residual)) is not NotImplemented:
-            return fused
-        return self.bias_relu(self.conv(x, weight), bias, residual)
 
     def doubling_conv(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
         """A 2x2 convolution for each of the four cells that one becomes."""

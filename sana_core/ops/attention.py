@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.host_memory import cached_slices, empty_for
-from ..runtime.precision import at_least_float32
+from ..devices.host_memory import cached_slices, empty_for
+from ..devices.precision import at_least_float32
 from .dispatch import has_kernel
 from .norms import rms_norm
 
@@ -24,7 +24,7 @@ def attention_sums(key: Tensor, value: Tensor) -> Tensor:
     The last column holds the sums of the keys alone. They are in float32, since these sums overflow float16.
     """
     kind, tokens = at_least_float32(key.dtype), key.shape[1]
-    # One product for each head would leave most of a GPU idle.
+    # One matmul for each head would leave most of a GPU idle.
     splits = math.gcd(tokens, 1 << (tokens // 256).bit_length()) if key.is_cuda else 1
     key, value = (each.unflatten(1, (splits, -1)).transpose(2, 3) for each in (key, value))
     key = key.to(kind, memory_format=torch.contiguous_format, copy=True).relu_()
@@ -61,9 +61,11 @@ def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) 
     return F.scaled_dot_product_attention(query, key, value, attn_mask=visible).transpose(1, 2).flatten(2)
 
 
-@has_kernel
 def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
-    """Normalized Attention Guidance, on what the same queries got from two prompts. Each picture has its `scale`."""
+    """Apply Normalized Attention Guidance (Chen et al., arXiv 2505.21179), with a `scale` for each picture.
+
+    `towards` and `away` are what the same queries got from the prompt and from the negative one.
+    """
     positive, negative = towards.to(scale.dtype), away.to(scale.dtype)
     guided = torch.lerp(negative, positive, scale[:, None, None])
     longest, length = NAG_TAU * positive.abs().sum(-1, keepdim=True), guided.abs().sum(-1, keepdim=True)

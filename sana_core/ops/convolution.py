@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.host_memory import cached_slices, empty_for, large_empty
+from ..devices.host_memory import cached_slices, empty_for, large_empty
 from . import winograd
 from .dispatch import has_kernel
 from .norms import rms_norm
@@ -23,14 +23,6 @@ class ResWeights(NamedTuple):
     gain: Tensor
     shift: Tensor
     eps: float
-
-
-class Scaling(NamedTuple):
-    """What a product left to the step after it: a factor for each cell and for each channel, and then its bias."""
-
-    cells: Tensor
-    channels: Tensor
-    bias: Tensor
 
 
 def as_rows(weight: Tensor) -> Tensor:
@@ -79,13 +71,11 @@ def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor
 
 
 @has_kernel
-def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor, scaling: Scaling | None = None) -> Tensor:
+def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     """SiLU, a 3x3 depthwise convolution, then the first half of the channels gated by the second. Overwrites `x`.
 
     `taps` is (3, 3, channels).
     """
-    if scaling is not None:
-        x = torch.addcmul(scaling.bias, x * scaling.cells[..., None], scaling.channels).to(x.dtype)
     half = x.shape[-1] // 2
     if len(slices := cached_slices(x, half, _CHANNEL_UNIT)) == 1:
         value, gate = _depthwise(F.silu(x, inplace=True), taps, bias).chunk(2, -1)
@@ -118,7 +108,7 @@ def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
 def _wider_view(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
     size = mix.shape[1]
     groups = _depthwise(x, taps).view(-1, len(mix) // size, size).transpose(0, 1)
-    # As one batched product: cuDNN would launch several kernels for every group.
+    # As one batched matmul: cuDNN would launch several kernels for every group.
     return torch.bmm(groups, mix.to(x.dtype).view(-1, size, size).mT).transpose(0, 1).reshape(x.shape)
 
 

@@ -1,4 +1,4 @@
-"""Choosing between an operation's plain form and its Triton twin."""
+"""Choosing between an operation's plain form and its Triton kernel."""
 
 import functools
 import importlib
@@ -9,9 +9,9 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+from ..devices.fast_paths import fast_paths
+from ..devices.hardware import is_nvidia, is_out_of_memory
 from ..errors import log
-from ..runtime.devices import is_nvidia, is_out_of_memory
-from ..runtime.fast_paths import fast_paths
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 _WINDOWS_HINT = (
@@ -47,7 +47,7 @@ def uses_kernels(device: torch.device) -> bool:
 
 
 def has_kernel(plain: Operation) -> Operation:
-    """Run the twin of `plain` where it can run."""
+    """Run the kernel of `plain` where it can run."""
 
     @functools.wraps(plain)
     def operation(x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:

@@ -1,13 +1,12 @@
-"""Products and convolutions in FP8. Every scale comes from the values at hand or from a bound: none is calibrated."""
+"""Matmuls and convolutions in FP8. Every scale comes from the values at hand or from a bound: none is calibrated."""
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .convolution import ResWeights, Scaling, as_rows, bias_silu, conv, gated_depthwise
+from .convolution import ResWeights, as_rows, bias_silu, conv
 from .dispatch import has_kernel
 from .norms import rms_norm
 
@@ -47,21 +46,6 @@ def float8_linear(x: Tensor, weight: Float8, bias: Tensor | None) -> Tensor:
     scales = rows.scales[:, None], weight.scales[None]
     result = torch._scaled_mm(rows.values, weight.values.T, *scales, bias, None, torch.bfloat16, use_fast_accum=True)
     return result.to(x.dtype).view(*x.shape[:-1], -1)
-
-
-def float8_gated(x: Tensor, weight: Float8, weight_bias: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
-    """`float8_linear` and then `gated_depthwise`, which applies the scales: cuBLAS is quickest with a bare product."""
-    cells, one = to_float8(x), _one_on(x.device)
-    rows = cells.values.flatten(0, -2)
-    bare = torch._scaled_mm(rows, weight.values.T, one, one, None, None, torch.bfloat16, use_fast_accum=True)
-    bare = bare.to(torch.promote_types(x.dtype, bare.dtype))  # unscaled, it would overflow float16
-    scaling = Scaling(cells.scales, weight.scales, weight_bias)
-    return gated_depthwise(bare.view(*x.shape[:-1], -1), taps, bias, scaling).to(x.dtype)
-
-
-@functools.cache
-def _one_on(device: torch.device) -> Tensor:
-    return torch.ones((), dtype=torch.float32, device=device)
 
 
 class Float8Block(NamedTuple):

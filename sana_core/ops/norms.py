@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..runtime.host_memory import output_for
+from ..devices.host_memory import output_for
 from .dispatch import has_kernel
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..runtime.host_memory import is_plain_on_cpu, large_empty
+from ..devices.host_memory import is_plain_on_cpu, large_empty
 
 _TILE = 6  # output cells along a side; larger tiles would round too coarsely
 _POINTS = (0.0, 1.0, -1.0, 0.5, -2.0, 2.0, -0.5)  # and infinity

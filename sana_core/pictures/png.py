@@ -13,13 +13,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from ..ops.dispatch import has_kernel
-from ..runtime.devices import current
-from ..runtime.threads import Threads
-from .transfer import Pixels, to_bytes, to_host
+from ..devices.threads import Threads
+from .transfer import to_bytes
 
 try:
     from isal import isal_zlib
@@ -35,7 +31,7 @@ _LEVEL = 2
 _WINDOW_BITS = 12  # colour photographs deflate smaller and sooner with a short window, and grey ones with a long one
 # A band that shrinks this far is deflated again. There the quick search loses a fifth or more, and zlib's costs least.
 _SMOOTH_SHARE, _SMOOTH_LEVEL = 1 / 7, 4
-_BAND_BYTES = 3 * 2**17  # with smaller bands, the threads mostly wait for Python's lock
+_BAND_BYTES = 3 * 2**17  # with smaller bands, the threads mostly wait for the GIL
 _ZLIB_HEADER, _LAST_BLOCK = b"\x78\x5e", b"\x03\x00"
 _ADLER_MODULUS = 65521
 
@@ -46,18 +42,12 @@ class _Band(NamedTuple):
     length: int
 
 
-def png_pieces(pixels: Pixels, texts: Mapping[str, str]) -> list[bytes]:
-    """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. A tensor is filtered where it lies."""
+def encode_png(pixels: np.ndarray, texts: Mapping[str, str]) -> bytes:
+    """`pixels` is (height, width, channels): bytes, or floats from 0 to 1."""
     height, width, channels = pixels.shape
     rows = math.ceil(height / math.ceil(height * width * channels / _BAND_BYTES))
-    whole = None
-    if isinstance(pixels, Tensor):
-        with current(pixels.device):
-            whole = to_host(paeth_rows(pixels))
 
     def band_from(top: int) -> _Band:
-        if whole is not None:
-            return _deflated(whole[top : top + rows])
         return _deflated(_paeth_filtered(to_bytes(pixels[max(0, top - 1) : top + rows]), has_row_above=top > 0))
 
     bands = list(_threads().map(band_from, range(0, height, rows)))
@@ -73,7 +63,7 @@ def png_pieces(pixels: Pixels, texts: Mapping[str, str]) -> list[bytes]:
         _chunk(b"IDAT", _LAST_BLOCK + struct.pack(">I", adler)),
         _chunk(b"IEND", b""),
     ]
-    return [_SIGNATURE, *chain.from_iterable(chunks)]
+    return b"".join([_SIGNATURE, *chain.from_iterable(chunks)])
 
 
 @functools.cache
@@ -94,37 +84,27 @@ def _open_stream(compressor: Any, filtered: np.ndarray) -> tuple[bytes, bytes]:
     return compressor.compress(filtered), compressor.flush(zlib.Z_SYNC_FLUSH)
 
 
-@has_kernel
-def paeth_rows(pixels: Tensor) -> Tensor:
-    return _paeth_filtered(to_bytes(pixels), has_row_above=False)
-
-
-def _paeth_filtered(rows: Any, has_row_above: bool) -> Any:
-    """Each row as its filter's number, then each byte less the nearest of its neighbours to left + above - corner.
-
-    `rows` is an array or a tensor. On the host NumPy is the quicker, as it keeps to the thread that calls it.
-    """
-    library: Any = torch if isinstance(rows, Tensor) else np
-    zeros = rows.new_zeros if isinstance(rows, Tensor) else functools.partial(np.zeros, dtype=np.uint8)
+def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
+    """Each row becomes its filter's number, then each byte less the neighbour nearest to left + above - corner."""
     _, width, channels = rows.shape
     height = len(rows) - 1 if has_row_above else len(rows)
-    framed = zeros((height + 1, (width + 1) * channels))
+    framed = np.zeros((height + 1, (width + 1) * channels), np.uint8)
     framed[-len(rows) :, channels:] = rows.reshape(len(rows), -1)
     own, left = framed[1:, channels:], framed[1:, :-channels]
     above, corner = framed[:-1, channels:], framed[:-1, :-channels]
 
     # The same choice as the specification's, without branches. Differences of bytes wrap around, as PNG's do.
-    low, high = library.minimum(left, above), library.maximum(left, above)
-    threshold = library.asarray(corner, dtype=library.int16)
+    low, high = np.minimum(left, above), np.maximum(left, above)
+    threshold = corner.astype(np.int16)
     threshold *= 3
     threshold -= left
     threshold -= above
-    predicted = corner + (low - corner) * (high <= threshold).view(library.uint8)
-    predicted += (high - predicted) * (threshold <= low).view(library.uint8)
+    predicted = corner + (low - corner) * (high <= threshold).view(np.uint8)
+    predicted += (high - predicted) * (threshold <= low).view(np.uint8)
 
-    filtered = zeros((height, 1 + width * channels))
+    filtered = np.empty((height, 1 + width * channels), np.uint8)
     filtered[:, 0] = _PAETH
-    library.subtract(own, predicted, out=filtered[:, 1:])
+    np.subtract(own, predicted, out=filtered[:, 1:])
     return filtered
 
 

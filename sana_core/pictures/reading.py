@@ -4,22 +4,23 @@ import io
 import os
 import struct
 import warnings
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
+from ..devices.hardware import CPU, upload
 from ..errors import SanaError, log
-from ..runtime.devices import CPU, upload
 from . import depth
 from .colour import in_srgb
 from .sizes import Size
 from .transfer import from_image
 
-Picture = str | os.PathLike | Image.Image | np.ndarray | Tensor
+Picture = str | os.PathLike | bytes | BinaryIO | Image.Image | np.ndarray | Tensor
 
 MAX_INPUT_PIXELS = 2**27
 CHANNEL_COUNTS = (1, 3, 4)
@@ -69,11 +70,27 @@ def opened(picture: Picture, name: str = "image", ground: str = "white") -> Imag
     """An upright PIL image, whose pixels are still bytes, or an array's pixels. `name` is for errors."""
     if isinstance(picture, str | os.PathLike):
         picture = open_image(os.fsdecode(picture))
+    elif isinstance(picture, bytes | bytearray | memoryview):
+        picture = open_image(name, bytes(picture))
+    elif hasattr(picture, "read"):
+        picture = open_image(name, _rest_of(picture, name))
     if isinstance(picture, Image.Image):
         return _upright(picture, name)
     if isinstance(picture, np.ndarray | Tensor):
         return _from_array(picture, name, ground)
-    raise SanaError(f"{name} must be a path, a PIL image or an array, not {type(picture).__name__}")
+    raise SanaError(
+        f"{name} must be a path, bytes, an open file, a PIL image or an array, not {type(picture).__name__}"
+    )
+
+
+def _rest_of(file: Any, name: str) -> bytes:
+    """Read from the start where that can be done, as Pillow does, so that a file serves more than one call."""
+    try:
+        with suppress(AttributeError, io.UnsupportedOperation):
+            file.seek(0)
+        return memoryview(file.read()).tobytes()
+    except (OSError, ValueError, TypeError) as error:
+        raise SanaError(f'{name} cannot be read ({error}); give a file that is open in the mode "rb"') from error
 
 
 def size_of(picture: Image.Image | Tensor) -> Size:

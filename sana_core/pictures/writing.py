@@ -5,11 +5,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from ..errors import SanaError, log
-from .png import png_pieces
-from .transfer import Pixels, to_image
+from .png import encode_png
+from .transfer import to_bytes
 
 FORMATS = ("png", "jpg", "webp")
 DEFAULT_QUALITY = 95
@@ -20,13 +21,8 @@ _MODEL_TAG = 0x0110
 _NOTE_TAGS = (*range(0x010F, 0x010A, -1), *range(0xD000, 0xE000))  # Tag 0x010A holds a number, and the rest are unused.
 
 
-def encode(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
+def encode(pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. Each note is kept as JSON."""
-    return b"".join(pieces(pixels, file_format, notes, quality))
-
-
-def pieces(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> list[bytes]:
-    """`encode`, for a caller that would only copy the result again."""
     if pixels.ndim != 3 or 0 in pixels.shape or pixels.shape[2] > 4:
         raise SanaError(
             f"a picture cannot have the shape {tuple(pixels.shape)}; give (height, width) with 1 to 4 channels"
@@ -35,8 +31,9 @@ def pieces(pixels: Pixels, file_format: str, notes: Mapping[str, Any], quality: 
         raise SanaError(f"{file_format} holds at most {_LONGEST_SIDE[file_format]} px a side; choose png")
     texts = {key: json.dumps(value) for key, value in notes.items()}
     if file_format == "png":
-        return png_pieces(pixels, texts)
-    return [_by_pillow(to_image(pixels), file_format, texts, quality)]
+        return encode_png(pixels, texts)
+    image = Image.fromarray(to_bytes(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
+    return _by_pillow(image, file_format, texts, quality)
 
 
 def encode_jpeg(image: Image.Image, quality: int) -> bytes:

@@ -1,1 +1,1 @@
-"""Devices, precision, memory and CUDA graphs."""
+"""Running a network: placement, CUDA graphs, retries and warm-up."""

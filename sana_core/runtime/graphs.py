@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..devices.fast_paths import fast_paths
+from ..devices.hardware import ROOMY_BYTES, free_memory, is_nvidia, is_out_of_memory
 from ..errors import first_line, log
-from .devices import ROOMY_BYTES, free_memory, is_nvidia, is_out_of_memory
-from .fast_paths import fast_paths
 
 MAX_GRAPHS = 8
 _MAX_CANDIDATES = 64
@@ -98,26 +98,18 @@ class Graphs:
         """`context` must name everything, besides the inputs and the weights, that the result depends on."""
         if not self.usable_on(inputs[0].device):
             return function(*inputs)
-        if (replayed := self.replay(inputs, context)) is not None:
-            return replayed
         self._calls += 1
         key = _key(inputs, context)
+        if recorded := self._graphs.get(key):
+            for kept, fresh in zip(recorded.inputs, inputs, strict=True):
+                kept.copy_(fresh)
+            recorded.graph.replay()
+            self.replays += 1
+            recorded.last_call = self._calls
+            return recorded.output.clone()
         if not self._capture_failed and self._has_earned_a_graph(key) and self._make_room():
             return self._record(key, function, inputs)
         return function(*inputs)
-
-    def replay(self, inputs: Sequence[Tensor], context: Hashable = None) -> Tensor | None:
-        """None unless such a call has been recorded."""
-        recorded = self._graphs.get(_key(inputs, context))
-        if recorded is None or not self.usable_on(inputs[0].device):
-            return None
-        for kept, fresh in zip(recorded.inputs, inputs, strict=True):
-            kept.copy_(fresh)
-        recorded.graph.replay()
-        self._calls += 1
-        self.replays += 1
-        recorded.last_call = self._calls
-        return recorded.output.clone()
 
     def _has_earned_a_graph(self, key: Hashable) -> bool:
         self._candidates[key] = calls = self._candidates.pop(key, 0) + 1

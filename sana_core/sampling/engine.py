@@ -1,6 +1,6 @@
 """The one path from conditioning and a latent to a latent: batches, seeds, masks and guidance.
 
-Latents are in the sampler's scale. Strength is in the levels, which `schedule` makes.
+Latents are in the sampler's scale. Strength is in the sigmas, which `schedule` makes.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,10 +9,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from ..devices.hardware import upload
 from ..models.conditioning import Conditioning
 from ..models.denoiser import Denoiser
-from ..runtime.devices import upload
-from .control import Control, controlled
+from . import denoising
+from .denoising import Control
 from .noise import Noise, Seed
 from .samplers import Denoise, Sampler
 
@@ -25,7 +26,7 @@ class Batch:
 
     start: Tensor
     mask: Tensor | None  # in cells
-    levels: Sequence[float]
+    sigmas: Sequence[float]
     noise: Noise
     pictures: range  # their places among all that were asked for
 
@@ -57,30 +58,25 @@ class Batch:
             return clean
 
         if noisy is None:
-            noisy = self.noise.added_to(self.start, self.levels[0])
-        return sampler(masked, noisy, self.levels, self.noise)
-
-
-def blank(*shape: int) -> Tensor:
-    """One empty latent, as a view of a single zero. A lone picture's is filled only when it goes to its device."""
-    return torch.zeros((), dtype=torch.float32).expand(1, *shape)
+            noisy = self.noise.added_to(self.start, self.sigmas[0])
+        return sampler(masked, noisy, self.sigmas, self.noise)
 
 
 def batches(
-    start: Tensor, mask: Tensor | None, levels: Sequence[float], seeds: Sequence[Seed], size: int
+    start: Tensor, mask: Tensor | None, sigmas: Sequence[float], seeds: Sequence[Seed], size: int
 ) -> Iterator[Batch]:
     """A picture for each seed, `size` at a time. No picture depends on its batch.
 
     `start` and `mask` repeat if they have fewer rows than there are seeds.
     """
-    if mask is None and levels[0] >= 1:
-        start = blank(*start.shape[1:])  # Sprint's first level is just above 1, so a trace would be left
+    if mask is None and sigmas[0] >= 1:
+        start = torch.zeros_like(start[:1])  # Sprint's first sigma is just above 1, so a trace would be left
     for first in range(0, len(seeds), size):
         pictures = range(first, min(first + size, len(seeds)))
         yield Batch(
             start=rows(start, pictures),
             mask=None if mask is None else rows(mask, pictures),
-            levels=levels,
+            sigmas=sigmas,
             noise=Noise(seeds[pictures.start : pictures.stop]),
             pictures=pictures,
         )
@@ -94,15 +90,15 @@ def rows(tensor: Tensor, pictures: range) -> Tensor:
 
 
 def guided(
-    denoiser: Denoiser, conditioning: Conditioning, levels: Sequence[float], controls: Sequence[Control] = ()
+    denoiser: Denoiser, conditioning: Conditioning, sigmas: Sequence[float], controls: Sequence[Control] = ()
 ) -> Denoise:
     """With twice as many prompts as pictures, the second half are negatives, for classifier-free guidance."""
 
     def denoise(noisy: Tensor, step: int) -> Tensor:
-        level = noisy.new_full((len(conditioning.text),), levels[step])
+        sigma = noisy.new_full((len(conditioning.text),), sigmas[step])
         if len(conditioning.text) == len(noisy):
-            return controlled(denoiser, noisy, level, conditioning, controls)
-        towards, away = controlled(denoiser, torch.cat([noisy, noisy]), level, conditioning, controls).chunk(2)
+            return denoising.denoise(denoiser, noisy, sigma, conditioning, controls)
+        towards, away = denoising.denoise(denoiser, torch.cat([noisy, noisy]), sigma, conditioning, controls).chunk(2)
         return torch.lerp(away, towards, conditioning.guidance[: len(noisy)].view(-1, 1, 1, 1).to(away))
 
     return denoise

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..devices.hardware import upload
 from ..limits import MAX_SEED
-from ..runtime.devices import upload
 
 
 class Seed(NamedTuple):
@@ -78,7 +78,7 @@ class Noise:
 
     def like(self, latent: Tensor) -> Tensor:
         draws = [source.draw(latent.shape[1:]) for source in self._sources]
-        return upload(draws[0][None] if len(draws) == 1 else torch.stack(draws), latent.device)
+        return upload(torch.stack(draws), latent.device)
 
-    def added_to(self, clean: Tensor, level: float) -> Tensor:
-        return (1 - level) * clean + level * self.like(clean)
+    def added_to(self, clean: Tensor, sigma: float) -> Tensor:
+        return (1 - sigma) * clean + sigma * self.like(clean)

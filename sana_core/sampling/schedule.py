@@ -1,4 +1,4 @@
-"""Schedules: Sprint's trigflow angles with the flow levels that they stand for, and plain Sana's shifted levels."""
+"""Schedules: Sprint's trigflow angles with the flow sigmas that they stand for, and plain Sana's shifted sigmas."""
 
 import math
 from collections.abc import Sequence
@@ -10,17 +10,20 @@ from ..limits import MAX_STEPS, check_number, check_whole
 FIRST_ANGLE = 1.5708  # the reference's value, a little past pi/2
 MIDDLE_ANGLE = 1.3
 DEFAULT_STEPS = 2
-DEFAULT_PLAIN_STEPS = 20
 DEFAULT_GUIDANCE = 4.5
 DEFAULT_NEGATIVE_SCALE = 5.0
 DEFAULT_STRENGTH = 0.75
 _ROUNDING = 1e-6  # without it, a strength that lands on an angle could run that angle twice
 
 
+def default_steps(is_sprint: bool) -> int:
+    return DEFAULT_STEPS if is_sprint else 20
+
+
 def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[float] | None = None) -> list[float]:
     """One falling angle for each model call, then zero. Strength 0 leaves only the zero."""
     steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
-    whole = usual_angles(steps) if custom is None else _checked(custom)
+    whole = default_schedule(steps) if custom is None else _checked(custom)
     if strength == 1:
         return whole
     if strength == 0:
@@ -29,13 +32,13 @@ def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[f
     return [first, *(angle for angle in whole[:-1] if angle < first - _ROUNDING), 0.0]
 
 
-def usual_angles(steps: int, first: float = FIRST_ANGLE, middle: float = MIDDLE_ANGLE) -> list[float]:
+def default_schedule(steps: int, first: float = FIRST_ANGLE, middle: float = MIDDLE_ANGLE) -> list[float]:
     if steps == 2:
         return [first, middle, 0.0]
     return [first * (steps - step) / steps for step in range(steps + 1)]
 
 
-def flow_levels(schedule: Sequence[float]) -> list[float]:
+def flow_sigmas(schedule: Sequence[float]) -> list[float]:
     """The share of noise in the sample at each angle."""
     return [math.sin(angle) / (math.sin(angle) + math.cos(angle)) for angle in schedule]
 
@@ -44,7 +47,7 @@ def shift_for(native_side: int) -> float:
     return 6.0 if native_side >= 4096 else 3.0
 
 
-def shifted_levels(steps: int, strength: float, shift: float) -> list[float]:
+def shifted_sigmas(steps: int, strength: float, shift: float) -> list[float]:
     """Even steps from `strength` to zero, bent towards the noisy end. This is KSampler's "simple" schedule."""
     steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
     if strength == 0:

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from ..devices.hardware import upload
+from ..devices.precision import at_least_float32
 from ..errors import SanaError, log
 from ..models.gemma import Gemma, KVCache
-from ..runtime.devices import upload
-from ..runtime.precision import at_least_float32
+from ..runtime.runner import runner_of
 from .emphasis import MAX_WEIGHTS, Emphasis, split_weights
 from .instruction import INSTRUCTION
 from .tokenizer import Tokenizer
@@ -56,7 +57,7 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
     window = max(1, len(alone) - 1)
     plain, weights = split_weights(_encodable(prompt.strip()[:_MAX_CHARACTERS].lower()))
     text = _encodable(instruction) + plain
-    ids = _ids_after(tokenizer, instruction, plain)
+    ids = tokenizer(text)
     if len(ids) > window + MAX_PROMPT_TOKENS:
         log.warning("The prompt is longer than %d tokens; the rest is left out", MAX_PROMPT_TOKENS)
     common = _shared_length(ids, alone[:window])
@@ -67,17 +68,6 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
         if first < last and weight != 1:
             by_token.append(Emphasis(first, last, weight))
     return Tokens(tuple(ids[:common]), suffix, window - common, tuple(by_token))
-
-
-def _ids_after(tokenizer: Tokenizer, instruction: str, prompt: str) -> list[int]:
-    """Of the two as one text. A GPU would wait longer for the instruction's earlier lines than for all else."""
-    last_line = instruction.rpartition("\n")[2]
-    alone, (_, *own) = _instruction_ids(tokenizer, instruction), _instruction_ids(tokenizer, last_line)
-    ending = tokenizer.pieces(_encodable(last_line) + prompt)
-    # In BPE, two neighbours that stay apart in one text stay apart in every text.
-    if own and alone[-len(own) :] == own and ending[:1] == own[:1]:
-        return alone[: -len(own)] + ending
-    return tokenizer(_encodable(instruction) + prompt)
 
 
 def _tokens_over(tokenizer: Tokenizer, text: str, ids: list[int], start: int, stop: int) -> tuple[int, int]:
@@ -117,14 +107,9 @@ def encode_prompts(gemma: Gemma, tokenizer: Tokenizer, prompts: Sequence[tuple[s
 
 def encode(gemma: Gemma, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
     """The text as (prompts, rows, width) padded with zeros, and the number of real rows in each."""
-    text = gemma.run(lambda: pad_sequence(_weighted_rows(gemma, prompts), batch_first=True))
+    text = runner_of(gemma).run(lambda: pad_sequence(_weighted_rows(gemma, prompts), batch_first=True))
     lengths = [1 + len(tokens.suffix[tokens.skipped :]) for tokens in prompts]
     return text, upload(torch.tensor(lengths, dtype=torch.int32), text.device)
-
-
-def encode_one(gemma: Gemma, tokens: Tokens) -> Tensor:
-    """As (rows, width). It may be the cache's own tensor, so it must not be changed."""
-    return gemma.run(lambda: _weighted_rows(gemma, [tokens])[0])
 
 
 def clear_prompt_cache(gemma: Gemma) -> None:
@@ -172,22 +157,20 @@ def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
     length = max(len(tokens.suffix) for tokens in batch)
     if length == 0:
         return [bos_row] * len(batch)
-    if gemma.graphs.usable_on(gemma.device):
+    if runner_of(gemma).graphs.usable_on(gemma.device):
         length = next((bucket for bucket in _BUCKETS if bucket >= length), length)
     ids, visible = np.full((len(batch), length), _PADDING), np.ones((len(batch), length), np.int32)
     for row, tokens in enumerate(batch):
         ids[row, : len(tokens.suffix)] = tokens.suffix
         visible[row, tokens.hidden.start : tokens.hidden.stop] = 0
-    stored = gemma.embedding.stored_rows(np.where(visible, ids, _PADDING).ravel(), gemma.device)
-    inputs = [stored.data.unflatten(0, ids.shape)]
+    inputs = [gemma.embedding.lookup(np.where(visible, ids, _PADDING), gemma.device)]
     if not visible.all():
         inputs.append(upload(torch.from_numpy(visible), gemma.device))
 
-    def encode_stored(data: Tensor, *visible: Tensor) -> Tensor:
-        embedded = stored.with_data(data.flatten(0, 1)).dense().unflatten(0, data.shape[:2])
+    def encode_embedded(embedded: Tensor, *visible: Tensor) -> Tensor:
         return gemma(gemma.stream_from(embedded), kv_cache, *visible)
 
-    states = gemma.graphs.run(encode_stored, inputs, context=prefix)
+    states = runner_of(gemma).graphs.run(encode_embedded, inputs, context=prefix)
     kept = (rows[tokens.skipped : len(tokens.suffix)] for rows, tokens in zip(states, batch, strict=True))
     return [torch.cat([bos_row, rows]) for rows in kept]
 

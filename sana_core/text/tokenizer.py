@@ -16,12 +16,12 @@ import torch
 import webencodings
 from torch import Tensor
 
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.gguf_file import Strings
+from ..checkpoints.kinds import SPIECE
+from ..checkpoints.reading import failed_download
 from ..errors import SanaError, first_line
 from ..models.gemma import EMBEDDING
-from ..weights.checkpoint import Checkpoint
-from ..weights.gguf_file import Strings
-from ..weights.kinds import SPIECE
-from ..weights.reading import failed_download
 from .instruction import INSTRUCTION
 
 _SPACE = "\u2581"
@@ -43,7 +43,7 @@ class Tokenizer:
         return [self.bos, *self.pieces(text)]
 
 
-def find_tokenizer(checkpoint: Checkpoint, given: str | Path | None = None) -> Tokenizer:
+def find_tokenizer(checkpoint: Checkpoint, given: str | os.PathLike | None = None) -> Tokenizer:
     """The tokenizer that is given, else one that lies with the model, else the model's own vocabulary.
 
     A GGUF's vocabulary that proves to be Gemma's comes before a tokenizer.json, which takes a second longer to read.

@@ -1,1 +1,1 @@
-"""From files to named tensors."""
+"""The formats in which a weight is held: dense, quantized or scaled."""

@@ -1,4 +1,4 @@
-"""A weight, in the format that its file gave it: dense, packed in GGUF's blocks, or FP8 with scales."""
+"""A weight, in the format that its file gave it: dense, quantized in GGUF's blocks, or FP8 with scales."""
 
 import math
 from abc import ABC, abstractmethod
@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..runtime.devices import CPU, upload
-from . import packed
+from ..devices.hardware import CPU, upload
+from . import quants
 
 _TYPE_NAMES = {torch.float64: "F64", torch.float32: "F32", torch.float16: "F16", torch.bfloat16: "BF16"}
 
@@ -44,16 +44,10 @@ class Weight(ABC):
     def row_range(self, start: int, stop: int) -> "Weight":
         return self.with_data(self.data[start:stop])
 
-    def lookup(self, ids: Sequence[Any] | Tensor, device: torch.device = CPU) -> Tensor:
+    def lookup(self, ids: Sequence[Any] | np.ndarray | Tensor, device: torch.device = CPU) -> Tensor:
         """Rows of an embedding table, decoded on `device`."""
         indices = np.asarray(ids)
         return self._picked(indices.ravel(), device).dense().view(*indices.shape, -1)
-
-    def stored_rows(self, indices: np.ndarray, device: torch.device) -> "Weight":
-        """The same rows, still packed if a CUDA graph can decode them from their `data` alone."""
-        rows = self._picked(indices, device)
-        is_left_packed = isinstance(rows, PackedWeight) and rows.quant in packed.DECODERS
-        return rows if is_left_packed else DenseWeight.of(rows.dense())
 
     def _picked(self, indices: np.ndarray, device: torch.device) -> "Weight":
         # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
@@ -76,7 +70,7 @@ class DenseWeight(Weight):
 
 
 @dataclass(frozen=True)
-class PackedWeight(Weight):
+class QuantizedWeight(Weight):
     """`data` is rows of bytes. The shape of a K-quant can include zero columns that fill its last block."""
 
     quant: str
@@ -87,11 +81,11 @@ class PackedWeight(Weight):
 
     @property
     def is_decodable(self) -> bool:
-        return packed.is_decodable(self.quant)
+        return quants.is_decodable(self.quant)
 
     @property
     def block_values(self) -> int:
-        return packed.block_layout(self.quant)[0]
+        return quants.block_layout(self.quant)[0]
 
     @property
     def has_whole_rows(self) -> bool:
@@ -99,12 +93,12 @@ class PackedWeight(Weight):
         return self.data.ndim > 1 and len(self.data) == self.shape[0]
 
     def dense(self) -> Tensor:
-        return packed.decode(self.data, self.quant).reshape(self.shape)
+        return quants.decode(self.data, self.quant).reshape(self.shape)
 
     def reshaped(self, shape: tuple[int, ...]) -> Weight:
         rows_are_whole = math.prod(shape[1:]) % self.block_values == 0
         data = self.data.reshape(shape[0], -1) if rows_are_whole else self.data.flatten()
-        return PackedWeight(data, shape, self.quant)
+        return QuantizedWeight(data, shape, self.quant)
 
     def row_range(self, start: int, stop: int) -> Weight:
         if self.has_whole_rows:

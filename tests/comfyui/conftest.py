@@ -12,8 +12,7 @@ def server(comfyui_dir, tiny, tmp_path_factory):
     """Real ComfyUI on the CPU."""
     base = furnish(tmp_path_factory.mktemp("comfyui"), tiny)
     shutil.copytree(ROOT / "tests/support/other_packs", base / "custom_nodes/other_packs")
-    for spy in ("folder_spy.py", "gemma_spy.py"):
-        shutil.copy(ROOT / "tests/support" / spy, base / "custom_nodes")
+    shutil.copy(ROOT / "tests/support/folder_spy.py", base / "custom_nodes")
     with serve(comfyui_dir, base, ["--cpu"]) as running:
         yield running
 

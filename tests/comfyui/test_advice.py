@@ -3,14 +3,11 @@
 import itertools
 
 import pytest
-import torch
-from safetensors.torch import save_file
 
 from benchmarks.server import set_inputs
 from support.compare import level_gap
 from support.graphs import add, asking, mini, output_of, shown, swap
 from support.listener import listening
-from support.models import tensors_of
 
 RED, GREEN = ("red", "circle", "blue"), ("green", "square", "white")
 SEEDS = itertools.count(100)  # a cached node says nothing
@@ -87,9 +84,7 @@ def averaging(other, strength):
         (lambda: with_negative("blurry", cfg=8.0), "Set cfg to 1"),
         (lambda: with_negative("blurry"), "Connect it to the Sana Sprint Sampler"),
         (lambda: ksampler(sampler_name="euler"), "Choose the lcm sampler"),
-        (lambda: redrawing(0.7), "above 0.667 discards the picture"),
-        (lambda: averaging(asking(*GREEN), 0.5), "differ in length"),
-        (lambda: averaging("green", 0.0), "differ in length"),
+        (lambda: redrawing(0.7), "discards the picture above steps / (steps + 1)"),
         (lambda: mini(width=128, height=128), "may draw poorly at 128 x 128"),
         (lambda: ksampler(width=512, height=512), "may draw poorly at 512 x 512"),
         (with_area, "percentages"),
@@ -241,28 +236,6 @@ def test_an_area_past_the_edge(client, node, inputs, words):
     assert words in client.outcome(set_inputs(graph, positive=area)).error
 
 
-@pytest.mark.parametrize(
-    ("node", "name", "file", "loader"),
-    [
-        ("UNETLoader", "unet_name", "install-check-denoiser.safetensors", "Denoiser Loader"),
-        ("VAELoader", "vae_name", "install-check-dc-ae.safetensors", "VAE Loader"),
-    ],
-)
-def test_a_stock_loader_with_a_sana_file_is_sent_to_ours(client, node, name, file, loader):
-    graph = swap(mini(), f"SanaSprint{loader.replace(' ', '')}", node, name, weight_dtype="default")
-    events = client.until("executing", node=None, prompt_id=client.queue(graph))
-    (notice,) = (data["text"] for kind, data in events if kind == "sana_sprint.notice")
-    assert notice == f"{file} is part of Sana, which {node} cannot open. Use the Sana Sprint {loader}."
-
-
-def test_another_packs_upscaler_that_shrinks_is_named(client):
-    graph = mini()
-    sockets = {"samples": output_of(graph, "SanaSprintSampler"), "vae": output_of(graph, "SanaSprintVAELoader")}
-    graph["7"]["inputs"]["samples"] = add(graph, "PixelUpscale", **sockets, upscale_factor=2.0)
-    (notice,) = client.notices(graph)
-    assert "PixelUpscale counts 8 px to a cell, and Sana's have 32, so it shrinks 256 x 256 to 128 x 128" in notice
-
-
 @pytest.mark.parametrize("sampler", [mini, ksampler])
 def test_another_encoders_prompt_of_the_right_width(client, sampler):
     graph = sampler()
@@ -273,16 +246,3 @@ def test_another_encoders_prompt_of_the_right_width(client, sampler):
 def test_another_packs_scm_is_not_taken_for_ours(client):
     graph = mini("sampler_custom_advanced", width=256, height=256)
     assert "scm sampler of" in client.outcome(set_inputs(graph, sampler=add(graph, "OtherScm", name="scm"))).error
-
-
-def test_another_models_files_in_a_stock_loader_are_left_alone(server, client, tiny):
-    """ACE-Step brings a DC-AE, and TAEHV has some of TAESANA's names."""
-    music = {f"vae.dcae.{name}": tensor for name, tensor in tensors_of(tiny / "diffusers/vae").items()}
-    video = {f"encoder.{name}": torch.ones(2, 2, 3, 3) for name in ("0.weight", "2.conv.weight", "16.conv.0.weight")}
-    (server.base / "models/checkpoints").mkdir(exist_ok=True)
-    save_file(music, server.base / "models/checkpoints/music.safetensors")
-    save_file(video, server.base / "models/vae/video.safetensors")
-    graph = mini(seed=next(SEEDS))
-    add(graph, "CheckpointLoaderSimple", ckpt_name="music.safetensors")
-    add(graph, "VAELoader", vae_name="video.safetensors")
-    assert client.notices(graph) == []

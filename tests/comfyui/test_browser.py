@@ -92,15 +92,11 @@ def template(name):
     return json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
 
 
-def untitled(graph, server):
-    """Less what differs between ComfyUI's versions: stock nodes' titles, and inputs that only later ones have."""
+def untitled(graph):
+    """Stock nodes' titles differ between ComfyUI's versions."""
     for node in graph.values():
         if not node["class_type"].startswith("SanaSprint"):
             del node["_meta"]
-        if node["class_type"] == "ImageScaleToTotalPixels" and b"resolution_steps" not in server.fetch(
-            "/object_info/ImageScaleToTotalPixels"
-        ):
-            node["inputs"].pop("resolution_steps", None)
     return graph
 
 
@@ -122,7 +118,7 @@ def test_the_template_browser_lists_them_all(ui):
 def test_a_template_opens_exports_and_draws(ui, name):
     ui.open_template(name)
     assert ui.page.evaluate("app.graph.nodes.filter(n => !n.comfyClass).map(n => n.type)") == ["MarkdownNote"]
-    assert untitled(ui.export(), ui.server) == untitled(workflow(name), ui.server)
+    assert untitled(ui.export()) == untitled(workflow(name))
     ui.photograph(f"opened {name}")
     ui.page.wait_for_timeout(300)
     assert not ui.page.evaluate("app.canvas.low_quality"), "too small to show text"
@@ -150,10 +146,10 @@ def test_a_saved_picture_restores_its_graph(ui, file_format):
     assert shown(Image.open(ui.run())) == ("green", "square", "white")
 
 
-def test_a_date_in_the_prefix_is_filled_in(ui):
+def test_a_date_and_a_widget_in_the_prefix_are_filled_in(ui):
     ui.load(template("install_check"))
-    ui.set_widgets(filename_prefix="on-%date:yyyy-MM%")
-    assert re.fullmatch(r"on-\d{4}-\d\d_00001_\.png", ui.run().name)
+    ui.set_widgets(filename_prefix="on-%date:yyyy-MM_yy%-%SanaSprintSampler.steps%-%width%-%no.such%")
+    assert re.fullmatch(r"on-\d\d(\d\d)-\d\d_\1-2-256-%no\.such%_00001_\.png", ui.run().name)
 
 
 @pytest.mark.parametrize("nodes_2", [True, False], ids=["nodes 2", "canvas"])
@@ -291,8 +287,6 @@ def test_search_and_help(ui, locale, title, phrase):
 
 
 def test_no_nodes_overlap_under_nodes_2(ui):
-    if ui.server.ask("/system_stats")["system"]["comfyui_version"].startswith("0.3."):
-        pytest.skip("Nodes 2.0 is a hidden experiment in this frontend")
     ui.open(nodes_2=True)
     for name in TEMPLATES:
         ui.open_template(name)

@@ -1,13 +1,14 @@
-"""A job must not grow slower as models and pictures pile up, and no list may go stale for that."""
+"""A job must not grow slower as models pile up, and no list may go stale for that."""
 
 import http.client
 import json
 import shutil
 import uuid
+from pathlib import Path
 
 import pytest
 
-from support.graphs import MINI, add, mini, output_of
+from support.graphs import MINI, mini
 
 
 @pytest.fixture
@@ -22,19 +23,15 @@ def add_vae(server):
     file.unlink(missing_ok=True)
 
 
-def with_two_saves(seed):
-    graph = mini(seed=seed, filename_prefix="full/one")
-    add(graph, "SanaSprintSave", images=output_of(graph, "SanaSprintDecode"), filename_prefix="full/other")
-    return graph
+def test_a_folder_is_searched_again_only_once_it_has_changed(server, add_vae):
+    def searched_by_a_job(seed):
+        server.run(mini(seed=seed))
+        return {Path(each).name for each in server.ask("/searched_since_last_asked")}
 
-
-def test_a_job_lists_no_folder_and_builds_no_schema(server):
-    server.run(with_two_saves(0))
-    assert {"full/one", "full/other"} <= set(server.ask("/listed_since_last_asked"))
-    server.run(with_two_saves(1))
-    assert server.ask("/listed_since_last_asked") == []
-    names = sorted(file.stem for file in (server.base / "output/full").iterdir())
-    assert names == ["one_00001_", "one_00002_", "other_00001_", "other_00002_"]
+    searched_by_a_job(0)
+    assert searched_by_a_job(1) == set()
+    add_vae()
+    assert searched_by_a_job(2) == {"vae"}
 
 
 def test_a_job_opens_a_file_that_no_list_has_shown(server, add_vae):
@@ -53,22 +50,3 @@ def test_the_dropdown_is_fresh_on_a_connection_that_has_posted_a_job(server, add
     connection.close()
     server.wait(job)
     assert name in loader["input"]["required"]["vae_name"][1]["options"]
-
-
-def test_another_node_reads_a_fresh_dropdown(server, add_vae):
-    name = add_vae()
-    entry = server.wait(server.queue({"1": {"class_type": "ShowVAEs", "inputs": {}}}))
-    assert name in entry["outputs"]["1"]["names"]
-
-
-def test_a_pack_that_edits_our_inputs_changes_only_its_own(server):
-    wrapped = {"class_type": "WrappedLatent", "inputs": {"width": 32, "height": 32, "batch_size": 1, "extra": 1}}
-    assert server.wait(server.queue({"1": wrapped}))["outputs"]["1"]["ran"]
-    assert len(server.run(mini(seed=11))) == 1
-
-
-def test_a_subclass_is_checked_against_its_newest_dropdown(server):
-    for choice in ("first", "second"):
-        server.ask(f"/add_subclass?choice={choice}")
-        entry = server.wait(server.queue({"1": {"class_type": "Subclass", "inputs": {"choice": choice}}}))
-        assert entry["outputs"]["1"]["chosen"] == [choice]

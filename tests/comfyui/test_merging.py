@@ -6,8 +6,8 @@ from safetensors.torch import save_file
 
 import support.comfy_path  # noqa: F401
 from sana_core import Pipeline
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.checkpoints.folders import open_component
+from sana_core.models.components import Component
 from sana_pack.sana_core.sampling.noise import Seed
 from support.compare import latent_of, relative_error
 from support.graphs import add
@@ -17,8 +17,8 @@ from support.models import edited, tensors_of
 def test_a_merge_reaches_every_tensor_and_comes_off(comfyui_dir, tiny, tmp_path):
     from comfy_extras.nodes_model_merging import ModelMergeSimple
 
-    from sana_pack.nodes.host.model import load_model
-    from sana_pack.nodes.host.sampling import sample
+    from sana_pack.nodes.adapters.model import load_model
+    from sana_pack.nodes.adapters.sampling import sample
 
     def draw(model):
         return sample(
@@ -42,7 +42,7 @@ def test_model_save_writes_a_file_that_loads(server):
         "2": {"class_type": "ModelSave", "inputs": {"model": ["1", 0], "filename_prefix": "saved"}},
     }
     server.run(graph)
-    from sana_pack.nodes.host.model import load_model
+    from sana_pack.nodes.adapters.model import load_model
 
     assert load_model(next(server.base.glob("output/saved*")), "auto").model.diffusion_model.sizes.blocks == 2
 

@@ -52,14 +52,18 @@ def test_loras_follow_the_model_in_use(server, tiny, loras):
         assert psnr(picture, base) < 40 if chosen in (one, two) else level_gap(picture, base) == 0
 
 
-@pytest.mark.parametrize("node", ["LoraLoaderModelOnly", "LoraLoaderBypassModelOnly"])
-@pytest.mark.parametrize(("model", "files"), [("gguf", {}), ("diffusers", SAFETENSORS)])
-def test_a_stock_lora_loader_works_or_names_ours(server, client, tiny, loras, node, model, files):
-    if not server.ask(f"/object_info/{node}"):
-        pytest.skip("this ComfyUI has no such node")
+@pytest.mark.parametrize("name", ["kohya.safetensors", "diffusers.safetensors"])
+def test_the_bypass_loader_names_ours(client, loras, name):
+    graph = with_loras(text_to_image(), (name, 0.8), node="LoraLoaderBypassModelOnly")
+    assert "Sana Sprint LoRA Loader" in client.outcome(graph).error
 
+
+@pytest.mark.parametrize(("model", "files"), [("gguf", {}), ("diffusers", SAFETENSORS)])
+def test_a_stock_lora_loader_works_or_names_ours(server, client, tiny, loras, model, files):
     def stock(*names):
-        return client.outcome(with_loras(text_to_image(**files), *((name, 0.8) for name in names), node=node))
+        return client.outcome(
+            with_loras(text_to_image(**files), *((name, 0.8) for name in names), node="LoraLoaderModelOnly")
+        )
 
     core = Pipeline.load(tiny / model, loras=[(loras / "kohya.safetensors", 1.6)], device="cpu")
     (picture,) = stock("kohya.safetensors", "kohya.safetensors").pictures

@@ -131,25 +131,21 @@ def test_no_prompt_node_ends_in_a_raw_error(client, stock):
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("PerturbedAttentionGuidance", "PerturbedAttentionGuidance patches layers that Sana does not have"),
-        ("SkipLayerGuidanceDiT", "SkipLayerGuidanceDiT changed nothing"),
-        ("TomePatchModel", "TomePatchModel patches layers"),
-        ("PatchModelAddDownscale", "PatchModelAddDownscale patches layers"),
+        ("PerturbedAttentionGuidance", "patches layers that Sana does not have"),
+        ("SkipLayerGuidanceDiT", "changed nothing"),
+        ("TomePatchModel", "patches layers"),
+        ("PatchModelAddDownscale", "patches layers"),
         ("ModelSamplingAuraFlow", "has its own schedule"),
         ("ModelSamplingDiscrete", "for another kind of model"),
-        ("NAGuidance", "Connect the negative prompt to the Sana Sprint Sampler"),
-        ("SelfAttentionGuidance", "SelfAttentionGuidance does not work with Sana"),
+        ("NAGuidance", "A negative prompt goes into the Sana Sprint Sampler"),
         ("FreeU_V2", "this node is for another model"),
     ],
 )
 def test_what_the_common_ones_are_told(client, stock, name, words):
-    if name not in stock:
-        pytest.skip("this ComfyUI has no such node")
     graph = mini(seed=5)
     graph["6"]["inputs"]["model"] = add(graph, name, **filled_in(graph, name, stock[name]))
     _, notices, error = client.outcome(graph)
-    (said,) = [error] if error else notices
-    assert words in said
+    assert words in (error or notices[0])
 
 
 def test_training_is_refused(client, stock):

@@ -12,11 +12,11 @@ from hypothesis import given, strategies
 from safetensors.torch import save_file
 
 from sana_core import SanaError
-from sana_core.models.building import build_autoencoder, build_denoiser, build_gemma
+from sana_core.checkpoints.building import build_autoencoder, build_denoiser, build_gemma
+from sana_core.checkpoints.folders import open_component
+from sana_core.checkpoints.lora import read_lora
+from sana_core.models.components import Component
 from sana_core.text.tokenizer import find_tokenizer, read_tokenizer
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
-from sana_core.weights.lora import read_lora
 from support.models import random_lora, tensors_of, write_gguf, write_lora, write_plain
 
 BUILDERS = {Component.DENOISER: build_denoiser, Component.GEMMA: build_gemma, Component.VAE: build_autoencoder}

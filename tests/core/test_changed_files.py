@@ -12,10 +12,10 @@ import pytest
 import torch
 
 from sana_core import Pipeline, SanaError
+from sana_core.checkpoints.building import build_denoiser
+from sana_core.checkpoints.folders import open_component
 from sana_core.files.versions import read_one_version
-from sana_core.models.building import build_denoiser
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.models.components import Component
 from support.cli import run
 from support.compare import latent_of
 from support.models import random_lora, tensors_of, write_lora

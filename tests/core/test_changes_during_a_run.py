@@ -12,12 +12,12 @@ from contextlib import closing
 import pytest
 from PIL import Image
 
-from sana_core.cli import lazy_pipeline
-from sana_core.cli.batch import plan
-from sana_core.cli.batch.drawer import Drawer
-from sana_core.cli.batch.ledger import STATE_FOLDER
-from sana_core.cli.pictures import recorded_in
-from sana_core.prompt_files import decoding
+from sana_core.cli import generate
+from sana_core.datasets import plan
+from sana_core.datasets.drawer import Drawer
+from sana_core.datasets.ledger import STATE_FOLDER
+from sana_core.datasets.picture_files import recorded_in
+from sana_core.datasets.prompt_files import decoding
 from support.batches import Batch
 from support.cli import run
 from support.compare import level_gap
@@ -44,7 +44,7 @@ def after_the_first_picture(monkeypatch):
         return faults
 
     monkeypatch.setattr(plan, "_AHEAD", 1)
-    monkeypatch.setattr("sana_core.cli.batch.run.GPU_GROUP", 1)
+    monkeypatch.setattr("sana_core.datasets.run.GPU_GROUP", 1)
     monkeypatch.setattr(Drawer, "draw", draw_and_act)
     return waiting.append
 
@@ -90,9 +90,9 @@ def test_a_lora_that_is_read_again_is_recorded_as_it_was_drawn(
 
 
 def test_a_model_that_changes_before_it_is_loaded_stops_the_run(tiny, batch, tmp_path, monkeypatch, capsys):
-    vae, load = shutil.copy(tiny / "gguf/dc-ae-f16.gguf", tmp_path / "vae.gguf"), lazy_pipeline.load_from_flags
+    vae, load = shutil.copy(tiny / "gguf/dc-ae-f16.gguf", tmp_path / "vae.gguf"), generate.load
     other = next(tiny.glob("diffusers/vae/*.safetensors"))
-    monkeypatch.setattr(lazy_pipeline, "load_from_flags", lambda args: shutil.copy(other, vae) and load(args))
+    monkeypatch.setattr(generate, "load", lambda args: shutil.copy(other, vae) and load(args))
     assert (batch.run(LINES, "--vae", vae), batch.files) == (1, [])
     assert "--vae has changed since this run began" in capsys.readouterr().err
 
@@ -129,10 +129,10 @@ def test_an_input_picture_is_recorded_as_it_was_drawn(batch, tmp_path, after_the
 
 
 def test_so_is_that_of_a_single_picture(batch, tmp_path, monkeypatch):
-    photo, load = tmp_path / "photo.png", lazy_pipeline.load_from_flags
+    photo, load = tmp_path / "photo.png", generate.load
     old = write_picture(photo, "red")
     assert run(*batch.flags, "-p", "cat", "-i", photo, "-o", tmp_path / "a.png") == 0
-    monkeypatch.setattr(lazy_pipeline, "load_from_flags", lambda args: write_picture(photo, "blue") and load(args))
+    monkeypatch.setattr(generate, "load", lambda args: write_picture(photo, "blue") and load(args))
     assert run(*batch.flags, "-p", "cat", "-i", photo, "-o", tmp_path / "b.png") == 0
     assert (tmp_path / "b.png").read_bytes() == (tmp_path / "a.png").read_bytes()
     assert recorded_in(tmp_path / "b.png")["image_sha256"] == old

@@ -12,7 +12,8 @@ from sana_core import Pipeline, SanaError
 from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.models.conditioning import Conditioning
 from sana_core.runtime.graphs import Graphs
-from sana_core.sampling.control import Control, controlled
+from sana_core.runtime.runner import runner_of
+from sana_core.sampling.denoising import Control, denoise
 from sana_core.text.prompt import clear_prompt_cache
 from support.cli import run
 from support.compare import latent_of, level_gap, psnr, relative_error
@@ -85,7 +86,7 @@ def test_nvidias_wiring(tiny, files, record_property):
 
     ours = Pipeline.load(tiny / "diffusers", denoiser=files / "nvidia.pth", control_net=files / "nvidia.pth")
     controls = [Control(ours._control_net, hint, 0.5), Control(ours._control_net, hint, 0.3)]
-    clean = controlled(ours._denoiser, noisy, level, Conditioning.of(text, 1.0), controls)
+    clean = denoise(ours._denoiser, noisy, level, Conditioning.of(text, 1.0), controls)
     record_property("error", error := relative_error(clean, noisy - 0.7 * velocity))
     assert error < (1e-4 if ours._denoiser.dtype == torch.float32 else 0.05)
 
@@ -139,7 +140,7 @@ def test_what_a_graph_would_be_given(tiny, files, monkeypatch, name):
         key = (graphs.label, context, *((each.shape, each.dtype) for each in inputs))
         return recorded.setdefault(key, function)(*inputs)
 
-    monkeypatch.setattr(Graphs, "usable_on", lambda graphs, _: graphs is not pipeline._vae.graphs)
+    monkeypatch.setattr(Graphs, "usable_on", lambda graphs, _: graphs is not runner_of(pipeline._vae).graphs)
     monkeypatch.setattr(Graphs, "run", replay)
     clear_prompt_cache(pipeline._gemma)
     steered(0.5)

@@ -4,10 +4,10 @@ import pytest
 import torch
 
 from sana_core import Pipeline, SanaError
-from sana_core.models.building import dtype_for
+from sana_core.checkpoints.building import dtype_for
+from sana_core.devices.hardware import choose_device
+from sana_core.models.components import Component
 from sana_core.ops import dispatch
-from sana_core.runtime.devices import choose_device
-from sana_core.weights.components import Component
 from support.compare import psnr
 
 BF16, F16, F32 = torch.bfloat16, torch.float16, torch.float32

@@ -12,11 +12,11 @@ import pytest
 from PIL import Image
 
 from sana_core import Pipeline
+from sana_core.checkpoints.folders import open_component
 from sana_core.hub import catalogue
 from sana_core.hub.comfyui import MODEL_FOLDERS
+from sana_core.models.components import Component
 from sana_core.text.tokenizer import find_tokenizer
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
 from support.cli import run
 from support.hub import (
     EXPIRED_TOKEN,

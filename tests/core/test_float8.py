@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from benchmarks.outliers import plant_outliers
 from sana_core import Pipeline
 from sana_core.cli import choices
+from sana_core.devices.hardware import choose_device
 from sana_core.hub.catalogue import BUNDLED
-from sana_core.loading import in_float8, load_model
-from sana_core.models import float8 as choosing
-from sana_core.models.placement import Placement
+from sana_core.loading import load_model
 from sana_core.ops import Operations, dispatch, float8
-from sana_core.ops.convolution import bias_silu, conv, gated_depthwise
-from sana_core.runtime.devices import choose_device
+from sana_core.ops.convolution import bias_silu, conv
+from sana_core.runtime import float8 as choosing
+from sana_core.runtime.placement import Placement
 from support.cli import run
 from support.compare import level_gap, psnr, relative_error
 from support.graphs import SCENES, asking, shown
@@ -103,16 +103,6 @@ def test_the_kernels_that_convolve(kernels, monkeypatch, shape, on_hopper):
     assert relative_error(float8.float8_res_blocks(x, chain), expected) < 0.02
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
-def test_scales_that_wait_for_the_depthwise_convolution_give_the_same(allowed, dtype):
-    new = Maker(dtype, DEVICE)
-    x, weight = (uneven(2, 9, 11, 48) / 100).to(dtype), float8.to_float8(uneven(160, 48, seed=1) / 3000)
-    bias, depthwise = new(160), (new(3, 3, 160) / 3, new(160))
-    expected = gated_depthwise(float8.float8_linear(x, weight, bias).double(), *(each.double() for each in depthwise))
-    result = float8.float8_gated(x, weight, bias, *depthwise)
-    assert result.dtype == dtype and relative_error(result, expected) < 0.015
-
-
 def test_a_lora_acts_on_a_layer_in_float8(allowed, tmp_path):
     exact, rounded = (Pipeline.load(BUNDLED, device=DEVICE, dtype=dtype) for dtype in ("float32", "float8"))
     layer, new = exact._denoiser.blocks[0].ff.conv_inverted, Maker(torch.float32, "cpu")
@@ -164,10 +154,10 @@ def test_the_miniature_still_draws_right(allowed, record_property):
 def test_outliers_give_a_finite_picture(allowed):
     model = load_model(BUNDLED, device=DEVICE, dtype="float8")
     plant_outliers(model)
-    assert Pipeline(*model)(PROMPT, output="tensor").std() > 0.01
+    assert Pipeline(model)(PROMPT, output="tensor").std() > 0.01
 
 
-def test_packed_weights_tiles_and_batches(allowed, tiny):
+def test_quantized_weights_tiles_and_batches(allowed, tiny):
     size = {"width": 224, "height": 160}
     rounded = Pipeline.load(tiny / "gguf", device=DEVICE, dtype=torch.float8_e4m3fn)
     assert (rounded._denoiser.precision, rounded._vae.precision) == ("float8", "partly float8")  # some are too narrow
@@ -175,14 +165,6 @@ def test_packed_weights_tiles_and_batches(allowed, tiny):
     assert 20 < psnr(picture, Pipeline.load(tiny / "gguf", device=DEVICE)("a red fox", **size)[0]) < 60
     assert psnr(rounded("a red fox", tile_size=64, **size)[0], picture) > 25
     assert psnr(rounded(["a red fox", "a cat"], **size)[0], picture) > 25
-
-
-def test_comparing_leaves_the_model_exact(allowed):
-    model = load_model(BUNDLED, device=DEVICE)
-    (before,) = Pipeline(*model)(PROMPT)
-    with in_float8(model):
-        assert level_gap(Pipeline(*model)(PROMPT)[0], before) > 0
-    assert level_gap(Pipeline(*model)(PROMPT)[0], before) == 0
 
 
 def test_another_device_says_so_and_draws_the_usual_picture(caplog):
@@ -209,12 +191,12 @@ def test_what_fails_its_trial_keeps_its_precision(allowed, monkeypatch, caplog, 
 def test_check_compares_it_with_the_exact_path(allowed, capsys):
     assert run("check", "--model", "mini", "--device", DEVICE, "--dtype", "float8") == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines() if "float8" in line and "Triton" not in line]
-    assert [row[0] for row in rows] == ["denoiser", "decode", "float8"]
+    assert [row[0] for row in rows] == ["denoiser", "decode", "DC-AE"]
     assert 30 < float(rows[-1][3]) < 60
 
 
 def test_check_outlives_a_failure_of_float8(allowed, monkeypatch, capsys):
-    monkeypatch.setattr(Operations, "float8_gated", staticmethod(unsupported))
+    monkeypatch.setattr(Operations, "float8_linear", staticmethod(unsupported))
     assert run("check", "--model", "mini", "--device", DEVICE) == 0
     assert "does not work here: not built with" in capsys.readouterr().out
 
@@ -226,5 +208,5 @@ def test_a_copy_counts_as_held_only_once_it_is_made(allowed):
     for unit in placement.units:
         unit.is_resident = True
     before = placement.resident_bytes
-    Pipeline(*model)(PROMPT)
+    Pipeline(model)(PROMPT)
     assert before < placement.resident_bytes == placement.total_bytes(None)

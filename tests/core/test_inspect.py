@@ -1,13 +1,13 @@
 import pytest
 
 from sana_core.cli import main
-from sana_core.weights.formats import PackedWeight
+from sana_core.weights.formats import QuantizedWeight
 from support.models import edited, random_lora, tensors_of, write_lora, write_plain
 
 
 @pytest.fixture
 def inspect(capsys, monkeypatch):
-    monkeypatch.delattr(PackedWeight, "dense")  # nothing is unpacked
+    monkeypatch.delattr(QuantizedWeight, "dense")  # nothing is unpacked
 
     def run(file):
         assert main(["inspect", str(file)]) == 0

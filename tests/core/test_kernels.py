@@ -9,11 +9,10 @@ import pytest
 import torch
 
 from benchmarks.server import ROOT
+from sana_core.devices.fast_paths import FastPaths
 from sana_core.ops import dispatch, norms
-from sana_core.pictures import png
-from sana_core.runtime.fast_paths import FastPaths
 from support.compare import relative_error
-from support.kernel_cases import CASES, FUSED_CASES, Maker, plain_twin
+from support.kernel_cases import CASES, FUSED_CASES, Maker, plain_form
 
 pytest.importorskip("triton", reason="needs Triton")
 from sana_core.ops import kernels
@@ -24,17 +23,17 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2
 
 def test_every_kernel_has_a_case():
     in_float8 = {"to_float8", "pixel_lengths", "round_into", "float8_res_block"}  # test_float8.py has those
-    cases = {name.partition("-")[0] for name in (*CASES, *FUSED_CASES, "paeth_rows")}
-    assert cases == set(kernels.__all__) - in_float8
+    cases = {name.partition("-")[0] for name in (*CASES, *FUSED_CASES)}
+    assert cases == {name for name, each in vars(kernels).items() if callable(each)} - in_float8
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
 @pytest.mark.parametrize("case", CASES)
-def test_kernel_matches_its_twin(case, dtype, monkeypatch):
+def test_kernel_matches_its_plain_form(case, dtype, monkeypatch):
     monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
     name = case.partition("-")[0]
     result = getattr(kernels, name)(*CASES[case](dtype, DEVICE))
-    expected = plain_twin(name)(*CASES[case](torch.float64, "cpu"))
+    expected = plain_form(name)(*CASES[case](torch.float64, "cpu"))
     for ours, theirs in zip(
         *((each if isinstance(each, tuple) else (each,)) for each in (result, expected)), strict=True
     ):
@@ -52,17 +51,10 @@ def test_hoppers_convolutions_match_their_twins(case, monkeypatch):
         pytest.skip("needs a Hopper card or the interpreter, and Triton 3.5")
     monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
     name = case.partition("-")[0]
-    expected = plain_twin(name)(*FUSED_CASES[case](Maker(torch.float64, "cpu")))
+    expected = plain_form(name)(*FUSED_CASES[case](Maker(torch.float64, "cpu")))
     for dtype in TOLERANCES.keys() - {torch.float32}:
         result = getattr(kernels, name)(*FUSED_CASES[case](Maker(dtype, DEVICE)))
         assert relative_error(result, expected) < TOLERANCES[dtype]
-
-
-@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 1, 4), (7, 345, 3), (4, 515, 1), (3, 9, 2)])
-@pytest.mark.parametrize("halves", [(0, 9), (-20, 530)], ids=["ties", "clipped"])
-def test_the_paeth_kernel_gives_its_twins_bytes(shape, halves):
-    pixels = (torch.randint(*halves, shape, generator=torch.Generator().manual_seed(0)) / 510).to(DEVICE)
-    assert torch.equal(kernels.paeth_rows(pixels), png.paeth_rows.__wrapped__(pixels))
 
 
 def test_a_kernel_has_one_name_in_tritons_cache_whichever_is_built_first():
@@ -83,7 +75,7 @@ for name in sorted(found, reverse=sys.argv[1] == "backwards"):
         return set(subprocess.check_output(command, cwd=ROOT, env=compiling, text=True).splitlines())
 
     forwards = names("forwards")
-    assert len(forwards) > 20
+    assert len(forwards) > 15
     assert forwards == names("backwards")
 
 
@@ -100,6 +92,6 @@ def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplo
     )
     for name in ("rms_norm", "rms_norm", "add_normed"):
         arguments = CASES[name](torch.float32, "cpu")
-        torch.testing.assert_close(getattr(norms, name)(*arguments), plain_twin(name)(*arguments))
+        torch.testing.assert_close(getattr(norms, name)(*arguments), plain_form(name)(*arguments))
     assert len(attempts) == 2
     assert len(caplog.records) == 1

@@ -13,13 +13,13 @@ from safetensors.torch import load_file, save_file
 from benchmarks.random_models import random_weights
 from sana_core import Pipeline, SanaError
 from sana_core.autoencoder import inference
-from sana_core.models.building import build_autoencoder, build_gemma
+from sana_core.checkpoints.building import build_autoencoder, build_gemma
+from sana_core.checkpoints.folders import open_component
+from sana_core.models.components import Component
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import find_tokenizer, read_tokenizer
-from sana_core.weights import packed
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.weights import quants
 from support.compare import latent_of, level_gap, relative_error
 from support.models import TINY, edited, tensors_of, under_nvidias_names, write_gguf, write_plain
 
@@ -187,7 +187,7 @@ def test_a_sentencepiece_tokenizer(fixtures, tmp_path, embedded):
 @pytest.mark.parametrize("quant", READABLE)
 def test_gemma_in_every_block_type(tiny, pipeline, tmp_path, quant):
     kind, rng = gguf.GGMLQuantizationType[quant], np.random.default_rng(0)
-    (values, size), readable = gguf.GGML_QUANT_SIZES[kind], packed.is_decodable(quant)
+    (values, size), readable = gguf.GGML_QUANT_SIZES[kind], quants.is_decodable(quant)
     writers = [gguf.GGUFWriter(tmp_path / name, "gemma2") for name in ("packed", "dense")]
     for each in gguf.GGUFReader(tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf").tensors:
         forms = [(each.data, each.tensor_type)] * 2

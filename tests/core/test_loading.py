@@ -10,13 +10,9 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.server import ROOT
 from sana_core import Pipeline, SanaError
-from sana_core.autoencoder import tiling
-from sana_core.hub.catalogue import BUNDLED_TAESANA
-from sana_core.loading import load_model
-from sana_core.models import rehearsal
-from sana_core.weights import packed
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.checkpoints.folders import open_component
+from sana_core.models.components import Component
+from sana_core.weights import quants
 from support.compare import level_gap
 from support.models import edited
 
@@ -87,7 +83,7 @@ def test_parts_of_different_models_are_refused(tiny, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_packed_weights_stay_in_the_mapped_file(tiny):
+def test_quantized_weights_stay_in_the_mapped_file(tiny):
     loaded = Pipeline.load(tiny / "gguf", device="cpu", mmap=True)
     loaded("a cat", width=32, height=32)
     with open("/proc/self/maps") as maps:
@@ -97,13 +93,13 @@ def test_packed_weights_stay_in_the_mapped_file(tiny):
         assert any(low <= weight.data_ptr() < high for low, high in ranges)
 
 
-@pytest.mark.parametrize("quant", packed.DECODERS)
+@pytest.mark.parametrize("quant", quants.DECODERS)
 def test_blocks_decode_as_gguf_py_decodes_them(quant):
     # Bit 6 stays clear in odd bytes, so that no scale is infinite.
-    data = np.random.default_rng(0).integers(0, 256, (5, 3 * packed.block_layout(quant)[1]), np.uint8)
+    data = np.random.default_rng(0).integers(0, 256, (5, 3 * quants.block_layout(quant)[1]), np.uint8)
     data[:, 1::2] &= 0xBF
     expected = gguf.dequantize(data, gguf.GGMLQuantizationType[quant])
-    assert torch.equal(packed.decode(torch.from_numpy(data), quant), torch.from_numpy(expected))
+    assert torch.equal(quants.decode(torch.from_numpy(data), quant), torch.from_numpy(expected))
 
 
 def test_the_core_imports_no_framework(tiny):
@@ -112,15 +108,3 @@ def test_the_core_imports_no_framework(tiny):
         "print(sorted({'comfy', 'diffusers', 'transformers'} & sys.modules.keys()))"
     )
     assert subprocess.check_output([sys.executable, "-c", script, tiny / "gguf"], cwd=ROOT, text=True).strip() == "[]"
-
-
-@pytest.mark.parametrize("files", ["diffusers", "gguf"])
-def test_a_rehearsal_keeps_every_shape_without_its_arithmetic(tiny, files):
-    model = load_model(tiny / files, device="cpu")
-    vaes = [model.vae, load_model(tiny / files, vae=BUNDLED_TAESANA, device="cpu").vae]
-    latent = torch.zeros(1, 2, 3, 32)
-    for network in (model.gemma, model.denoiser, *vaes):
-        network.use_operations(rehearsal._WithoutArithmetic(stays_packed=True))
-        network.rehearse()
-    for vae in vaes:
-        assert tiling.run(vae.decoder_stages(), latent, 2**30, lambda *_: None).shape == (1, 64, 96, 3)

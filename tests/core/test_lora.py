@@ -10,13 +10,14 @@ from safetensors.torch import save_file
 
 from benchmarks.reference import draw, load_reference
 from sana_core import Pipeline, SanaError
+from sana_core.checkpoints.folders import open_component
+from sana_core.checkpoints.lora import read_lora
 from sana_core.cli import main
 from sana_core.cli.model_flags import lora_and_strength
 from sana_core.models import layers
 from sana_core.models.autoencoder import LATENT_SCALE
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
-from sana_core.weights.lora import read_lora
+from sana_core.models.components import Component
+from sana_core.runtime.runner import runner_of
 from support.compare import latent_of, level_gap, relative_error
 from support.models import edited, random_lora, tensors_of, under_nvidias_names, write_lora, write_plain
 
@@ -113,9 +114,9 @@ def test_graphs_follow_the_lora(tiny, tmp_path, factors):
 
     def replayed(loras):
         ours.use_loras(loras)
-        eager, before = latent_of(ours), ours._denoiser.graphs.replays
+        eager, before = latent_of(ours), runner_of(ours._denoiser).graphs.replays
         latents = [latent_of(ours) for _ in range(4)]
-        assert ours._denoiser.graphs.replays > before
+        assert runner_of(ours._denoiser).graphs.replays > before
         assert torch.equal(latents[-1], eager)
         return eager
 
@@ -128,10 +129,10 @@ def test_graphs_follow_the_lora(tiny, tmp_path, factors):
 def test_changing_loras_drops_the_graphs(tiny, tmp_path, factors):
     ours = load(tiny)
     for loras in ([write_lora(tmp_path / "a.sft", factors)], []):
-        ours._denoiser.graphs._graphs["recorded"] = object()
+        runner_of(ours._denoiser).graphs._graphs["recorded"] = object()
         ours.use_loras(loras)
         latent_of(ours)
-        assert len(ours._denoiser.graphs) == 0
+        assert len(runner_of(ours._denoiser).graphs) == 0
 
 
 @pytest.mark.parametrize(

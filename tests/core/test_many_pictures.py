@@ -4,10 +4,11 @@ import sys
 import time
 
 import pytest
+import torch
 from PIL import Image
 
 from benchmarks.server import ROOT
-from sana_core.cli.batch import run as batch_run
+from sana_core.datasets import run as batch_run
 from support.cli import run
 from support.compare import level_gap
 
@@ -26,7 +27,7 @@ def record(path):
 
 @pytest.mark.parametrize("batched", [False, True])
 def test_each_picture_is_its_own_prompt_and_seed(flags, pipeline, tmp_path, monkeypatch, batched):
-    monkeypatch.setattr(batch_run, "_group_size", lambda _: 8 if batched else 1)
+    monkeypatch.setattr(batch_run, "choose_device", lambda _: torch.device("cuda" if batched else "cpu"))
     (tmp_path / "prompts.txt").write_text("\n\n".join(PROMPTS), "utf-8")
     assert run(*flags, "-s", 7) == 0
     for place, prompt in enumerate(PROMPTS):

@@ -9,7 +9,7 @@ from hypothesis import given, strategies
 from PIL import Image
 
 from sana_core import Pipeline, SanaError
-from sana_core.sampling import schedule
+from sana_core.sampling import denoising, schedule
 from sana_core.text import prompt
 from support.compare import latent_of, level_gap, psnr, relative_error
 from support.models import edited
@@ -31,8 +31,8 @@ def test_each_picture_of_a_batch_can_be_drawn_alone(pipeline):
 def test_a_short_and_a_long_prompt_in_one_batch(pipeline, monkeypatch, order):
     prompts = ["a red fox", "old cat " * 20][::order]
     assert sorted(len(prompt.tokenize(pipeline._tokenizer, each).suffix) for each in prompts) == [3, 40]
-    batches, denoise = [], pipeline._denoiser.denoise
-    monkeypatch.setattr(pipeline._denoiser, "denoise", lambda *args: batches.append(len(args[0])) or denoise(*args))
+    batches, denoise = [], denoising.denoise
+    monkeypatch.setattr(denoising, "denoise", lambda *args: batches.append(len(args[1])) or denoise(*args))
     together = latent_of(pipeline, prompts)
     assert batches == [2, 2]
     for seed, text in enumerate(prompts):

@@ -95,7 +95,7 @@ def test_a_batch_equals_its_single_runs(plain):
 def test_strength(plain):
     (start,) = plain("a cat", steps=2, **SMALL)
     assert level_gap(plain("a dog", image=start, strength=0)[0], start) == 0
-    assert schedule.shifted_levels(2, 0.5, 3) == pytest.approx([0.75, 0.5, 0])
+    assert schedule.shifted_sigmas(2, 0.5, 3) == pytest.approx([0.75, 0.5, 0])
     slight, slighter, strong = (plain("a dog", image=start, strength=each, steps=2)[0] for each in (0.02, 0.01, 0.9))
     assert psnr(slight, slighter) > psnr(strong, slighter) + 10
 

@@ -13,11 +13,11 @@ from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 from sana_core import SanaError
-from sana_core.prompt_files import decoding
-from sana_core.prompt_files.json_documents import json_rows
-from sana_core.prompt_files.reading import read_rows
-from sana_core.prompt_files.rows import Columns, Row, is_comment
-from sana_core.prompt_files.values import clean
+from sana_core.datasets.prompt_files import decoding
+from sana_core.datasets.prompt_files.json_documents import json_rows
+from sana_core.datasets.prompt_files.reading import read_rows
+from sana_core.datasets.prompt_files.rows import Columns, Row, is_comment
+from sana_core.datasets.prompt_files.values import clean
 
 PROMPTS = ["a red fox", "雪林中的红狐狸", "{red|blue} cat, #2"]
 TABLE = [{"prompt": 'a "red" fox, running', "seed": 7, "guidance": 4.5}, {"prompt": "雪林; 红狐狸", "guidance": 4.0}]

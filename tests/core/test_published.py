@@ -8,16 +8,16 @@ import torch
 import transformers
 from hypothesis import given, strategies
 
-from sana_core.models.building import build_autoencoder, build_denoiser, build_gemma
+from sana_core.checkpoints.building import build_autoencoder, build_denoiser, build_gemma
+from sana_core.checkpoints.checkpoint import Checkpoint
+from sana_core.checkpoints.layouts import as_component
+from sana_core.models.components import Component
 from sana_core.models.transformer import DenoiserSizes
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import from_pieces, read_tokenizer, reads_as_gemma
-from sana_core.weights.checkpoint import Checkpoint
-from sana_core.weights.components import Component
-from sana_core.weights.formats import DenseWeight, PackedWeight
-from sana_core.weights.layouts import as_component
-from sana_core.weights.packed import block_layout
+from sana_core.weights.formats import DenseWeight, QuantizedWeight
+from sana_core.weights.quants import block_layout
 from support.compare import without_weights
 
 BUILDERS = {Component.DENOISER: build_denoiser, Component.GEMMA: build_gemma, Component.VAE: build_autoencoder}
@@ -36,7 +36,7 @@ def listed(path):
         if kind.startswith("Q"):
             values, size = block_layout(kind)
             data = torch.empty(shape[0], shape[1] // values * size, dtype=torch.uint8, device="meta")
-            tensors[name] = PackedWeight(data, shape, kind)
+            tensors[name] = QuantizedWeight(data, shape, kind)
         else:
             tensors[name] = DenseWeight.of(torch.empty(shape, device="meta"))
     return tensors

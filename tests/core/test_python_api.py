@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -11,6 +12,7 @@ from hypothesis import given, settings, strategies
 from PIL import Image, ImageDraw
 
 from sana_core import Pipeline, SanaError
+from sana_core.autoencoder import inference
 from sana_core.hub.catalogue import BUNDLED
 from support.cli import run
 from support.compare import level_gap
@@ -95,7 +97,9 @@ def test_a_picture_for_each_prompt_and_tensors_out(pipeline, tmp_path):
         ({"angles": 1.3}, "angles must be a list"),
         ({"angles": "1.5,0"}, "angles must be a list"),
         ({"image": "absent.png"}, "absent.png: no such file"),
-        ({"image": b"bytes"}, "image must be a path"),
+        ({"image": b"bytes"}, "image: is not a picture"),
+        ({"image": io.StringIO("text")}, 'open in the mode "rb"'),
+        ({"image": 7}, "image must be a path"),
         ({"image": []}, "0 images for 1 prompts"),
         ({"image": [PHOTO, PHOTO]}, "2 images for 1 prompts"),
         ({"image": np.zeros((8, 8, 7))}, "has the shape"),
@@ -109,7 +113,7 @@ def test_a_picture_for_each_prompt_and_tensors_out(pipeline, tmp_path):
         ({"mask": PHOTO}, "a mask needs a picture"),
         ({"image": PHOTO, "mask": 1}, "mask must be a path"),
         ({"progress": True}, "progress must be a function"),
-        ({"output": "numpy"}, "use 'pil', 'tensor' or"),
+        ({"output": "numpy"}, "use 'pil', 'tensor',"),
         ({"tile_size": 0}, "tile size must be"),
     ],
 )
@@ -193,9 +197,43 @@ def test_a_stack_of_masks_of_zeros_and_ones(pipeline, count, dtype):
 
 
 def test_an_iterator_draws_its_pictures_as_they_are_asked_for(pipeline, monkeypatch):
-    monkeypatch.setattr(type(pipeline._denoiser), "pictures_at_once", lambda *_: 2)
+    monkeypatch.setattr("sana_core.pipeline.pictures_at_once", lambda *_: 2)
     settings, stages = {"width": 32, "height": 32, "batch_size": 5}, []
     images = pipeline("cat", output="iterator", progress=lambda *stage: stages.append(stage), **settings)
     first = next(images)
     assert (stages.count(("sample", 0)), torch.is_inference_mode_enabled()) == (1, False)
     assert [each.tobytes() for each in (first, *images)] == [each.tobytes() for each in pipeline("cat", **settings)]
+
+
+def test_a_name_loads_what_is_at_hand(tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    by_name, by_path = (
+        Pipeline.load(each, device="cpu")("a red circle", width=64, height=64) for each in ("mini", BUNDLED)
+    )
+    assert by_name[0].tobytes() == by_path[0].tobytes()
+    assert Pipeline.load("mini", vae="taesana", device="cpu")("", width=64, height=64)[0].size == (64, 64)
+    for name in ("sprint-0.6b-gguf", "sprint-1.6b"):
+        with pytest.raises(SanaError, match=re.escape(f'run `sana_core.download("{name}")`')):
+            Pipeline.load(name)
+
+
+@pytest.mark.parametrize("key", ["image", "mask"])
+def test_a_picture_may_be_bytes_or_an_open_file(pipeline, tmp_path, key):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 64, 3), np.uint8)).save(path := tmp_path / "a.png")
+
+    def drawn(picture):
+        return pipeline("a cat", **{"image": path, key: picture})[0].tobytes()
+
+    with path.open("rb") as file:
+        forms = (path.read_bytes(), bytearray(path.read_bytes()), io.BytesIO(path.read_bytes()), file, file)
+        assert set(map(drawn, forms)) == {drawn(path)}
+
+
+def test_latents_decode_to_the_pictures(pipeline):
+    settings = {"width": 64, "height": 32, "batch_size": 2}
+    latents, pictures = (pipeline("a cat", output=output, **settings) for output in ("latent", "tensor"))
+    assert (latents.shape, latents.dtype) == ((2, 32, 1, 2), torch.float32)
+    decoded = torch.cat(list(inference.decode(pipeline._vae, latents / 0.41407)))
+    torch.testing.assert_close((decoded / 2 + 0.5).clamp(0, 1), pictures)
+    encoded = pipeline("", image=pictures[0], strength=0, output="latent")
+    torch.testing.assert_close(encoded, inference.encode(pipeline._vae, pictures[:1] * 2 - 1) * 0.41407)

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from PIL import Image
 
-from sana_core.cli import records
-from sana_core.cli.batch.ledger import STATE_FOLDER, opened_ledger
+from sana_core.datasets import records
+from sana_core.datasets.ledger import STATE_FOLDER, opened_ledger
 from support.batches import Batch
 from support.cli import run
 from support.graphs import RELEASED
@@ -100,7 +100,7 @@ def test_files_are_known_by_their_content(batch, tiny, tmp_path, capsys):
 
 
 def test_a_large_file_is_sampled_throughout(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "_HASHED_WHOLE_BYTES", 0)
+    monkeypatch.setattr(fingerprints, "_HASHED_WHOLE_BYTES", 0)
     digests = set()
     for place in (None, 0, 2**24, 2**25 - 2**17):
         with (tmp_path / str(place)).open("wb") as file:
@@ -108,7 +108,7 @@ def test_a_large_file_is_sampled_throughout(tmp_path, monkeypatch):
             if place is not None:
                 file.seek(place)
                 file.write(b"1" * 2**17)
-        digests.add(records.digest(tmp_path / str(place)))
+        digests.add(fingerprints.digest(tmp_path / str(place)))
     assert len(digests) == 4
 
 

@@ -13,11 +13,12 @@ from safetensors.torch import load_file, save_file
 from benchmarks.random_models import write_taesana
 from sana_core import Pipeline, SanaError
 from sana_core.autoencoder import inference, tiling
+from sana_core.checkpoints.building import build_autoencoder
+from sana_core.checkpoints.folders import open_component
 from sana_core.hub.catalogue import BUNDLED, BUNDLED_TAESANA
 from sana_core.models.autoencoder import LATENT_SCALE
-from sana_core.models.building import build_autoencoder
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.models.components import Component
+from sana_core.runtime.runner import runner_of
 from support.cli import run
 from support.compare import psnr, relative_error
 from support.graphs import SCENES, asking, shown
@@ -135,7 +136,7 @@ def test_the_command_line(flags, tmp_path):
 def test_the_encoder_is_found_beside_it(copy, decoder, encoder):
     copy.with_name("taesana_encoder.safetensors").rename(copy.with_name(encoder))
     vae = load(copy.rename(copy.with_name(decoder)))
-    assert [version.path.name for version in vae.sources] == [decoder, encoder]
+    assert [version.path.name for version in runner_of(vae).sources] == [decoder, encoder]
     assert vae.can_encode
 
 

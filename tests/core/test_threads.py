@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from sana_core import Pipeline
-from sana_core.models.denoiser import Denoiser
 from support.models import random_lora, tensors_of, write_lora
 
 SMALL = {"width": 32, "height": 32}
@@ -37,7 +36,7 @@ def expected(pipeline, loras):
 
 
 def test_iterators_that_take_turns(pipeline, loras, expected, monkeypatch):
-    monkeypatch.setattr(Denoiser, "pictures_at_once", lambda *_: 1)
+    monkeypatch.setattr("sana_core.pipeline.pictures_at_once", lambda *_: 1)
     iterators = [
         pipeline.use_loras([lora]) or pipeline("a cat", batch_size=4, output="iterator", **SMALL) for lora in loras
     ]

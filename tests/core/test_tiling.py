@@ -3,10 +3,11 @@ import torch
 from hypothesis import given, settings, strategies
 
 from sana_core.autoencoder import inference, tiling
-from sana_core.models.building import build_autoencoder
+from sana_core.checkpoints.building import build_autoencoder
+from sana_core.checkpoints.folders import open_component
+from sana_core.models.components import Component
 from sana_core.models.dcae import ResBlock
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.runtime.runner import runner_of
 from support.compare import relative_error
 
 
@@ -24,7 +25,7 @@ def whole_and_tiled(stages, x, share):
     peak, shares = tiling.peak_values(stages, x.shape[1] * x.shape[2]), []
     with torch.inference_mode():
         whole = tiling.run(stages, x, peak, lambda *_: None)
-        tiled = tiling.run(stages, x, int(peak * share), lambda _, done: shares.append(done))
+        tiled = tiling.run(stages, x, int(peak * share), shares.append)
     assert sum(shares) == pytest.approx(len(stages))
     return whole, tiled, len(shares) / len(stages)
 
@@ -64,7 +65,7 @@ def test_tiling_turns_on_by_itself(vae, monkeypatch, cause):
 
     monkeypatch.setattr(ResBlock, "forward", cramped)
     monkeypatch.setattr(inference, "_LEAST_VALUES", 1)
-    monkeypatch.setattr(vae, "free_bytes", lambda: 2**32 if cause == "an error" else 2**22)
+    monkeypatch.setattr(runner_of(vae), "free_bytes", lambda: 2**32 if cause == "an error" else 2**22)
     (result,) = inference.decode(vae, latent)
     assert max(areas) <= 200 * 200
     assert relative_error(result, expected) < 1e-12

@@ -5,12 +5,12 @@ import pytest
 from hypothesis import given, strategies
 
 from sana_core import SanaError
+from sana_core.checkpoints.folders import open_component
 from sana_core.hub.catalogue import BUNDLED
+from sana_core.models.components import Component
 from sana_core.text import prompt
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import find_tokenizer, from_pieces, read_tokenizer
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
 
 
 def test_a_lone_gguf_brings_its_own_vocabulary(fixtures, tmp_path):

@@ -12,13 +12,13 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from sana_core import Pipeline, SanaError
-from sana_core.models.building import outline
-from sana_core.weights.checkpoint import Checkpoint
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
-from sana_core.weights.formats import DenseWeight, PackedWeight
-from sana_core.weights.layouts import as_component
-from sana_core.weights.shards import one_per_model
+from sana_core.checkpoints.building import outline
+from sana_core.checkpoints.checkpoint import Checkpoint
+from sana_core.checkpoints.folders import open_component
+from sana_core.checkpoints.layouts import as_component
+from sana_core.checkpoints.shards import one_per_model
+from sana_core.models.components import Component
+from sana_core.weights.formats import DenseWeight, QuantizedWeight
 from support.cli import run
 from support.compare import latent_of, level_gap, relative_error
 from support.models import edited, finish_gguf, tensors_of, under_nvidias_names, write_gguf, write_plain
@@ -140,12 +140,12 @@ def test_tensors_in_rows_of_256(tiny, tmp_path, part, kind):
     assert relative_error(picture(tiny, **{part: file}), picture(tiny, **{part: same})) < 1e-5
     if (part, kind) == ("denoiser", "Q8_0"):
         matrix = Pipeline.load(tiny / "gguf", denoiser=file)._denoiser.blocks[0].attn1.to_k.matrix
-        assert isinstance(matrix, PackedWeight)
+        assert isinstance(matrix, QuantizedWeight)
 
 
 def test_k_quant_blocks_that_run_on_from_row_to_row():
     data = torch.randint(64, (3, 144), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    stored = PackedWeight(data, (3, 256), "Q4_K")
+    stored = QuantizedWeight(data, (3, 256), "Q4_K")
     weight, values = stored.reshaped((8, 96)), stored.dense().view(8, 96)
     assert torch.equal(weight.dense(), values)
     assert torch.equal(weight.row_range(2, 5).dense(), values[2:5])

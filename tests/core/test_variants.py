@@ -7,13 +7,14 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
+from sana_core.checkpoints import variants
+from sana_core.checkpoints.building import build, build_denoiser, outline
+from sana_core.checkpoints.folders import open_component
 from sana_core.export.mobile_graphs import DenoiserGraph
 from sana_core.export.unpacking import unpacked
-from sana_core.models.building import build, build_denoiser, outline
+from sana_core.models.components import Component
 from sana_core.models.conditioning import Conditioning
-from sana_core.weights import variants
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.sampling.denoising import denoise
 from support.cli import run
 from support.compare import relative_error
 from support.control_nets import write_control_net
@@ -59,7 +60,7 @@ def planted(tmp_path_factory):
 
 def velocity(location, dtype=torch.float32):
     denoiser = build_denoiser(open_component(location, Component.DENOISER), dtype)
-    return (LATENT - denoiser.denoise(LATENT, LEVEL, CONDITIONING)) / LEVEL
+    return (LATENT - denoise(denoiser, LATENT, LEVEL, CONDITIONING)) / LEVEL
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float16, 1e-2), (torch.bfloat16, 3e-2)])

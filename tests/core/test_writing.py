@@ -16,8 +16,8 @@ from PIL import Image
 from benchmarks import png_size
 from benchmarks.server import ROOT
 from sana_core import SanaError
+from sana_core.devices.hardware import choose_device
 from sana_core.pictures import png, stored, transfer, writing
-from sana_core.runtime.devices import choose_device
 from support.compare import psnr
 
 NOTES = {"prompt": {"1": "雪林中的红狐狸 🦊"}, "workflow": {"nodes": []}}
@@ -112,19 +112,9 @@ def test_what_no_file_can_hold(shape, file_format):
         writing.encode(np.zeros(shape, np.uint8), file_format, {})
 
 
-@pytest.mark.parametrize("file_format", writing.FORMATS)
-@pytest.mark.parametrize("channels", [1, 3, 4])
-def test_a_tensor_gives_the_file_that_its_array_gives(file_format, channels):
-    pixels = torch.rand(301, 677, channels, generator=torch.Generator().manual_seed(0)) * 1.2 - 0.1
-    on_device = pixels.cuda() if torch.cuda.is_available() else pixels
-    assert writing.encode(on_device, file_format, NOTES) == writing.encode(pixels.numpy(), file_format, NOTES)
-
-
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (67, 31)])
-def test_pixels_reach_pillow_and_come_back_whole_in_bands(monkeypatch, shape):
-    bands, device = transfer._bands, choose_device()
-    monkeypatch.setattr(transfer, "_BAND_BYTES", 16)
-    monkeypatch.setattr(transfer, "_bands", lambda array, _: bands(array, torch.device("cuda")))
+def test_pixels_reach_pillow_and_come_back_whole(shape):
+    device = choose_device()
     levels = torch.randint(256, (1, *shape, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
     (image,) = transfer.to_images([levels.to(device) / 255])
     assert image.mode == "RGB" and np.array_equal(np.asarray(image), levels[0])

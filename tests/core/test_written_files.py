@@ -3,13 +3,14 @@
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from sana_core.cli import pictures
-from sana_core.cli.batch import manifest
-from sana_core.cli.batch.ledger import STATE_FOLDER
+from sana_core.datasets import manifest
+from sana_core.datasets.ledger import STATE_FOLDER
 from sana_core.files.writing import write_new
 from sana_core.models.denoiser import Denoiser
 from support.batches import Batch
@@ -146,12 +147,14 @@ def test_a_numbered_picture_of_another_command_is_refused_before_drawing(batch, 
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
-def test_a_name_is_claimed_before_it_is_written(tmp_path):
-    def pieces():
-        assert not write_new(tmp_path / "a", [b"the other process"])
-        yield b"ours"
+def test_a_name_is_claimed_before_it_is_written(tmp_path, monkeypatch):
+    def write_meanwhile(path, data):
+        assert not write_new(tmp_path / "a", b"the other process")
+        write(path, data)
 
-    assert write_new(tmp_path / "a", pieces())
+    write = Path.write_bytes
+    monkeypatch.setattr(Path, "write_bytes", write_meanwhile)
+    assert write_new(tmp_path / "a", b"ours")
     assert [(file.name, file.read_bytes()) for file in tmp_path.iterdir()] == [("a", b"ours")]
 
 
@@ -162,7 +165,7 @@ def test_an_interrupt_keeps_the_pictures_that_are_done(batch, tmp_path, monkeypa
         return forward(self, *args)
 
     forward = Denoiser.forward
-    monkeypatch.setattr(Denoiser, "pictures_at_once", lambda *_: 1)
+    monkeypatch.setattr("sana_core.pipeline.pictures_at_once", lambda *_: 1)
     monkeypatch.setattr(Denoiser, "forward", interrupt_the_third)
     assert run(*batch.flags, "-p", "cat", "-b", 60, "-o", tmp_path / "fox.png") == 130
     assert sorted(path.name for path in tmp_path.iterdir()) == ["fox.png", "fox_2.png"]

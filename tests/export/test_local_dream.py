@@ -15,12 +15,12 @@ from benchmarks import local_dream as app
 from benchmarks.server import ROOT
 from sana_core import Pipeline, SanaError
 from sana_core.autoencoder import inference
+from sana_core.checkpoints.building import build_autoencoder
+from sana_core.checkpoints.folders import open_component
 from sana_core.export import local_dream, mnn_writer
 from sana_core.export.mobile_graphs import DecoderGraph
 from sana_core.hub.catalogue import BUNDLED, BUNDLED_TAESANA
-from sana_core.models.building import build_autoencoder
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.models.components import Component
 from support import cli
 from support.compare import psnr, relative_error
 from support.models import edited, write_plain
@@ -134,7 +134,12 @@ def refusal(tiny, tmp_path, capsys):
 
 
 def test_a_package_name_downloads_nothing(refusal):
-    assert "is not a folder" in refusal("--model", "sprint-0.6b")
+    assert "sana-sprint download sprint-0.6b" in refusal("--model", "sprint-0.6b")
+
+
+def test_a_control_net_is_refused(tmp_path, capsys):
+    assert run("export-mnn", "--model", "mini", "--control-net", tmp_path, "-o", tmp_path / "out") == 2
+    assert "--control-net" in capsys.readouterr().err
 
 
 def test_plain_sana_is_refused(refusal, tmp_path):

@@ -19,7 +19,7 @@ from support.models import random_lora, tensors_of, write_lora
 
 
 @torch.no_grad()
-def test_packed_weights_and_a_lora_become_plain_weights(tiny, tmp_path):
+def test_quantized_weights_and_a_lora_become_plain_weights(tiny, tmp_path):
     factors = random_lora(tensors_of(tiny / "diffusers" / "transformer"), ["to_q", "conv_point"])
     denoiser = Pipeline.load(tiny / "gguf", device="cpu", loras=[write_lora(tmp_path / "a.sft", factors)])._denoiser
     graph, generator = DenoiserGraph(denoiser, 4), torch.Generator().manual_seed(0)

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 import torch
 
+from sana_core.checkpoints.building import build_autoencoder, build_denoiser
+from sana_core.checkpoints.checkpoint import Checkpoint
+from sana_core.checkpoints.folders import open_component
+from sana_core.checkpoints.layouts import as_component
 from sana_core.export.recipes import plan
-from sana_core.models.building import build_autoencoder, build_denoiser
-from sana_core.weights.checkpoint import Checkpoint
-from sana_core.weights.components import Component
-from sana_core.weights.folders import open_component
+from sana_core.models.components import Component
 from sana_core.weights.formats import DenseWeight
-from sana_core.weights.layouts import as_component
 from support import cli
 
 FILES = [f"sana-sprint-{kind}" for kind in ("bf16", "q8_0", "q6_k", "q5_k_m", "q4_k_m")]
@@ -44,7 +44,7 @@ def squared_errors(tensors, source):
 
 
 @pytest.mark.parametrize("file", FILES)
-def test_a_file_matches_its_twin(fixtures, tmp_path, file):
+def test_a_file_matches_its_plain_form(fixtures, tmp_path, file):
     part, kind, decoder_only = choices(file)
     folder, target = fixtures / "diffusers" / part.diffusers_folder, tmp_path / "ours.gguf"
     assert cli.run("convert", folder, "--type", kind, "-o", target, *["--decoder-only"] * decoder_only) == 0

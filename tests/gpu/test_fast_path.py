@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from sana_core import Pipeline
+from sana_core.devices.fast_paths import fast_paths
 from sana_core.hub.catalogue import BUNDLED_TAESANA
-from sana_core.models import gpu_memory
-from sana_core.runtime import graphs
-from sana_core.runtime.fast_paths import fast_paths
+from sana_core.runtime import gpu_memory, graphs
+from sana_core.runtime.runner import runner_of
 from support.compare import level_gap, psnr
 from support.control_nets import write_control_net
 from support.models import edited
@@ -25,9 +25,12 @@ def warmed(folder, **settings):
 def test_replayed_graphs_give_the_cpus_picture(tiny, monkeypatch, files, kernels):
     monkeypatch.setattr(fast_paths, "kernels", kernels)
     pipeline = warmed(tiny / files, dtype="float16")
-    replays = pipeline._gemma.graphs.replays, pipeline._denoiser.graphs.replays
+    replays = runner_of(pipeline._gemma).graphs.replays, runner_of(pipeline._denoiser).graphs.replays
     (picture,) = pipeline("a red fox", seed=3, guidance=6, **SIZE)
-    assert (pipeline._gemma.graphs.replays, pipeline._denoiser.graphs.replays) == (replays[0] + 1, replays[1] + 2)
+    assert (runner_of(pipeline._gemma).graphs.replays, runner_of(pipeline._denoiser).graphs.replays) == (
+        replays[0] + 1,
+        replays[1] + 2,
+    )
     assert psnr(picture, Pipeline.load(tiny / files, device="cpu")("a red fox", seed=3, guidance=6, **SIZE)[0]) > 45
     assert not fast_paths.kernels_failed
 
@@ -47,8 +50,8 @@ def test_graphs_go_when_the_weights_move(tiny):
     pipeline = warmed(tiny / "gguf")
     (before,) = pipeline("a red fox", **SIZE)
     for network in (pipeline._gemma, pipeline._denoiser):
-        assert len(network.graphs) == 1
-        assert len(network.cpu().graphs) == 0
+        assert len(runner_of(network).graphs) == 1
+        assert len(runner_of(network.cpu()).graphs) == 0
         network.cuda()
     assert level_gap(pipeline("a red fox", **SIZE)[0], before) == 0
 
@@ -75,18 +78,18 @@ def test_tiles_and_image_to_image(tiny):
     (photo,) = on_cpu("a boat", **SIZE)
     (expected,) = on_cpu("a cat", image=photo)
     assert min(psnr(on_gpu("a cat", image=photo)[0], expected) for _ in range(4)) > 45
-    replays = on_gpu._vae.graphs.replays
+    replays = runner_of(on_gpu._vae).graphs.replays
     assert psnr(on_gpu("a cat", image=photo, tile_size=64)[0], expected) > 45
-    assert on_gpu._vae.graphs.replays == replays > 0
+    assert runner_of(on_gpu._vae).graphs.replays == replays > 0
 
 
 def test_the_decoders_graph_goes_when_memory_runs_short(tiny, monkeypatch):
     pipeline = warmed(tiny / "gguf")
     (expected,) = pipeline("a red fox", **SIZE)
-    assert len(pipeline._vae.graphs) == 1
+    assert len(runner_of(pipeline._vae).graphs) == 1
     monkeypatch.setattr(gpu_memory, "free_memory", lambda _: 2**32)
     assert level_gap(pipeline("a red fox", **SIZE)[0], expected) == 0
-    assert len(pipeline._vae.graphs) == 0
+    assert len(runner_of(pipeline._vae).graphs) == 0
 
 
 @pytest.mark.parametrize("failure", [RuntimeError, ValueError])
@@ -108,9 +111,17 @@ def test_new_scales_and_weights_replay_the_same_graphs(tiny):
     pipeline = warmed(tiny / "gguf", dtype="float16")
     for weight in (1.1, 1.2, 1.3):
         steered(pipeline, weight)
-    before = len(pipeline._denoiser.graphs), pipeline._denoiser.graphs.replays + 2, pipeline._gemma.graphs.replays
+    before = (
+        len(runner_of(pipeline._denoiser).graphs),
+        runner_of(pipeline._denoiser).graphs.replays + 2,
+        runner_of(pipeline._gemma).graphs.replays,
+    )
     picture = steered(pipeline, 1.6)
-    assert (len(pipeline._denoiser.graphs), pipeline._denoiser.graphs.replays, pipeline._gemma.graphs.replays) == before
+    assert (
+        len(runner_of(pipeline._denoiser).graphs),
+        runner_of(pipeline._denoiser).graphs.replays,
+        runner_of(pipeline._gemma).graphs.replays,
+    ) == before
     assert psnr(picture, steered(Pipeline.load(tiny / "gguf", device="cpu"), 1.6)) > 45
     assert not fast_paths.kernels_failed
 
@@ -120,7 +131,7 @@ def test_taesana_and_a_control_net_under_graphs(tiny, tmp_path):
     scribble = torch.rand(160, 224, 3, generator=torch.Generator().manual_seed(0))
     pipeline = warmed(tiny / "gguf", dtype="float16", **files)
     pictures = [pipeline("a red fox", control_image=scribble)[0] for _ in range(4)]
-    assert pipeline._control_net.graphs.replays and pipeline._vae.graphs.replays
+    assert runner_of(pipeline._control_net).graphs.replays and runner_of(pipeline._vae).graphs.replays
     assert (
         psnr(pictures[-1], Pipeline.load(tiny / "gguf", device="cpu", **files)("a red fox", control_image=scribble)[0])
         > 40

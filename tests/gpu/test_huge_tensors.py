@@ -3,9 +3,9 @@
 import pytest
 import torch
 
-from sana_core.runtime.fast_paths import fast_paths
+from sana_core.devices.fast_paths import fast_paths
 from support.compare import relative_error
-from support.kernel_cases import Maker, plain_twin
+from support.kernel_cases import Maker, plain_form
 
 LIMIT = 2**31
 
@@ -58,7 +58,7 @@ def test_the_last_item(kernels, name):
     arguments = CASES[name](Maker(torch.bfloat16, "cuda"))
     batch = len(arguments[0])
     last = [each[-1:].clone() if torch.is_tensor(each) and len(each) == batch else each for each in arguments]
-    result, expected = getattr(kernels, name)(*arguments), plain_twin(name)(*last)
+    result, expected = getattr(kernels, name)(*arguments), plain_form(name)(*last)
     if isinstance(result, tuple):
         result, expected = result[1], expected[1]
     if name == "attention_sums":
@@ -69,6 +69,6 @@ def test_the_last_item(kernels, name):
 def test_the_last_packed_rows(kernels):
     new = Maker(torch.bfloat16, "cuda")
     weight, x = many_blocks(new), new(3, 2304)
-    expected = plain_twin("unpack")(weight[-64:], "Q4_K", 2304, torch.bfloat16)
+    expected = plain_form("unpack")(weight[-64:], "Q4_K", 2304, torch.bfloat16)
     assert relative_error(kernels.unpack(weight, "Q4_K", 2304, torch.bfloat16)[-64:], expected) < 1e-3
-    assert relative_error(kernels.packed_linear(x, weight, None, "Q4_K")[:, -64:], x @ expected.T) < 1e-2
+    assert relative_error(kernels.quantized_linear(x, weight, None, "Q4_K")[:, -64:], x @ expected.T) < 1e-2

@@ -11,7 +11,9 @@ def nodes():
     """The pack's node classes by id, reached as ComfyUI reaches them."""
 
     async def load():
-        return await (await sana_pack.comfy_entrypoint()).get_node_list()
+        extension = await sana_pack.comfy_entrypoint()
+        await extension.on_load()
+        return await extension.get_node_list()
 
     return {node.define_schema().node_id: node for node in asyncio.run(load())}
 

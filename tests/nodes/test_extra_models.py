@@ -17,8 +17,8 @@ MINI = ["install-check-denoiser.safetensors", "install-check/model.safetensors",
 
 @pytest.fixture
 def translated(nodes, models):
-    from sana_pack.nodes.extra_models.files import FileChooser
-    from sana_pack.nodes.extra_models.translation import summary, translate
+    from sana_pack.nodes.migration.files import FileChooser
+    from sana_pack.nodes.migration.translation import summary, translate
 
     def translated(graph, known=()):
         import folder_paths
@@ -87,22 +87,23 @@ def test_files_go_by_their_tensors_and_the_miniature_comes_last(translated, mode
     assert chosen(PLAIN)[0] == "Sana_600M_512px.pth"
     for file in package("mini").files:
         place(BUNDLED / file.path, models / MODEL_FOLDERS[file.component] / file.placed_name)
+    place(tiny / "gguf" / DEFAULTS[0], models / "diffusion_models/may-be-any-model.gguf")
     assert chosen() == MINI
-    place(tiny / "gguf" / DEFAULTS[0], models / "diffusion_models/mine.gguf")
-    assert chosen() == ["mine.gguf", *DEFAULTS[1:]]
-    place(tiny / "gguf" / DEFAULTS[1], models / "text_encoders/b.gguf")
-    place(tiny / "gguf" / DEFAULTS[2], models / "vae/c.gguf")
-    (models / "vae/a.safetensors").write_text("another model's")
-    assert chosen() == ["mine.gguf", "b.gguf", "c.gguf"]
+    place(tiny / "gguf" / DEFAULTS[0], models / "diffusion_models/my-sana.gguf")
+    assert chosen() == ["my-sana.gguf", *DEFAULTS[1:]]
+    place(tiny / "gguf" / DEFAULTS[1], models / "text_encoders/gemma2.gguf")
+    place(tiny / "gguf" / DEFAULTS[2], models / "vae/dcae.gguf")
+    (models / "vae/a-sana.safetensors").write_text("another model's")
+    assert chosen() == ["my-sana.gguf", "gemma2.gguf", "dcae.gguf"]
     plain = next(write_plain(tmp_path / "plain", qk_norm=None).glob("*.safetensors"))
     for name in ("a.safetensors", "old/Sana_600M_512px.safetensors"):
         place(plain, models / "diffusion_models" / name)
-    assert (chosen()[0], chosen(PLAIN)[0]) == ("mine.gguf", "old/Sana_600M_512px.safetensors")
+    assert (chosen()[0], chosen(PLAIN)[0]) == ("my-sana.gguf", "old/Sana_600M_512px.safetensors")
 
 
 def test_a_saved_workflow_keeps_every_link_whole(nodes, models):
-    from sana_pack.nodes.extra_models.files import FileChooser
-    from sana_pack.nodes.extra_models.saved_workflow import translate_workflow
+    from sana_pack.nodes.migration.files import FileChooser
+    from sana_pack.nodes.migration.saved_workflow import translate_workflow
 
     graph = old_graph("a fox")
     graph["12"] = {"class_type": "EmptyImage", "inputs": {"width": ["6", 0], "height": 64}}

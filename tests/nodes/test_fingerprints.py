@@ -7,7 +7,7 @@ import pytest
 
 @pytest.fixture
 def fingerprints(nodes):
-    from sana_pack.nodes.host import fingerprints
+    from sana_pack.nodes.files import fingerprints
 
     return fingerprints
 

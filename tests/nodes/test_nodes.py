@@ -1,10 +1,12 @@
 """What the nodes do before they hand over to ComfyUI."""
 
+import os
 from types import SimpleNamespace
 
 import pytest
 import torch
 
+from sana_core.hub.catalogue import package
 from sana_pack.sana_core import SanaError
 
 SAMPLER = {"model": None, "positive": [], "seed": 0, "steps": 2, "guidance": 4.5, "strength": 0}
@@ -81,22 +83,36 @@ def test_either_separator_finds_a_file(nodes, models):
     (models / "vae/sana").mkdir()
     (models / "vae/sana/a.gguf").touch()
     validate = nodes["SanaSprintVAELoader"].validate_inputs
-    assert [validate(name) for name in ("sana/a.gguf", "sana\\a.gguf", None)] == [True] * 3
-    assert "choose sana/a.gguf" in validate("A.gguf")
+    assert [validate(vae_name=name) for name in ("sana/a.gguf", "sana\\a.gguf", None)] == [True] * 3
+    assert "choose sana/a.gguf" in validate(vae_name="A.gguf")
 
 
-def test_windows_lists_forward_slashes(nodes, monkeypatch):
+def test_windows_lists_forward_slashes(nodes, models, monkeypatch):
     import folder_paths
 
-    from sana_pack.nodes.host import folders
+    monkeypatch.setattr(folder_paths, "recursive_search", lambda *_: (["sana\\a.gguf"], {"gone": 0}))
+    monkeypatch.setattr("sana_pack.nodes.files.folders.os", SimpleNamespace(sep="\\", path=os.path))
+    assert "sana/a.gguf" in nodes["SanaSprintVAELoader"].define_schema().inputs[0].options
 
-    monkeypatch.setattr(folder_paths, "get_filename_list", lambda _: ["sana\\a.gguf"])
-    monkeypatch.setattr(folders, "os", SimpleNamespace(sep="\\"))
-    assert nodes["SanaSprintVAELoader"].define_schema().inputs[0].options == ["sana/a.gguf"]
+
+def test_a_name_cannot_lead_out_of_its_folder(nodes, models):
+    (models / "loras/a.gguf").touch()
+    for name in ("../loras/a.gguf", "..\\loras\\a.gguf", str(models / "loras/a.gguf")):
+        assert nodes["SanaSprintVAELoader"].validate_inputs(vae_name=name) is not True
+
+
+@pytest.mark.parametrize("saved_as", ["diffusion_pytorch_model.safetensors", "diffusion_pytorch_model (1).safetensors"])
+def test_a_file_under_the_hubs_name_is_known_by_its_size(nodes, models, saved_as):
+    loader, published = nodes["SanaSprintVAELoader"], package("sprint-0.6b").files[-1]
+    for size in (published.size - 1, published.size):
+        with (models / "vae" / saved_as).open("wb") as file:
+            file.truncate(size)
+        is_listed = published.placed_name in loader.define_schema().inputs[0].options
+        assert is_listed == (loader.validate_inputs(vae_name=published.placed_name) is True) == (size == published.size)
 
 
 @pytest.mark.parametrize(
-    ("loader", "name", "mend"),
+    ("loader", "name", "fix"),
     [
         ("Denoiser", "sana-sprint-q8_0.gguf", 'download sprint-0.6b-gguf" in'),
         ("Denoiser", "mine\\sana-sprint-q4_k_m.gguf", "--quant q4_k_m"),
@@ -110,10 +126,12 @@ def test_windows_lists_forward_slashes(nodes, monkeypatch):
         ("Lora", "style.safetensors", "models/loras; put it there"),
     ],
 )
-def test_a_missing_file_is_named_with_where_to_get_it(nodes, models, loader, name, mend):
-    message = nodes[f"SanaSprint{loader}Loader"].validate_inputs(name)
+def test_a_missing_file_is_named_with_where_to_get_it(nodes, models, loader, name, fix):
+    node = nodes[f"SanaSprint{loader}Loader"]
+    (key,) = (each.id for each in node.define_schema().inputs if each.id.endswith("_name"))
+    message = node.validate_inputs(**{key: name})
     assert message.startswith(f"{name}: is not in models/")
-    assert mend in message
+    assert fix in message
 
 
 def test_taesana_is_one_entry_from_either_folder(nodes, models):
@@ -121,7 +139,7 @@ def test_taesana_is_one_entry_from_either_folder(nodes, models):
         (models / "vae_approx" / name).touch()
     loader = nodes["SanaSprintVAELoader"]
     assert loader.define_schema().inputs[0].options == ["taesana_decoder.pth"]
-    assert loader.validate_inputs("taesana_decoder.pth") is True
-    before = loader.fingerprint_inputs("taesana_decoder.pth")
+    assert loader.validate_inputs(vae_name="taesana_decoder.pth") is True
+    before = loader.fingerprint_inputs(vae_name="taesana_decoder.pth")
     (models / "vae_approx/taesana_encoder.pth").write_bytes(b"another")
-    assert loader.fingerprint_inputs("taesana_decoder.pth") != before
+    assert loader.fingerprint_inputs(vae_name="taesana_decoder.pth") != before

@@ -14,15 +14,19 @@ def add_model_folder_path(name, folder):
     folder_names_and_paths[name][0].append(folder)
 
 
+def get_folder_paths(name):
+    return folder_names_and_paths[name][0][:]
+
+
 def get_filename_list(name):
     folders, suffixes = folder_names_and_paths[name]
-    files = (file.relative_to(folder) for folder in folders for file in Path(folder).rglob("*") if file.is_file())
-    return sorted({str(file) for file in files if file.suffix.lower() in suffixes})
+    return sorted({file for folder in folders for file in recursive_search(folder)[0] if Path(file).suffix in suffixes})
 
 
-def get_full_path(name, file):
-    paths = (Path(folder, file) for folder in folder_names_and_paths[name][0])
-    return next((str(path) for path in paths if path.is_file()), None)
+def recursive_search(root, excluded=()):
+    entries = list(Path(root).rglob("*"))
+    times = {str(each): each.stat().st_mtime for each in (Path(root), *entries) if each.is_dir()}
+    return [str(each.relative_to(root)) for each in entries if each.is_file()], times
 
 
 def get_input_directory():

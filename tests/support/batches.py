@@ -2,7 +2,7 @@
 
 import json
 
-from sana_core.cli.pictures import FORMATS, recorded_in
+from sana_core.datasets.picture_files import SUFFIXES, recorded_in
 from support.cli import run
 
 
@@ -17,7 +17,7 @@ class Batch:
 
     @property
     def files(self):
-        return sorted(path for path in self.folder.iterdir() if path.suffix in FORMATS)
+        return sorted(path for path in self.folder.iterdir() if path.suffix in SUFFIXES)
 
     @property
     def drawn(self):

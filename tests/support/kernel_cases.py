@@ -2,16 +2,16 @@
 
 import torch
 
-from sana_core.ops import Operations, products
-from sana_core.ops.convolution import ResWeights, Scaling
-from sana_core.weights import packed
+from sana_core.ops import Operations, matmul
+from sana_core.ops.convolution import ResWeights
+from sana_core.weights import quants
 
 CASES = {}
 
 
-def plain_twin(name):
+def plain_form(name):
     """With the kernels switched off, an operation that is made of others is plain too."""
-    operation = getattr(products if name in ("unpack", "packed_linear") else Operations(), name)
+    operation = getattr(matmul if name in ("dequantize", "quantized_linear") else Operations(), name)
     return getattr(operation, "__wrapped__", operation)
 
 
@@ -26,7 +26,7 @@ class Maker:
         return self(*shape).to(torch.promote_types(self.dtype, torch.float32))
 
     def blocks(self, rows, columns, quant):
-        values, size = packed.block_layout(quant)
+        values, size = quants.block_layout(quant)
         data = torch.randint(256, (rows, -(-columns // values), size), generator=self.generator, dtype=torch.uint8)
         scales = {"Q6_K": slice(209, 210), "Q4_K": slice(1, 4, 2), "Q5_K": slice(1, 4, 2)}.get(quant, slice(1, 2))
         data[..., scales] = data[..., scales] & 0x87 | 0x10  # the high bytes of small float16 numbers
@@ -64,20 +64,11 @@ case(
     "causal_attention-hidden",
     lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 3, 2, 256), 0.25, 5.0, (new(2, 19) > 0).int()),
 )
-case("guide_attention", lambda new: (new(3, 5, 70), new(3, 5, 70), new.wide(3).new_tensor([1.2, 5.0, 0.0])))
 case("bias_relu", lambda new: (new(2, 3, 7, 131), new(131)))
 case("bias_relu-residual", lambda new: (new(1, 5, 9, 64), new(64), new(1, 5, 9, 64)))
 case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))
 case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70)))
 case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32)))
-case(
-    "gated_depthwise-scaled",
-    lambda new: (
-        new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70),
-        Scaling(2 ** new.wide(2, 9, 11).round(), 2 ** new.wide(2 * 70).round(), new(2 * 70)),
-    ),
-)  # fmt: skip
-case("gated_gelu", lambda new: (2 * new(2, 3, 2 * 1100),))
 case("multiscale-strips", lambda new: (new(1, 19, 34, 32), new(5, 5, 32), new(32, 32)))
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
 case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), True))
@@ -88,9 +79,10 @@ case(
     lambda new: (new(1, 9, 35, 64), new(3, 64, 3, 3), new(3), new.wide(64), new.wide(64), 1e-5),
 )
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
-    case(f"unpack-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
+    case(f"dequantize-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
     case(
-        f"packed_linear-{quant}", lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant)
+        f"quantized_linear-{quant}",
+        lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant),
     )
 
 
@@ -105,8 +97,6 @@ FUSED_CASES = {
     "res_block-128": lambda new: (new(1, *SIDES, 128), res_weights(new, 128)),
     "res_block-256": lambda new: (new(1, 3, SIDES[1], 256), res_weights(new, 256)),
     "res_block-512": lambda new: (new(1, 2, 3, 512), res_weights(new, 512)),
-    "rectified_conv": lambda new: (new(1, *SIDES, 128), new(64, 128, 3, 3), new(64)),
-    "rectified_conv-residual": lambda new: (new(1, *SIDES, 64), new(64, 64, 3, 3) / 16, new(64), new(1, *SIDES, 64)),
     "doubling_conv": lambda new: (new(1, *SIDES, 256), new(4 * 128, 256, 2, 2), new(4 * 128)),
     "doubling_conv-narrow": lambda new: (new(1, 1, 1, 64), new(4 * 64, 64, 2, 2), new(4 * 64)),
 }

@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 
 from benchmarks.random_gguf import write_gguf_package
 from benchmarks.random_models import Shapes, denoiser_config, vae_config, write_denoiser, write_diffusers_folder
-from sana_core.weights import original
+from sana_core.checkpoints import original
 
 TINY = Shapes(
     denoiser_config(width=64, blocks=2, cross_heads=16, text_width=256),

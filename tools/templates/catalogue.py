@@ -3,7 +3,7 @@
 from typing import Any
 
 from sana_core.hub.catalogue import DEFAULT_PACKAGE, HUB
-from sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_PLAIN_STEPS, DEFAULT_STRENGTH
+from sana_core.sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_STRENGTH, default_steps
 
 from .graph import Output, Workflow
 from .models import load
@@ -181,7 +181,7 @@ def plain_sana() -> Workflow:
     positive = _prompt(flow, clip)
     negative = flow.add("SanaSprintTextEncode", "Negative prompt", clip=clip, use_instruction=False)
     empty = flow.add("SanaSprintEmptyLatent")
-    settings = {"steps": DEFAULT_PLAIN_STEPS, "cfg": DEFAULT_GUIDANCE, "sampler_name": "euler"}
+    settings = {"steps": default_steps(is_sprint=False), "cfg": DEFAULT_GUIDANCE, "sampler_name": "euler"}
     latent = flow.add(
         "KSampler", None, model=model, positive=positive, negative=negative, latent_image=empty, **settings
     )

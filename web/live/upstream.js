@@ -1,6 +1,6 @@
 // The part of the workflow that feeds a Live node, in API format.
 import { app } from "../../../scripts/app.js";
-import { isFed } from "../widgets.js";
+import { isFed, keyedNodes } from "../widgets.js";
 
 /**
  * @typedef {Record<string, { class_type: string, inputs: Record<string, any> }>} ApiGraph
@@ -10,19 +10,7 @@ import { isFed } from "../widgets.js";
  * @property {any} workflow the whole of it, as the page saves it
  */
 
-const rootGraph = () => app.rootGraph ?? app.graph;
 const isLink = (/** @type {unknown} */ value) => Array.isArray(value) && value.length === 2;
-
-/**
- * Every node with its key in the API graph. Inside a subgraph, that begins with the ids of the nodes around it.
- * @returns {Generator<[string, ComfyNode]>}
- */
-function* keyedNodes(graph = rootGraph(), prefix = "") {
-  for (const node of graph.nodes) {
-    yield [`${prefix}${node.id}`, node];
-    if (node.subgraph) yield* keyedNodes(node.subgraph, `${prefix}${node.id}:`);
-  }
-}
 
 /** @param {ComfyWidget} widget */
 function valueAsText(widget) {
@@ -39,7 +27,7 @@ export function workflowFingerprint() {
     [...keyedNodes()].map(([key, node]) => [
       key,
       node.mode,
-      node.inputs?.map((input) => input.link),
+      node.inputs?.map((_, slot) => node.getInputLink(slot)?.id),
       node.comfyClass === "SanaSprintLive" ? null : node.widgets?.map(valueAsText),
     ]),
   );

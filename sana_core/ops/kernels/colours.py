@@ -1,5 +1,5 @@
 """A decoder's last convolution. With three outputs it is bound by reading its input, so each pixel is read once:
-one product gives what the pixel adds to each of its neighbours, and a second kernel gathers those.
+one matmul gives what the pixel adds to each of its neighbours, and a second kernel gathers those.
 """
 
 import triton

@@ -8,56 +8,35 @@ from .launch import await_inputs, blocks, launch, relu, silu
 
 
 @triton.jit(do_not_specialize=["rows"])
-def _bias_silu(
-    x: tl.tensor, bias: tl.tensor, rows: tl.tensor, channels: tl.tensor, ROWS: tl.constexpr, CHANNELS: tl.constexpr
-) -> None:
+def _activate(
+    x: tl.tensor, bias: tl.tensor, residual: tl.tensor, rows: tl.tensor, channels: tl.tensor,
+    RECTIFIES: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr,
+) -> None:  # fmt: skip
     await_inputs()
     slices = tl.cdiv(channels, CHANNELS)
     row = (tl.program_id(0) // slices).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    at, inside = x + row * channels + channel, (row < rows) & (channel < channels)
-    total = tl.load(at, inside).to(tl.float32) + tl.load(bias + channel, channel < channels).to(tl.float32)
-    tl.store(at, silu(total), inside)
+    at, inside = row * channels + channel, (row < rows) & (channel < channels)
+    total = tl.load(x + at, inside).to(tl.float32) + tl.load(bias + channel, channel < channels).to(tl.float32)
+    if residual is not None:
+        total += tl.load(residual + at, inside).to(tl.float32)
+    tl.store(x + at, relu(total) if RECTIFIES else silu(total), inside)
+
+
+def _activated(x: Tensor, bias: Tensor, residual: Tensor | None, rectifies: bool, lanes: int) -> Tensor:
+    x, channels, at_once = x.contiguous(), x.shape[-1], 2048 // lanes
+    rows = x.numel() // channels
+    grid = (blocks(rows, at_once) * blocks(channels, lanes),)
+    launch(_activate, grid, x, bias, residual, rows, channels, rectifies, at_once, lanes)
+    return x
 
 
 def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
-    x, channels = x.contiguous(), x.shape[-1]
-    rows = x.numel() // channels
-    launch(_bias_silu, (blocks(rows, 16) * blocks(channels, 128),), x, bias, rows, channels, 16, 128)
-    return x
-
-
-@triton.jit(do_not_specialize=["rows"])
-def _bias_relu(
-    x: tl.tensor, bias: tl.tensor, residual: tl.tensor, rows: tl.tensor, channels: tl.tensor,
-    ADDS_RESIDUAL: tl.constexpr, ROWS: tl.constexpr, CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    await_inputs()
-    row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    offset, inside = row * channels + channel, (row < rows) & (channel < channels)
-    total = tl.load(x + offset, inside).to(tl.float32) + tl.load(bias + channel, channel < channels).to(tl.float32)
-    if ADDS_RESIDUAL:
-        total += tl.load(residual + offset, inside).to(tl.float32)
-    tl.store(x + offset, relu(total), inside)
+    return _activated(x, bias, None, rectifies=False, lanes=128)
 
 
 def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
-    x, channels = x.contiguous(), x.shape[-1]
-    rows, added = x.numel() // channels, x if residual is None else residual.contiguous()
-    launch(
-        _bias_relu,
-        (blocks(rows, 32), blocks(channels, 64)),
-        x,
-        bias,
-        added,
-        rows,
-        channels,
-        residual is not None,
-        32,
-        64,
-    )
-    return x
+    return _activated(x, bias, None if residual is None else residual.contiguous(), rectifies=True, lanes=64)
 
 
 @triton.jit(do_not_specialize=["pixels", "height", "width", "stagger"])

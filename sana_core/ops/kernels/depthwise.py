@@ -1,13 +1,10 @@
 """Depthwise convolutions. A program walks down a strip with its taps in registers, and reads each row once."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..convolution import Scaling
 from .launch import await_inputs, blocks, dot_precision, launch, padded, quick_silu, silu
-from .pairs import as_pairs, multiply, multiply_add, paired, silu_of_pair
 
 _FEW_CELLS = 2048  # which need shorter strips to fill a large GPU
 
@@ -25,16 +22,10 @@ def _strip(
 
 
 @triton.jit
-def _for_sums(x: tl.tensor) -> tl.tensor:
-    """Pairs stay as they are."""
-    return x if x.dtype == tl.int32 else x.to(tl.float32)
-
-
-@triton.jit
 def _taps(at: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr) -> tuple[tl.tensor, ...]:
     taps = ()  # type: tuple
     for tap in tl.static_range(COUNT):
-        taps += (_for_sums(tl.load(at + tap * stride, real, 0.0)),)
+        taps += (tl.load(at + tap * stride, real, 0.0).to(tl.float32),)
     return taps
 
 
@@ -46,29 +37,8 @@ def _columns(
     shifted = ()  # type: tuple
     for shift in tl.static_range(COUNT):
         inside = real & (first + shift >= 0) & (first + shift < width)
-        shifted += (_for_sums(tl.load(at + shift * stride, inside, 0.0)),)
+        shifted += (tl.load(at + shift * stride, inside, 0.0).to(tl.float32),)
     return shifted
-
-
-@triton.jit
-def _channel_scales(scales: tl.tensor, channel: tl.tensor, real: tl.tensor, IN_PAIRS: tl.constexpr) -> tl.tensor:
-    if IN_PAIRS:
-        loaded = paired(tl.load(scales + 2 * channel, real, 0.0), tl.load(scales + 2 * channel + 1, real, 0.0))
-    else:
-        loaded = tl.load(scales + channel, real, 0.0)
-    return loaded
-
-
-@triton.jit
-def _scaled(row: tl.tensor, cell_scales: tl.tensor, scale: tl.tensor, bias: tl.tensor) -> tuple[tl.tensor, ...]:
-    """The padding has a scale of 0, and gets no bias."""
-    results = ()  # type: tuple
-    for column in tl.static_range(len(row)):
-        own, is_inside = cell_scales[column], (cell_scales[column] != 0).to(tl.float32)
-        if scale.dtype == tl.int32:
-            own, is_inside = paired(own, own), paired(is_inside, is_inside)
-        results += (multiply(multiply_add(multiply(row[column], own), scale, bias), is_inside),)
-    return results
 
 
 @triton.jit
@@ -81,9 +51,7 @@ def _activated(row: tl.tensor, STORED: tl.constexpr) -> tuple[tl.tensor, ...]:
 
 @triton.jit
 def _silu_for(x: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
-    if x.dtype == tl.int32:
-        activated = silu_of_pair(x)
-    elif tl.bfloat16 == STORED:
+    if tl.bfloat16 == STORED:
         activated = quick_silu(x)
     else:
         activated = silu(x)
@@ -99,7 +67,7 @@ def _add_row(
     for column in tl.static_range(len(totals)):
         total = totals[column]
         for across in tl.static_range(SIZE):
-            total = multiply_add(row[column + across], taps[DOWN * SIZE + across], total)
+            total += row[column + across] * taps[DOWN * SIZE + across]
         results += (total,)
     return results
 
@@ -107,7 +75,6 @@ def _add_row(
 @triton.jit(do_not_specialize=["height", "width", "rows"])
 def _gated_depthwise(
     x: tl.tensor, taps: tl.tensor, bias: tl.tensor, out: tl.tensor,
-    cell_scales: tl.tensor, channel_scales: tl.tensor, first_bias: tl.tensor,
     height: tl.tensor, width: tl.tensor, half: tl.tensor, rows: tl.tensor,
     COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -117,11 +84,6 @@ def _gated_depthwise(
     STORED: tl.constexpr = x.dtype.element_ty
     value_taps, gate_taps = _taps(taps + channel, 2 * half, real, 9), _taps(taps + half + channel, 2 * half, real, 9)
     value_bias, gate_bias = _taps(bias + channel, 0, real, COLUMNS), _taps(bias + half + channel, 0, real, COLUMNS)
-    if cell_scales is not None:
-        IN_PAIRS: tl.constexpr = x.dtype.element_ty == tl.int32
-        value_scale = _channel_scales(channel_scales, channel, real, IN_PAIRS)
-        gate_scale = _channel_scales(channel_scales, half + channel, real, IN_PAIRS)
-        value_shift, gate_shift = _taps(first_bias + channel, half, real, 2)
     # Output rows that have had one input row, and two.
     value_1, value_2, gate_1, gate_2 = value_bias, value_bias, gate_bias, gate_bias
     for row in tl.range(top - 1, top + rows + 1, num_stages=3):
@@ -129,33 +91,23 @@ def _gated_depthwise(
         at, inside = x + (cell - 1) * 2 * half + channel, real & (row >= 0) & (row < height)
         values = _columns(at, left - 1, width, 2 * half, inside, COLUMNS + 2)
         gates = _columns(at + half, left - 1, width, 2 * half, inside, COLUMNS + 2)
-        if cell_scales is not None:
-            scales = _columns(cell_scales + cell - 1, left - 1, width, 1, (row >= 0) & (row < height), COLUMNS + 2)
-            values = _scaled(values, scales, value_scale, value_shift)
-            gates = _scaled(gates, scales, gate_scale, gate_shift)
         values, gates = _activated(values, STORED), _activated(gates, STORED)
         value, gate = _add_row(value_2, values, value_taps, 2, 3), _add_row(gate_2, gates, gate_taps, 2, 3)
         value_2, gate_2 = _add_row(value_1, values, value_taps, 1, 3), _add_row(gate_1, gates, gate_taps, 1, 3)
         value_1, gate_1 = _add_row(value_bias, values, value_taps, 0, 3), _add_row(gate_bias, gates, gate_taps, 0, 3)
         for column in tl.static_range(COLUMNS):
             finished = real & (left + column < width) & (row > top) & (row <= height)
-            gated = multiply(value[column], _silu_for(gate[column], STORED))
+            gated = value[column] * _silu_for(gate[column], STORED)
             tl.store(out + (cell - width + column) * half + channel, gated, finished)
 
 
-def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor, scaling: Scaling | None = None) -> Tensor:
+def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     batch, height, width, channels = x.shape
     x, out = x.contiguous(), x.new_empty(batch, height, width, channels // 2)
-    if scaling is not None and x.dtype == torch.bfloat16 and channels % 4 == 0:
-        # FP8's rounding has already caused five times the error that sums in bfloat16 add.
-        x, taps, bias, scaling = *map(as_pairs, (x, taps, bias)), scaling._replace(bias=as_pairs(scaling.bias))
     half = x.shape[-1] // 2
     rows, columns, lanes = 8 if batch * height * width <= _FEW_CELLS else 16, 4, 128
     grid = (batch * blocks(height, rows) * blocks(width, columns) * blocks(half, lanes),)
-    launch(
-        _gated_depthwise, grid, x, taps, bias, out.view(x.dtype), *(scaling or [None] * 3),
-        height, width, half, rows, columns, lanes, warps=1,
-    )  # fmt: skip
+    launch(_gated_depthwise, grid, x, taps, bias, out, height, width, half, rows, columns, lanes, warps=1)
     return out
 
 

@@ -29,17 +29,6 @@ def res_block(x: Tensor, weights: ResWeights) -> Tensor:
     return out
 
 
-def rectified_conv(x: Tensor, weight: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
-    # TAESANA's wider layers have too few pixels to fill the GPU with these tiles.
-    if not _takes(x, len(weight)) or len(weight) != _CHANNELS:
-        return NotImplemented
-    out = x.new_empty(*x.shape[:3], len(weight))
-    convolve(
-        x, as_rows(weight.to(x.dtype)), bias, "relu", out, residual=None if residual is None else residual.contiguous()
-    )
-    return out
-
-
 def doubling_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if not _takes(x, len(weight) // 4):
         return NotImplemented

@@ -23,10 +23,8 @@ _OPTIONS = {"sanitize_overflow": False} | ({"launch_pdl": True} if _STARTS_EARLY
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, warps: int = 4, stages: int = 2) -> None:
     """`kernel` must begin with `await_inputs`."""
     options = {"num_warps": warps, "num_stages": stages, **_OPTIONS}
-    if building.is_rehearsing():
-        building.start_build(kernel, args, options)
+    if building.defers(kernel, args, options):
         return
-    building.await_builds(kernel)
     if not (args[0].is_cuda and torch.cuda.is_current_stream_capturing()):
         kernel[grid](*args, **options)
         return
@@ -74,27 +72,11 @@ def silu(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def rsqrt(x: tl.tensor) -> tl.tensor:
-    """tl.rsqrt ends as this instruction too, after Triton has held Python's lock to link NVIDIA's maths library."""
-    return tl.inline_asm_elementwise("rsqrt.approx.ftz.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
-
-
-@triton.jit
-def quick_tanh(x: tl.tensor) -> tl.tensor:
-    """The hardware's is good to 11 bits, and costs half of what exp and a division do."""
-    return tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [x], tl.float32, True, 1)
-
-
-@triton.jit
 def quick_silu(x: tl.tensor) -> tl.tensor:
+    """The hardware's tanh is good to 11 bits, and costs half of what exp and a division do."""
     half = 0.5 * x
-    return half * quick_tanh(half) + half
+    return half * tl.inline_asm_elementwise("tanh.approx.f32 $0, $1;", "=f,f", [half], tl.float32, True, 1) + half
 
 
-@triton.jit
-def _plain_rsqrt(x: tl.tensor) -> tl.tensor:
-    return tl.rsqrt(x)
-
-
-if not isinstance(rsqrt, triton.JITFunction):  # Triton's interpreter, which cannot run assembly
-    rsqrt, quick_silu = _plain_rsqrt, silu
+if not isinstance(silu, triton.JITFunction):  # This is Triton's interpreter, which cannot run assembly.
+    quick_silu = silu

@@ -5,12 +5,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import await_inputs, blocks, launch, padded, relu, rsqrt
+from .launch import await_inputs, blocks, launch, padded, relu
 
 
 @triton.jit
 def unit_rms(x: tl.tensor, width: tl.tensor, eps: tl.tensor) -> tl.tensor:
-    return x * rsqrt(tl.sum(x * x, -1, keep_dims=True) / width + eps)
+    return x * tl.rsqrt(tl.sum(x * x, -1, keep_dims=True) / width + eps)
 
 
 @triton.jit(do_not_specialize=["rows", "groups", "has_bias", "has_residual", "rectify"])

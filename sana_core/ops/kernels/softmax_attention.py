@@ -5,7 +5,6 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..attention import NAG_ALPHA, NAG_TAU
 from .launch import await_inputs, blocks, dot_precision, launch, padded
 
 
@@ -56,32 +55,6 @@ def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) 
     launch(
         _cross, (batch * blocks(tokens, 64) * heads,), query.contiguous(), key, value, lengths, out,
         tokens, heads, key.stride(0), key.stride(1), size**-0.5, dot_precision(query), size, padded(size, 16), 64, 32,
-    )  # fmt: skip
-    return out
-
-
-@triton.jit(do_not_specialize=["tokens"])
-def _guide(
-    towards: tl.tensor, away: tl.tensor, scales: tl.tensor, out: tl.tensor, tokens: tl.tensor, width: tl.tensor,
-    TAU: tl.constexpr, ALPHA: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
-    await_inputs()
-    column = tl.arange(0, WIDTH)
-    at, inside = tl.program_id(0).to(tl.int64) * width + column, column < width
-    positive = tl.load(towards + at, inside, 0.0).to(tl.float32)
-    negative = tl.load(away + at, inside, 0.0).to(tl.float32)
-    guided = negative + tl.load(scales + tl.program_id(0) // tokens) * (positive - negative)
-    longest, length = TAU * tl.sum(tl.abs(positive)), tl.sum(tl.abs(guided))
-    guided *= tl.where(length > longest, longest / length, 1.0)
-    tl.store(out + at, positive + ALPHA * (guided - positive), inside)
-
-
-def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
-    batch, tokens, width = towards.shape
-    out = towards.new_empty(towards.shape)
-    launch(
-        _guide, (batch * tokens,), towards.contiguous(), away.contiguous(), scale.contiguous(), out, tokens, width,
-        NAG_TAU, NAG_ALPHA, padded(width),
     )  # fmt: skip
     return out
 

@@ -13,10 +13,10 @@ import triton.language as tl
 from torch import Tensor
 
 from ..float8 import NORMED_CHANNELS
-from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu, relu, rsqrt
+from .launch import TRITON_VERSION, await_inputs, blocks, launch, padded, quick_silu
 
 HAS_DESCRIPTORS = TRITON_VERSION >= (3, 5)
-Ending = Literal["bias", "silu", "relu", "norm"]
+Ending = Literal["bias", "silu", "norm"]
 
 
 class Tile(NamedTuple):
@@ -147,15 +147,13 @@ def _conv(
         if scales is not None:
             total *= tl.load(row_scales + row, is_real, 0.0) * tl.load(scales)
         if ENDING == "norm":
-            total *= rsqrt(tl.sum(total * total, 1, keep_dims=True) / outputs + eps)
+            total *= tl.rsqrt(tl.sum(total * total, 1, keep_dims=True) / outputs + eps)
             total *= tl.load(gain + row, is_real, 0.0)
         total += tl.load(bias + row, is_real, 0.0).to(tl.float32)
         if residual is not None:
             total += _load(residual, corner, size, ROWS, COLUMNS, LANES, DESCRIBED).to(tl.float32)
         if ENDING == "silu":
             total = quick_silu(total)
-        if ENDING == "relu":
-            total = relu(total)
         if PHASES > 1:
             cells = total.to(out.dtype).reshape(ROWS, 1, COLUMNS, 1, LANES)
             out.store([top, phase // 2, left, phase % 2, first], cells)

@@ -1,0 +1,96 @@
+"""Gemma as ComfyUI's CLIP."""
+
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management
+import comfy.sd
+import comfy.supported_models_base
+import torch
+from torch import Tensor
+
+from ...sana_core.checkpoints.building import build_gemma
+from ...sana_core.devices.hardware import CPU
+from ...sana_core.models.components import Component
+from ...sana_core.models.gemma import Gemma
+from ...sana_core.runtime.finite import require_finite
+from ...sana_core.text import prompt
+from ...sana_core.text.instruction import INSTRUCTION
+from ...sana_core.text.tokenizer import Tokenizer, find_tokenizer
+from ..checks.prompts import check_prompt, length_mark
+from ..notices import say
+from .foreign import TokenEntries
+from .opening import dtype_for, open_file
+from .patcher import Holder, manage, refuse_saving
+
+_KEY = "sana_gemma"
+
+
+class SanaTokenizer:
+    is_sana = True
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self.core = tokenizer
+
+    def tokenize_with_weights(
+        self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
+    ) -> dict[str, tuple[prompt.Tokens, bool]]:
+        tokens = prompt.tokenize(self.core, text, instruction)
+        check_prompt(text, kwargs)
+        return TokenEntries({_KEY: (tokens, bool(text.strip()))})
+
+
+class SanaGemma(Holder):
+    network: Gemma
+    disable_offload = True
+    dtypes: frozenset[torch.dtype] = frozenset()
+
+    def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
+        prompt_tokens, has_words = tokens[_KEY]
+        rows, _ = prompt.encode(self.network, [prompt_tokens])
+        text = rows.to(comfy.model_management.intermediate_device(), torch.float32)
+        require_finite(self.network, text)
+        return text, length_mark(text, is_blank=not has_words)
+
+    def set_clip_options(self, options: dict[str, Any]) -> None:
+        if options.get("layer", -1) != -1:
+            say("Sana reads Gemma's last layer, so CLIP Set Last Layer has no effect.")
+
+    def reset_clip_options(self) -> None:
+        """There are none to reset."""
+
+
+class SanaCLIP(comfy.sd.CLIP):
+    get_sd = state_dict_for_saving = refuse_saving
+
+    def clone(self, *args: Any, **kwargs: Any) -> "SanaCLIP":
+        clone = super().clone(*args, **kwargs)
+        clone.__class__ = type(self)  # the stock method makes a plain CLIP
+        return clone
+
+    def load_model(self, *args: Any, **kwargs: Any) -> Any:
+        self.patcher.make_ready(0)
+        return self.patcher
+
+
+def _default_device() -> torch.device:
+    """To save GPU memory ComfyUI would choose the CPU. Streaming saves as much, and is many times faster."""
+    management = comfy.model_management
+    device = management.get_torch_device()
+    return device if device.type == "cuda" else management.text_encoder_device()
+
+
+def load_clip(path: Path, dtype: str, on_cpu: bool) -> Any:
+    device = CPU if on_cpu else _default_device()
+    checkpoint = open_file(path, Component.GEMMA)
+    gemma = build_gemma(checkpoint, dtype_for(Component.GEMMA, device, dtype))
+    encoder = SanaGemma(gemma)
+    patcher = manage(encoder, gemma, device)
+    tokenizer = SanaTokenizer(find_tokenizer(checkpoint))
+    target = comfy.supported_models_base.ClipTarget(lambda **_: tokenizer, lambda **_: encoder)
+    # An initial device that is never the load device keeps CLIP from loading through the patcher that we replace.
+    places = {"load_device": device, "offload_device": CPU, "initial_device": torch.device("meta")}
+    clip = SanaCLIP(target, model_options={**places, "dtype": gemma.dtype})
+    patcher.is_clip, patcher.hook_mode = True, clip.patcher.hook_mode
+    clip.patcher = patcher
+    return clip

@@ -1,0 +1,108 @@
+"""What other nodes do to the denoiser's weights: LoRAs, merges, training. Each works, or is refused."""
+
+from typing import Any
+
+from torch import Tensor
+
+from ...sana_core.checkpoints.checkpoint import without_ones
+from ...sana_core.errors import SanaError
+from ...sana_core.hub.comfyui import LORA_FOLDER
+from .. import current_prompt
+from ..files import folders
+from ..notices import say
+from . import lora
+from .patcher import SanaPatcher
+
+_NO_TRAINING = "this pack cannot train Sana; train with Diffusers or OneTrainer, and use the Sana Sprint LoRA Loader"
+LORA_LEFT_OUT = (
+    "a LoRA runs beside Sana's weights, so this node would leave it out;"
+    " put the LoRA loader after this node, or merge the LoRA into a file with `sana-sprint convert`"
+)
+_OUR_LOADER = "for a LoRA, use the Sana Sprint LoRA Loader"
+
+
+class DenoiserPatcher(SanaPatcher):
+    # The LoRA node that made this clone, and the changes that the MODEL had when it came to that node.
+    _lora_node: tuple[Any, str, Any] | None = None
+
+    def clone(self, *args: Any, **kwargs: Any) -> "DenoiserPatcher":
+        ids, node = current_prompt.running_ids(), current_prompt.running_node()
+        if "learning_rate" in node.get("inputs", {}):
+            raise SanaError(_NO_TRAINING)
+        clone = super().clone(*args, **kwargs)
+        if self._lora_node and self._lora_node[0] == ids:
+            clone._lora_node = self._lora_node
+        else:
+            self.check_lora_was_added()
+            if _names_a_lora(node):
+                clone._lora_node = (ids, current_prompt.title_of(node), self._changes())
+        return clone
+
+    def check_lora_was_added(self) -> None:
+        """A loader that matches none of a file's keys may hand on a clone without telling it anything."""
+        if self._lora_node and self._lora_node[0] != current_prompt.running_ids():
+            _, title, changes_before = self._lora_node
+            if changes_before == self._changes():
+                raise SanaError(f"{title} found nothing in Sana's denoiser to change; {_OUR_LOADER}")
+
+    def _changes(self) -> Any:
+        return self.patches_uuid, lora.loras_of(self), len(self.injections), len(self.hook_patches)
+
+    def add_patches(
+        self,
+        patches: dict[Any, Any],
+        strength_patch: float = 1.0,
+        strength_model: float = 1.0,
+        *args: Any,
+        **kwargs: Any,
+    ) -> Any:
+        is_merge = any(isinstance(patch, list) for patch in patches.values())
+        if lora.loras_of(self) and (strength_model != 1 or (is_merge and strength_patch != 1)):
+            raise SanaError(LORA_LEFT_OUT)
+        needs_an_adapter = self._reaches_quantized_weights(patches) and strength_model == 1
+        if needs_an_adapter and (own := lora.from_stock_patches(self.model.diffusion_model, patches, strength_patch)):
+            lora.add_lora(self, own)
+            return list(patches)
+        self._check_patches(patches)
+        if is_merge and not self._reaches_quantized_weights(patches):
+            self._check_merge(patches)
+        return super().add_patches(patches, strength_patch, strength_model, *args, **kwargs)
+
+    def add_hook_patches(self, hook: Any, patches: dict[Any, Any], *args: Any, **kwargs: Any) -> Any:
+        self._check_patches(patches)
+        return super().add_hook_patches(hook, patches, *args, **kwargs)
+
+    def set_injections(self, key: str, injections: list[Any]) -> None:
+        if key == "bypass_lora":  # It hooks each layer's `forward`, which fused matmuls and graphs never call.
+            raise SanaError(
+                f"the bypass loader cannot reach Sana's layers; {_OUR_LOADER}, which also leaves the weights alone"
+            )
+        super().set_injections(key, injections)
+
+    def get_key_patches(self, *args: Any, **kwargs: Any) -> Any:
+        """The second model of a merge."""
+        if lora.loras_of(self):
+            raise SanaError(LORA_LEFT_OUT)
+        if self.model.sana_quantized_weights:
+            raise SanaError("this node cannot read quantized weights; load the BF16 file")
+        return super().get_key_patches(*args, **kwargs)
+
+    def _check_patches(self, patches: dict[Any, Any]) -> None:
+        if not patches:  # the stock LoRA loaders match few of Sana's names
+            raise SanaError(f"this node found nothing in Sana's denoiser to change; {_OUR_LOADER}")
+
+    def _check_merge(self, patches: dict[Any, Any]) -> None:
+        for key, patch in patches.items():
+            theirs = patch[0][0]
+            try:
+                ours = self.model.get_parameter(key)
+            except AttributeError:
+                say("The second model of this merge has weights that the first lacks. They are left out.")
+                continue
+            if isinstance(theirs, Tensor) and without_ones(theirs.shape) != without_ones(ours.shape):
+                raise SanaError("these two models differ in size, so they cannot be merged; use two of the same size")
+
+
+def _names_a_lora(node: current_prompt.Node) -> bool:
+    names = (value for name, value in node.get("inputs", {}).items() if "lora" in name and isinstance(value, str))
+    return any(folders.find(LORA_FOLDER, name) for name in names)

@@ -1,0 +1,133 @@
+"""The denoiser as ComfyUI's MODEL."""
+
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import comfy.conds
+import comfy.latent_formats
+import comfy.model_base
+import comfy.model_management
+import comfy.patcher_extension
+import comfy.supported_models_base
+import torch
+from torch import Tensor
+
+from ...sana_core import limits
+from ...sana_core.checkpoints.building import build_denoiser
+from ...sana_core.errors import SanaError
+from ...sana_core.models.autoencoder import LATENT_SCALE
+from ...sana_core.models.components import Component
+from ...sana_core.models.conditioning import Conditioning
+from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.runtime.finite import require_finite
+from ...sana_core.runtime.float8 import apply_float8
+from ...sana_core.sampling import schedule
+from ...sana_core.sampling.denoising import denoise
+from ..inputs import LATENT_CHANNELS
+from . import memory, previews
+from .control import CONTROLS
+from .denoiser_patcher import LORA_LEFT_OUT, DenoiserPatcher
+from .foreign import Attributes, Entries
+from .foreign_patches import WRAPPER_KEY, check_layer_patches
+from .lora import LORAS, loras_of
+from .opening import dtype_for, open_file
+from .patcher import SanaPatcher, manage, refuse_saving
+from .stock_sampling import around_sampling
+
+NEGATIVE, NEGATIVE_SCALE = "sana_negative", "sana_negative_scale"  # in the extras of a positive conditioning
+
+
+class SanaLatent(comfy.latent_formats.LatentFormat):
+    scale_factor = LATENT_SCALE
+    latent_channels = LATENT_CHANNELS
+    spacial_downscale_ratio = limits.CELL
+    taesd_decoder_name = previews.NO_STOCK_DECODER
+    native_side = limits.DEFAULT_SIDE
+
+    # ComfyUI reads these three only while previews are on.
+    @property
+    def latent_rgb_factors(self) -> list[list[float]] | None:
+        return preview.colours.factors if (preview := previews.current(self.native_side)) else None
+
+    @property
+    def latent_rgb_factors_bias(self) -> list[float] | None:
+        return preview.colours.bias if (preview := previews.current(self.native_side)) else None
+
+    @property
+    def latent_rgb_factors_reshape(self) -> Callable[[Tensor], Tensor] | None:
+        return preview.decode if (preview := previews.current(self.native_side)) else None
+
+
+class SanaConfig(comfy.supported_models_base.BASE):
+    latent_format = SanaLatent
+
+
+class HostedDenoiser(Denoiser, Attributes):
+    pass
+
+
+class SanaModel(comfy.model_base.BaseModel):
+    def __init__(self, denoiser: Denoiser) -> None:
+        sizes, config = denoiser.sizes, SanaConfig({"disable_unet_model_creation": True})
+        # With Sprint's shift, KSampler's "simple" schedule at two steps is Sprint's own.
+        shift = math.tan(schedule.MIDDLE_ANGLE) if sizes.is_sprint else schedule.shift_for(sizes.native_side)
+        config.sampling_settings = {"shift": shift, "multiplier": 1}
+        super().__init__(config, comfy.model_base.ModelType.FLOW)
+        config.unet_config = Entries(config.unet_config)
+        denoiser.__class__ = HostedDenoiser
+        self.diffusion_model = denoiser
+        self.latent_format.native_side = sizes.native_side
+
+    def extra_conds(self, **kwargs: Any) -> dict[str, Any]:
+        text, guidance = kwargs["cross_attn"], kwargs.get("guidance")
+        guidance = schedule.DEFAULT_GUIDANCE if guidance is None else guidance
+        self.diffusion_model.check_inputs(kwargs["noise"], text)
+        limits.check_guidance(guidance)
+        # CONDCrossAttn would repeat the shorter of two prompts to batch them.
+        regular = comfy.conds.CONDRegular
+        conds = {"c_crossattn": regular(text), "guidance": regular(torch.tensor([float(guidance)]))}
+        if NEGATIVE in kwargs:
+            scale = torch.tensor([float(kwargs[NEGATIVE_SCALE])])
+            conds |= {NEGATIVE: regular(kwargs[NEGATIVE]), NEGATIVE_SCALE: regular(scale)}
+        return conds
+
+    def _apply_model(
+        self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, control: Any, options: dict[str, Any],
+        *args: Any, guidance: Tensor, **kwargs: Any,
+    ) -> Tensor:  # fmt: skip
+        check_layer_patches(options)
+        self.diffusion_model.use_loras(options.get(LORAS, ()))
+        # The stock method would round the latent and the guidance to the network's precision.
+        lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
+        conditioning = Conditioning(c_crossattn, lengths, guidance)
+        if NEGATIVE in kwargs:
+            conditioning = conditioning.away_from(kwargs[NEGATIVE], kwargs[NEGATIVE_SCALE])
+        return denoise(self.diffusion_model, x, t, conditioning, (control or {}).get(CONTROLS, ()))
+
+    def process_latent_out(self, latent: Tensor) -> Tensor:
+        require_finite(self.diffusion_model, latent)  # every sampler ends here
+        return super().process_latent_out(latent)
+
+    def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
+        if self.sana_quantized_weights:
+            refuse_saving()
+        if loras_of(self.sana_loaded_by()):  # ComfyUI loads the clone that it is to save
+            raise SanaError(LORA_LEFT_OUT)
+        return super().state_dict_for_saving(*args, **kwargs)
+
+    def memory_required(self, input_shape: list[int], *args: Any, **kwargs: Any) -> int:
+        return self.diffusion_model.working_bytes(input_shape[0] * math.prod(input_shape[2:]))
+
+
+def load_model(path: Path, dtype: str, native_side: int | None = None) -> SanaPatcher:
+    device = comfy.model_management.get_torch_device()
+    checkpoint = open_file(path, Component.DENOISER)
+    denoiser = build_denoiser(checkpoint, dtype_for(Component.DENOISER, device, dtype), native_side)
+    apply_float8([denoiser], device, dtype)
+    wrappers = comfy.patcher_extension.WrappersMP
+    patcher = manage(SanaModel(denoiser), denoiser, device, DenoiserPatcher)
+    patcher.add_wrapper_with_key(wrappers.OUTER_SAMPLE, WRAPPER_KEY, around_sampling)
+    patcher.add_wrapper_with_key(wrappers.PREPARE_SAMPLING, WRAPPER_KEY, memory.around_loading)
+    return patcher

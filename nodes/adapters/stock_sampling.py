@@ -1,0 +1,91 @@
+"""Guidance, samplers and schedules in ComfyUI's own sampling loop."""
+
+import math
+from typing import Any
+
+from torch import Tensor
+
+from ...sana_core.errors import SanaError
+from ..checks.latents import check_drawn_size, check_start, check_stock_mask
+from ..checks.prompts import check_positive, has_words
+from ..notices import say
+from .control import prepare_controls
+from .foreign_patches import check_model, noticing_idle_guidance
+
+_IDLE_SIGMA = 0.05  # of the first sigma; a step from so little noise changes nothing
+
+
+def around_sampling(
+    executor: Any,
+    noise: Tensor,
+    latent: Tensor,
+    sampler: Any,
+    sigmas: Tensor,
+    mask: Tensor | None = None,
+    *args: Any,
+    **kwargs: Any,
+) -> Tensor:
+    """All that runs in ComfyUI's sampling loop passes through here, while its tensors are still on the CPU."""
+    guider = executor.class_obj
+    guider.model_patcher.check_lora_was_added()
+    sizes = guider.model_patcher.model.diffusion_model.sizes
+    name = getattr(getattr(sampler, "sampler_function", None), "__name__", None)
+    is_ours = name == "sample_sana_sprint"
+    if not (is_ours and sampler.extra_options["noise"]):  # Our Sampler node has made its own checks.
+        _check_sampler(name, sigmas, sizes.is_sprint)
+        if sizes.is_sprint:
+            _check_guidance(guider)
+        if len(sigmas) > 1:
+            check_start(latent, mask, float(sigmas[0]))
+        check_stock_mask(mask)
+        check_drawn_size(latent, sizes.native_side)
+    for conds in guider.conds.values():
+        for cond in conds:
+            check_positive(cond, latent.shape[2:])
+            prepare_controls(cond, latent)
+            _start_from_the_first_step(cond)
+    check_model(guider.model_patcher, has_own_schedule=is_ours)
+    with noticing_idle_guidance(guider):
+        return executor(noise, latent, sampler, sigmas, mask, *args, **kwargs)
+
+
+def _start_from_the_first_step(cond: dict[str, Any]) -> None:
+    """Sprint's first sigma is a hair above 1, which ComfyUI would take for earlier than 0 percent."""
+    if not cond.get("start_percent") and not cond.get("clip_start_percent"):
+        cond.pop("start_percent", None)
+        if "clip_start_percent" in cond:
+            cond["end_percent"] = min(cond.get("end_percent", 1.0), cond.pop("clip_end_percent", 1.0))
+            del cond["clip_start_percent"]
+
+
+def _check_guidance(guider: Any) -> None:
+    positive = [cond.get("cross_attn") for cond in guider.conds.get("positive", ())]
+    if not math.isclose(getattr(guider, "cfg", 1.0), 1.0):
+        say(
+            "Sana Sprint has its guidance built in, so a cfg other than 1 applies it twice and doubles the work."
+            " Set cfg to 1, and set guidance with FluxGuidance or the Sana Sprint Sampler."
+        )
+    elif any(_is_a_real_negative(cond, positive) for cond in guider.conds.get("negative", ())):
+        say("At cfg 1 the negative prompt has no effect. Connect it to the Sana Sprint Sampler, where it does.")
+
+
+def _is_a_real_negative(cond: dict[str, Any], positive: list[Tensor]) -> bool:
+    """People fill the socket with a blank prompt, a zeroed one or the positive one, and mean no negative."""
+    text = cond.get("cross_attn")
+    return text is not None and has_words(text, cond) and not any(text is each for each in positive)
+
+
+def _check_sampler(name: str | None, sigmas: Tensor, is_sprint: bool) -> None:
+    steps = len(sigmas) - 1
+    if name == "sample_scm":
+        raise SanaError("the scm sampler of ComfyUI_ExtraModels needs that pack's MODEL; use the Sana Sprint Sampler")
+    if not is_sprint or steps < 2:
+        return
+    if name not in ("sample_sana_sprint", "sample_lcm"):
+        say(
+            "Sana Sprint was trained to get fresh noise at each step, not for euler and its kin."
+            " Choose the lcm sampler, the simple scheduler and 2 steps, or use the Sana Sprint Sampler."
+        )
+    idle = int((sigmas[:-1] < _IDLE_SIGMA * sigmas[0]).sum())
+    if 4 * idle >= steps:
+        say(f"This scheduler spends {idle} of {steps} steps where there is no noise left. Choose the simple scheduler.")

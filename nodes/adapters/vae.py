@@ -1,0 +1,120 @@
+"""The autoencoder as ComfyUI's VAE. Every way in, the stock tiled nodes included, gets the exact tiling."""
+
+import copy
+import logging
+from pathlib import Path
+from typing import Any
+
+import comfy.model_management
+import comfy.sd
+import comfy.utils
+import torch
+from torch import Tensor
+
+from ...sana_core.autoencoder import inference
+from ...sana_core.checkpoints.building import build_autoencoder
+from ...sana_core.devices.host_memory import check_pictures_fit
+from ...sana_core.limits import CELL
+from ...sana_core.models.autoencoder import Autoencoder, check_latent
+from ...sana_core.models.components import Component
+from ...sana_core.pictures import fitting, sizes
+from ...sana_core.pictures.transfer import from_signed
+from ...sana_core.runtime.finite import require_finite
+from ...sana_core.runtime.float8 import apply_float8
+from .. import current_prompt
+from ..checks.latents import check_crop, check_padding, check_pixel_counts
+from .opening import dtype_for, open_file
+from .patcher import Holder, manage, refuse_saving
+
+_DEFAULT_TILE = 512
+_ROOMY_SIDE = 1024  # tiling a larger picture is cheaper than evicting the other models for it
+
+
+def _not_about_missing_weights(record: logging.LogRecord) -> bool:
+    return "No VAE weights" not in str(record.msg)
+
+
+class SanaVAE(comfy.sd.VAE):
+    get_sd = refuse_saving
+
+    def __init__(self, network: Autoencoder, device: torch.device) -> None:
+        # The stock constructor sets the defaults that other nodes read, then complains that it knows no model.
+        logging.getLogger().addFilter(_not_about_missing_weights)
+        try:
+            super().__init__(sd={})
+        finally:
+            logging.getLogger().removeFilter(_not_about_missing_weights)
+        self._network = network
+        self.first_stage_model = Holder(network)
+        self.latent_channels = network.latent_channels
+        self.native_side = network.native_side
+        self.downscale_ratio = self.upscale_ratio = CELL
+        self.device, self.output_device = device, comfy.model_management.intermediate_device()
+        self.vae_dtype = network.dtype
+        self.disable_offload = True
+        self.patcher = manage(self.first_stage_model, network, device)
+        self.memory_used_decode = lambda shape, _: inference.working_bytes(network, shape[2] * CELL, shape[3] * CELL)
+        self.memory_used_encode = lambda shape, _: inference.working_bytes(network, shape[2], shape[3])
+
+    def clone(self, *args: Any, **kwargs: Any) -> "SanaVAE":
+        clone = copy.copy(self)
+        clone.patcher = self.patcher.clone()
+        return clone
+
+    def decode(self, samples_in: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return self._decode(samples_in, None)
+
+    def decode_tiled(self, samples: Tensor, tile_x: int | None = None, *args: Any, **kwargs: Any) -> Tensor:
+        return self._decode(samples, tile_x * CELL if tile_x else _DEFAULT_TILE)
+
+    def encode(self, pixel_samples: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        check_padding(pixel_samples)
+        return self.encode_pixels(pixel_samples)
+
+    def encode_tiled(self, pixel_samples: Tensor, tile_x: int | None = None, *args: Any, **kwargs: Any) -> Tensor:
+        check_padding(pixel_samples)
+        return self.encode_pixels(pixel_samples, tile_x or _DEFAULT_TILE)
+
+    def _decode(self, latents: Tensor, tile: int | None) -> Tensor:
+        check_latent(latents, self.latent_channels)
+        if not current_prompt.sources_of_type(current_prompt.running_node(), "MODEL"):  # else it has just sampled
+            check_pixel_counts(latents)
+        height, width = (side * CELL for side in latents.shape[2:])
+        check_pictures_fit(len(latents), width, height)
+        self._load(height, width, tile)
+        pictures = inference.decode(self._network, latents, tile, _progress_bar())
+        result = torch.empty(len(latents), height, width, 3, device=self.output_device)
+        for picture, place in zip(pictures, result.split(1), strict=True):
+            place.copy_(from_signed(picture))
+            require_finite(self._network, picture)
+        return result
+
+    def encode_pixels(self, pixels: Tensor, tile: int | None = None) -> Tensor:
+        self._network.check_can_encode()
+        pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].expand(-1, -1, -1, 3)
+        # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.
+        if min(pixels.shape[1:3]) < CELL:
+            pixels = fitting.crop(pixels, *sizes.nearest_size(pixels.shape[2], pixels.shape[1]))
+        check_crop(pixels.shape[2], pixels.shape[1])
+        pixels = self.vae_encode_crop_pixels(pixels)
+        self._load(pixels.shape[1], pixels.shape[2], tile)
+        latents = inference.encode(self._network, pixels * 2 - 1, tile, _progress_bar())
+        require_finite(self._network, latents)
+        return latents.float().to(self.output_device)
+
+    def _load(self, height: int, width: int, tile: int | None) -> None:
+        side = min(tile or _ROOMY_SIDE, _ROOMY_SIDE)
+        needed = min(inference.working_bytes(self._network, *sides) for sides in {(height, width), (side, side)})
+        self.patcher.make_ready(needed)
+
+
+def _progress_bar() -> inference.Progress:
+    bar = comfy.utils.ProgressBar(100)
+    return lambda done: bar.update_absolute(round(100 * done))
+
+
+def load_vae(path: Path, dtype: str) -> SanaVAE:
+    device = comfy.model_management.vae_device()
+    network = build_autoencoder(open_file(path, Component.VAE), dtype_for(Component.VAE, device, dtype))
+    apply_float8([network], device, dtype)
+    return SanaVAE(network, device)

@@ -1,0 +1,1 @@
+"""ComfyUI's folders: the loaders' lists, downloads into them, and saved pictures."""

@@ -1,0 +1,116 @@
+"""The loaders' file lists."""
+
+import os
+import re
+from pathlib import Path
+
+import folder_paths
+
+from ...sana_core.checkpoints.folders import MODEL_SUFFIXES
+from ...sana_core.checkpoints.shards import one_per_model
+from ...sana_core.errors import SanaError, log
+from ...sana_core.hub.comfyui import MODEL_FOLDERS, TINY_VAE_FOLDER
+from ...sana_core.models.components import Component
+from . import offers
+
+# Where else a loader looks. A file in checkpoints holds a whole model.
+_OTHER_FOLDERS = {folder: ["checkpoints"] for folder in MODEL_FOLDERS.values()}
+_OTHER_FOLDERS[MODEL_FOLDERS[Component.VAE]].append(TINY_VAE_FOLDER)
+_OTHER_FOLDERS[MODEL_FOLDERS[Component.DENOISER]].append("sana")  # where ComfyUI_ExtraModels downloads to
+
+
+_HUB_NAME = re.compile(r"diffusion_pytorch_model( ?\(\d+\)|[-_]\d+)?\.safetensors")  # A second download is numbered.
+_listings: dict[str, tuple[list[str], dict[str, float | None]]] = {}  # A root's models, and its folders' times.
+
+
+def _roots(folder: str) -> list[str]:
+    """Keys of our own in ComfyUI's registry would list each model twice in its Model Library."""
+    if folder in folder_paths.folder_names_and_paths:
+        return folder_paths.get_folder_paths(folder)
+    return [os.path.join(folder_paths.models_dir, folder)]
+
+
+def _modified(folder: str) -> float | None:
+    return os.path.getmtime(folder) if os.path.isdir(folder) else None
+
+
+def _models_under(root: str) -> list[str]:
+    """ComfyUI asks for the lists several times in each job, so a root is searched only when it has changed."""
+    if root not in _listings or any(_modified(each) != time for each, time in _listings[root][1].items()):
+        files, times = folder_paths.recursive_search(root, [".git"])
+        models = [name.replace(os.sep, "/") for name in files if os.path.splitext(name)[1].lower() in MODEL_SUFFIXES]
+        _listings[root] = one_per_model(models), times or {root: None}
+    return _listings[root][0]
+
+
+def _listed(folder: str) -> list[str]:
+    """Names have forward slashes on every system, so that a workflow means the same wherever it was saved."""
+    return sorted({name for root in _roots(folder) for name in _models_under(root)})
+
+
+def _inside(root: str, name: str) -> Path | None:
+    root = os.path.abspath(root)
+    found = Path(os.path.abspath(os.path.join(root, name.replace("\\", "/"))))
+    return found if found.is_relative_to(root) and os.path.isfile(found) else None
+
+
+def _in_folder(folder: str, name: str) -> Path | None:
+    return next(filter(None, (_inside(root, name.lstrip("/")) for root in _roots(folder))), None)
+
+
+def _stand_ins(folder: str, listed: list[str]) -> dict[str, str]:
+    """Map our names to the published files that a browser saved under the hub's, which their sizes tell apart."""
+    by_size = {file.size: file.placed_name for file, _ in offers.published_files(folder) if file.repository}
+    saved = {name: _in_folder(folder, name) for name in filter(_HUB_NAME.fullmatch, listed)}
+    found = {by_size.get(path.stat().st_size): name for name, path in saved.items() if path}
+    return {ours: name for ours, name in found.items() if ours and ours not in listed}
+
+
+def names(folder: str) -> list[str]:
+    listed = _listed(folder)
+    found = [*listed, *_stand_ins(folder, listed)]
+    for other in _OTHER_FOLDERS.get(folder, ()):
+        found += [name for name in _listed(other) if "sana" in name.lower()]
+    # TAESANA's two files are one entry.
+    return [name for name in dict.fromkeys(found) if not _is_a_second_half(name, found)]
+
+
+def _is_a_second_half(name: str, listed: list[str]) -> bool:
+    return "taesana_encoder" in name and name.replace("taesana_encoder", "taesana_decoder") in listed
+
+
+def find(folder: str, name: str) -> Path | None:
+    if found := _in_folder(folder, name):
+        return found
+    if stand_in := _stand_ins(folder, _listed(folder)).get(name.replace("\\", "/")):
+        return _in_folder(folder, stand_in)
+    return next(filter(None, (_in_folder(other, name) for other in _OTHER_FOLDERS.get(folder, ()))), None)
+
+
+def path(folder: str, name: str) -> Path:
+    """`find`, for a file that must be there."""
+    found = find(folder, str(name))
+    if found is None:
+        raise SanaError(_missing(folder, str(name)))
+    if found.name != Path(str(name).replace("\\", "/")).name:
+        log.warning("%s is not in models/%s, so %s is taken for it", name, folder, found.name)
+    return found
+
+
+def validate(folder: str, name: str) -> bool | str:
+    """ComfyUI's own check refuses the other separator, and does not say where files come from."""
+    return True if find(folder, str(name)) else _missing(folder, str(name))
+
+
+def input_file(name: str) -> Path | None:
+    """The file of that name in ComfyUI's input folder, which a name cannot lead out of."""
+    return _inside(folder_paths.get_input_directory(), name)
+
+
+def _missing(folder: str, name: str) -> str:
+    ending = "/" + name.replace("\\", "/").lower()
+    for each in names(folder):
+        if f"/{each}".lower().endswith(ending) or ending.endswith(f"/{each}".lower()):
+            return f"{name}: is not in models/{folder}; choose {each}, if that is the same file"
+    fix = offers.how_to_get(folder, ending) or "put it there, or choose another file"
+    return f"{name}: is not in models/{folder}; {fix}"

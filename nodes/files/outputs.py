@@ -1,0 +1,55 @@
+"""Pictures on their way out of ComfyUI: into its output folder, or straight to a client."""
+
+import struct
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import folder_paths
+from comfy.cli_args import args
+
+from ...sana_core.errors import SanaError
+from ...sana_core.files.writing import check_writable, write_new
+from .. import current_prompt
+
+_PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
+_JPEG, _PNG = 1, 2
+
+
+def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
+    if args.disable_metadata:
+        return {}
+    if prompt is None:
+        return extras or {}
+    # ComfyUI notes each node's fingerprint in the graph, and would trust it if that graph were posted again.
+    graph = {key: {name: each for name, each in node.items() if name != "is_changed"} for key, node in prompt.items()}
+    return {"prompt": graph} | (extras or {})
+
+
+def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
+    """Under the names that Save Image gives. Returns them as the frontend lists pictures."""
+    root = folder_paths.get_output_directory()
+    try:
+        folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(prefix, root, width, height)
+    except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder.
+        raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
+    saved = []
+    for number, data in enumerate(files):
+        own_stem = stem.replace("%batch_num%", str(number))
+        while True:  # Another process may have the name, and ComfyUI's counter does not see names with %batch_num%.
+            check_writable(path := Path(folder, f"{own_stem}_{counter:05}_.{suffix}"))
+            if write_new(path, data):
+                break
+            counter += 1
+        saved.append({"filename": path.name, "subfolder": subfolder, "type": "output"})
+        counter += 1
+    return saved
+
+
+def send(files: Iterable[bytes], suffix: str) -> None:
+    """The message has no code for WebP. Browsers go by the file's own first bytes."""
+    server = current_prompt.server()
+    if server and server.client_id:  # with no id, it would go to everyone
+        for data in files:
+            header = struct.pack(">I", _JPEG if suffix == "jpg" else _PNG)
+            server.send_sync(_PICTURE_EVENT, header + data, server.client_id)

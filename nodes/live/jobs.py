@@ -1,0 +1,164 @@
+"""Live frames in ComfyUI's queue, so that they never race another job for the GPU.
+
+One job draws frame after frame. It ends when the inputs pause, or as soon as another job waits.
+"""
+
+import asyncio
+import copy
+import math
+import time
+import uuid
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+from PIL import Image
+
+from ...sana_core.errors import SanaError
+from ...sana_core.pictures.transfer import to_images
+from .. import current_prompt, notices
+from .drawing import FrameDrawer
+from .settings import DEFAULTS, Settings
+from .stream import FrameInput, LiveGraph, Stream
+
+MAX_FRAMES_A_SECOND = 60
+_LINGER_SECONDS = 1.0  # longer than the pause between two keystrokes; starting a job costs as much as a frame
+_TURN_SECONDS = 0.15  # among live clients, so that each frame is not a job of its own
+_POLL_SECONDS = 0.005
+_QUEUE_POLL_SECONDS = 0.02
+_RETRY_SECONDS = 0.5  # ComfyUI logs each failure at length, and a camera sends 30 inputs a second
+_OUTPUT_KEY = "sana_sprint_live_output"
+_CANCELLED = "This frame was cancelled. The next change draws again."
+
+Answer = Callable[[int, Image.Image | str], None]  # an input's id, and its picture or its error
+
+_jobs: dict[str, "LiveJob"] = {}
+
+
+def running() -> "LiveJob | None":
+    return _jobs.get(current_prompt.running_ids()[0] or "")
+
+
+def blockers(count: int) -> list[Any]:
+    """Outputs that keep the nodes downstream from running."""
+    from comfy_execution.graph_utils import ExecutionBlocker
+
+    return [ExecutionBlocker(None)] * count
+
+
+class LiveJob:
+    """`answer` and `on_notice` are called from the thread that runs jobs too."""
+
+    def __init__(self, stream: Stream, graph: LiveGraph, answer: Answer, on_notice: Callable[[str], None]) -> None:
+        self._stream, self._graph, self._answer, self._on_notice = stream, graph, answer, on_notice
+        self._id = str(uuid.uuid4())
+        self._queue = current_prompt.server().prompt_queue
+        self._failure = _CANCELLED
+        self._has_drawn = False
+        self._in_hand: FrameInput | None = None
+
+    async def run(self) -> None:
+        """If the job fails, the input that it was for is answered with the error."""
+        # No socket has the job's id for its own, so ComfyUI's progress messages reach no one.
+        with notices.redirected(self._id, self._on_notice):
+            try:
+                await self._enqueue()
+                await self._wait()
+            except SanaError as error:
+                self._failure = str(error)
+            finally:
+                _jobs.pop(self._id, None)
+        if unanswered := self._in_hand or (None if self._has_drawn else self._stream.take(self._graph)):
+            self._answer(unanswered.id, self._failure)
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    def draw_frames(self, drawer: FrameDrawer, node_values: dict[str, Any]) -> None:
+        """Of `node_values`, those count that other nodes feed."""
+        import comfy.model_management
+
+        frame_input, turn_ends = self._stream.take(self._graph), time.monotonic() + _TURN_SECONDS
+        while frame_input:
+            self._in_hand, self._has_drawn, started = frame_input, True, time.monotonic()
+            linked = {name: value for name, value in node_values.items() if self._graph.is_linked(name)}
+            try:
+                picture, _ = drawer.draw(Settings.checked(frame_input.values | linked))
+                self._answer(frame_input.id, to_images([picture])[0])
+            except SanaError as error:
+                self._answer(frame_input.id, str(error))
+            self._in_hand = frame_input = None
+            time.sleep(max(0.0, started + 1 / MAX_FRAMES_A_SECOND - time.monotonic()))
+            deadline = time.monotonic() + _LINGER_SECONDS
+            while not frame_input and time.monotonic() < deadline and self._may_go_on(drawer, turn_ends):
+                comfy.model_management.throw_exception_if_processing_interrupted()
+                frame_input = self._stream.take(self._graph, _POLL_SECONDS)
+
+    def _may_go_on(self, drawer: FrameDrawer, turn_ends: float) -> bool:
+        waiting = [job for _, job, *_ in self._queue.get_current_queue_volatile()[1]]
+        if time.monotonic() < turn_ends:
+            waiting = [job for job in waiting if job not in _jobs]
+        is_needed_elsewhere = waiting or self._queue.get_flags(reset=False)
+        return not (is_needed_elsewhere or self._stream.has_left(self._graph) or drawer.has_a_changed_file())
+
+    async def _enqueue(self) -> None:
+        import execution
+
+        server = current_prompt.server()
+        nodes = server.trigger_on_prompt({"prompt": self._nodes(), "client_id": self._id})["prompt"]
+        try:
+            is_valid, summary, outputs, node_errors = await execution.validate_prompt(self._id, nodes, [_OUTPUT_KEY])
+        except (KeyError, TypeError, ValueError, IndexError, RecursionError) as error:
+            raise SanaError(f"ComfyUI cannot read the graph ({error!r}); export it again") from error
+        if not is_valid:
+            raise SanaError(_refusal(summary, node_errors))
+        extras = {"client_id": self._id, "create_time": int(time.time() * 1000), "preview_method": "none"}
+        _jobs[self._id] = self
+        self._queue.put((self._place_in_line(), self._id, nodes, extras, outputs, {}))  # The last is for secrets.
+
+    def _nodes(self) -> dict[str, Any]:
+        """Any client can read the queue, so the node's own prompt and sketch stay out of it."""
+        nodes, key = copy.deepcopy(self._graph.nodes), self._graph.key
+        nodes[key]["inputs"] |= {name: value for name, value in DEFAULTS.items() if not self._graph.is_linked(name)}
+        nodes[key]["inputs"]["job"] = self._id  # an unknown input is ignored, but keeps ComfyUI from using its cache
+        # ComfyUI runs only what feeds an output. This one is blocked, and writes nothing.
+        inputs = {"images": [key, 0], "filename_prefix": "", "keep": False}
+        return nodes | {_OUTPUT_KEY: {"class_type": "SanaSprintSave", "inputs": inputs}}
+
+    def _place_in_line(self) -> float:
+        """Frames and other jobs alternate, so that neither waits for all of the other."""
+        running_now, waiting = self._queue.get_current_queue_volatile()
+        others = [number for number, job, *_ in waiting if job not in _jobs]
+        if others:
+            another_is_running = any(job not in _jobs for _, job, *_ in running_now)
+            return math.nextafter(min(others), -math.inf if another_is_running else math.inf)
+        server = current_prompt.server()
+        server.number += 1
+        return server.number - 1
+
+    async def _wait(self) -> None:
+        """Wait until the job has ended or someone has cleared the queue, and take it out of the history."""
+        while any(item[1] == self._id for item in chain(*self._queue.get_current_queue_volatile())):
+            if self._stream.has_left(self._graph):
+                self._queue.delete_queue_item(lambda item: item[1] == self._id)
+            await asyncio.sleep(_QUEUE_POLL_SECONDS)
+        if entry := self._queue.get_history(self._id).get(self._id):
+            self._queue.delete_history_item(self._id)
+            self._note_failure(entry)
+
+    def _note_failure(self, history_entry: dict[str, Any]) -> None:
+        events = dict((history_entry.get("status") or {}).get("messages", ()))
+        if error := events.get("execution_error"):
+            is_ours = "Sana" in error["exception_type"]
+            self._failure = ("" if is_ours else f"{error['node_type']}: ") + error["exception_message"].strip()
+        elif "execution_interrupted" not in events:
+            self._failure = "A node upstream holds back Live's model, clip or vae. Switch that branch on."
+
+
+def _refusal(summary: dict[str, Any], node_errors: dict[str, Any]) -> str:
+    texts = []
+    for node in node_errors.values():
+        for each in node["errors"]:
+            if each["type"] == "custom_validation_failed":
+                texts.append(each["details"].partition(" - ")[2] or each["details"])
+            else:
+                texts.append(f"{node['class_type']}: {each['message']}: {each['details']}")
+    return "\n".join(dict.fromkeys(texts)) or f"{summary['message']} {summary['details']}".strip()

@@ -1,0 +1,36 @@
+"""Translating a graph before ComfyUI checks it, whether it comes from the API or from the page."""
+
+import asyncio
+from typing import Any
+
+from .. import current_prompt, notices
+from .files import FileChooser
+from .saved_workflow import translate_workflow
+from .translation import summary, translate
+
+
+def _on_prompt(request: dict[str, Any]) -> dict[str, Any]:
+    graph = request.get("prompt") if isinstance(request, dict) else None
+    if not isinstance(graph, dict) or not all(map(current_prompt.is_a_node, graph.values())):
+        return request  # ComfyUI will say what is wrong with it
+    files = FileChooser()
+    if changes := translate(graph, current_prompt.node_classes().keys(), files):
+        notices.say_to(request.get("client_id"), summary(changes, files))
+    return request
+
+
+async def _on_workflow(request: Any) -> Any:
+    from aiohttp import web
+
+    files = FileChooser()
+    try:
+        workflow = await request.json()
+        changes = await asyncio.to_thread(translate_workflow, workflow, current_prompt.node_classes(), files)
+    except (ValueError, KeyError, TypeError, AttributeError, IndexError):
+        return web.json_response({"error": "Send a workflow as ComfyUI's page saves it."}, status=400)
+    return web.json_response({"workflow": workflow, "text": summary(changes, files)} if changes else {})
+
+
+def register(server: Any) -> None:
+    server.add_on_prompt_handler(_on_prompt)
+    server.routes.post("/sana_sprint/translate")(_on_workflow)

@@ -1,0 +1,1 @@
+"""From a file to a network: containers, name maps, LoRAs and building."""

@@ -1,0 +1,52 @@
+"""FP8 files keep each weight's scale in a tensor beside it. This joins the two."""
+
+import math
+import re
+
+from torch import Tensor
+
+from ..weights.formats import ScaledWeight, Weight
+from .checkpoint import Checkpoint, list_some
+
+# As ComfyUI, compressed-tensors, transformers and Quanto name them.
+_SCALE = re.compile(r"(?P<module>.+)\.(scale_weight|weight_scale|weight_scale_inv|weight\._scale)")
+# These say how to compute in FP8, and we compute in 16 bits or more.
+_UNUSED = re.compile(r"(.+\.)?(scaled_fp8|comfy_quant|scale_input|input_scale|output_scale)")
+_USUAL_BLOCK = 128
+
+
+def join_scales(checkpoint: Checkpoint) -> None:
+    """The scales of integer and 4-bit weights stay in place, and later give those formats away."""
+    tensors = checkpoint.tensors
+    for name in list(tensors):
+        if _UNUSED.fullmatch(name):
+            del tensors[name]
+        elif match := _SCALE.fullmatch(name):
+            target = f"{match['module']}.weight"
+            stored_as = f"{target}._data" if name.endswith("._scale") else target
+            weight, scale = tensors.get(stored_as), tensors[name]
+            if weight and weight.shape and weight.is_decodable and _is_plain_number(scale):
+                del tensors[name], tensors[stored_as]
+                tensors[target] = _scaled(checkpoint, name, weight, scale.data.float())
+
+
+def _is_plain_number(scale: Weight) -> bool:
+    """Microscaling formats have one-byte scales, in an order of their own."""
+    return scale.data.is_floating_point() and scale.data.itemsize > 1
+
+
+def _scaled(checkpoint: Checkpoint, name: str, weight: Weight, scale: Tensor) -> ScaledWeight:
+    """One scale can serve the whole weight, each row, or each block of rows and columns."""
+    rows, columns = weight.shape[0], math.prod(weight.shape[1:])
+    if scale.numel() > 0 and rows * columns > 0:
+        scale = scale.reshape(len(scale) if scale.ndim else 1, -1)
+        block_rows, block_columns = _block_side(rows, scale.shape[0]), _block_side(columns, scale.shape[1])
+        if block_rows and block_columns:
+            return ScaledWeight(weight.data, weight.shape, scale.repeat_interleave(block_rows, 0)[:rows], block_columns)
+    raise checkpoint.unfit(f"the scale {list_some([name])} does not divide its weight, of the shape {weight.shape}")
+
+
+def _block_side(size: int, blocks: int) -> int | None:
+    if blocks == -(-size // _USUAL_BLOCK):
+        return _USUAL_BLOCK
+    return size // blocks if size % blocks == 0 else None

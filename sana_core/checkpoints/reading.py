@@ -1,0 +1,128 @@
+"""Opening a model file by what it holds, whatever it is called."""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ..errors import SanaError
+from ..files.versions import read_one_version
+from .access import Access
+from .checkpoint import Checkpoint, list_some
+from .float8 import join_scales
+from .gguf_file import read_gguf, restore_shapes
+from .safetensors_file import read_safetensors
+from .shards import INDEX, shards
+from .torch_file import read_torch
+
+_MAX_CONFIG_BYTES = 2**20
+
+
+def read_checkpoint(path: Path, access: Access = Access.COPY) -> Checkpoint:
+    """The tensors of a file, or of all the shards that it belongs to, under the file's own names."""
+    files = shards(path)
+    if len(files) == 1 and not INDEX.fullmatch(path.name):
+        checkpoint = read_file(path, access)
+    else:
+        checkpoint = _read_shards(path, files, access)
+    splits = checkpoint.metadata.get("split.count", 0)
+    if isinstance(splits, int) and splits > len(checkpoint.sources):
+        raise checkpoint.error(
+            f"this is one of {splits} files of a split GGUF; keep them in one folder,"
+            f" under names that end as in -00001-of-{splits:05d}.gguf"
+        )
+    restore_shapes(checkpoint)
+    join_scales(checkpoint)
+    return checkpoint
+
+
+def _read_shards(path: Path, files: list[Path], access: Access) -> Checkpoint:
+    if path.suffix.lower() == ".gguf" and not read_file(path, Access.HEADER).metadata.get("split.count"):
+        return read_file(path, access)  # merged, under the name of a shard
+    whole = Checkpoint(path, {}, access=access)
+    for file in files:
+        if not file.is_file():
+            raise whole.error(f"the shard {list_some([file.name])} is missing; put it in the same folder")
+        shard = read_file(file, access)
+        if repeated := whole.tensors.keys() & shard.tensors.keys():
+            raise whole.error(f"tensor {list_some(repeated)} is in two shards; use the shards of one download")
+        whole.tensors |= shard.tensors
+        whole.metadata = shard.metadata | whole.metadata
+        whole.config = shard.config | whole.config
+        whole.sources += shard.sources
+    return whole
+
+
+def read_file(path: Path, access: Access = Access.COPY) -> Checkpoint:
+    """This file alone, even if it is a shard."""
+    checkpoint, version = read_one_version(path, lambda: _read_container(path, access))
+    return replace(checkpoint, sources=[version], access=access)
+
+
+def _read_container(path: Path, access: Access) -> Checkpoint:
+    try:
+        with path.open("rb") as file:
+            head = file.read(256)
+            file.seek(0)
+            if head.startswith(b"GGUF"):
+                return read_gguf(path, file, access)
+            if _is_safetensors(head):
+                return read_safetensors(path, file, access)
+        if head.startswith(b"PK\x03\x04"):
+            return read_torch(path, access)
+        raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
+    except FileNotFoundError:
+        raise SanaError(f"{path}: no such file; check the path") from None
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SanaError(f"{path}: cannot be read ({cause}); check its path and permissions") from error
+
+
+def _is_safetensors(head: bytes) -> bool:
+    """The header's length, then the header. Text can have a brace there too, but no zero before it."""
+    return head[8:9] == b"{" and b"\0" in head[:8]
+
+
+def failed_download(head: bytes) -> str | None:
+    """What came in the file's place, and what to do, if its first bytes show that."""
+    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
+    if not head:
+        return "the file is empty; download it again"
+    if text.startswith(b"version https://git-lfs"):
+        return "this is a Git LFS pointer, not the file; run `git lfs pull` or download the file itself"
+    if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head")):
+        return "this is an HTML page, not the file; use the page's download link"
+    if len(head) > 8 and not any(head):
+        return "the file starts with zeros, as an unfinished download does; download it again"
+    return None
+
+
+def _what_else(head: bytes) -> str:
+    if head.startswith(b"\x80\x02\x8a\x0a"):
+        return "this is PyTorch's format from before 1.6, which is not safe to open; save it again as safetensors"
+    if len(head) < 9:
+        return "the file is truncated; download it again"
+    return "this is not a GGUF, safetensors or PyTorch model; check that you have the right file"
+
+
+def config_beside(path: Path, name: str = "config.json") -> dict[str, Any]:
+    config_path = path.with_name(name)
+    if not config_path.is_file() or config_path.stat().st_size > _MAX_CONFIG_BYTES:
+        return {}
+    try:
+        config = json.loads(config_path.read_bytes())  # from bytes, so that a BOM or UTF-16 reads the same
+    except (ValueError, OSError, RecursionError) as error:
+        raise SanaError(f"{config_path}: is not readable JSON ({error}); fix or remove it") from error
+    if not isinstance(config, dict):
+        raise SanaError(f"{config_path}: is not a JSON object of settings; fix or remove it")
+    return {key: _as_meant(value) for key, value in config.items()}
+
+
+def _as_meant(value: Any) -> Any:
+    """Edited by hand, 16 may have become "16" or 16.0."""
+    if isinstance(value, str):
+        value = value.strip()
+        with suppress(ValueError):
+            value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -1,0 +1,74 @@
+"""Reading PyTorch's own files, without ever running the code that they can hold."""
+
+import pickle
+import pickletools
+import warnings
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..weights.formats import DenseWeight
+from .access import Access
+from .checkpoint import Checkpoint, list_some
+
+_TRAINING = "this is a training checkpoint, which holds more than weights"
+_FIX = 'on the machine that made it, save its "state_dict" alone, as safetensors'
+_MAX_DEPTH = 2
+_WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model", "module", "state_dict_ema", "ema")
+
+
+def read_torch(path: Path, access: Access) -> Checkpoint:
+    checkpoint = Checkpoint(path, {})
+    saved = _load(checkpoint, mapped=access is not Access.COPY)
+    saved = saved if isinstance(saved, dict) else {}
+    if saved.keys() & {"optimizer", "optimizer_states", "param_groups"}:
+        raise checkpoint.error(f"{_TRAINING}; {_FIX}")
+    weights = next((saved[key] for key in _WEIGHTS_KEYS if isinstance(saved.get(key), dict)), saved)
+    for name, tensor in _named_tensors(weights):
+        if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
+            raise checkpoint.unfit(f"its entry {list_some([name])} is not a plain tensor")
+        # A pickle can describe a view that is far larger than the bytes under it.
+        if tensor.nbytes > tensor.untyped_storage().nbytes():
+            raise checkpoint.damaged(f"its entry {list_some([name])} is not a whole tensor")
+        tensor = tensor.detach().to("meta") if access is Access.HEADER else tensor.detach()
+        checkpoint.tensors[name] = DenseWeight.of(tensor.contiguous())
+    if not checkpoint.tensors:
+        raise checkpoint.error("this PyTorch file holds no named weights; check that you have the right file")
+    return checkpoint
+
+
+def _named_tensors(saved: dict[Any, Any], prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Tensor]]:
+    """The key of a nested dictionary becomes a prefix. What is no tensor, such as the epoch's number, is left out."""
+    for name, value in saved.items():
+        if isinstance(name, str) and isinstance(value, Tensor):
+            yield prefix + name, value
+        elif isinstance(name, str) and isinstance(value, dict) and depth < _MAX_DEPTH:
+            yield from _named_tensors(value, f"{prefix}{name}.", depth + 1)
+
+
+def _load(checkpoint: Checkpoint, mapped: bool) -> Any:
+    try:
+        with zipfile.ZipFile(checkpoint.path) as archive:
+            entries = archive.infolist()
+            # Mapping a compressed entry would give its compressed bytes as weights.
+            is_stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
+            pickles = [entry for entry in entries if entry.filename.endswith("/data.pkl")]
+            if is_stored and pickles:
+                for _ in pickletools.genops(archive.read(pickles[0])):
+                    pass  # raises unless the pickle is whole, so that a refusal below is about what it holds
+    except Exception as error:  # a damaged archive raises nearly anything
+        raise checkpoint.error("the file is truncated or damaged; download it again") from error
+    if not (is_stored and pickles):
+        raise checkpoint.error("this is a ZIP archive, not a model; unpack it first")
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return torch.load(str(checkpoint.path), map_location="cpu", weights_only=True, mmap=mapped)
+    except pickle.UnpicklingError as error:
+        raise checkpoint.error(f"{_TRAINING} and could run code; {_FIX}") from error
+    except Exception as error:
+        raise checkpoint.error("PyTorch cannot read it; download it again, or save it as safetensors") from error

@@ -1,0 +1,160 @@
+"""The same plan on Ray Data, with a pipeline for each GPU or CPU worker. Ray does the scheduling and the retries."""
+
+import json
+import logging
+import os
+from array import array
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import SanaError, first_line, log
+from ..files.writing import remove_scraps, replacing
+from ..pictures.stored import is_cut_off
+from ..settings import PICTURE_KEYS, Settings
+from .drawer import GPU_GROUP, Drawer
+from .input_pictures import InputPictures, picture_paths
+from .jobs import Dataset, Job, groups
+from .ledger import STATE_FOLDER
+from .ray_cluster import connected
+from .tally import Tally
+
+_CORES_FOR_A_WORKER = 8
+_MOST_TASKS = 8192
+_GROUPS_AT_ONCE = 16  # a worker waits for its files to be written after so many
+_RETRIES = 5
+
+
+def draw_on_ray(dataset: Dataset, inputs: InputPictures, jobs: Iterator[Job], tally: Tally) -> None:
+    if (first := next(jobs, None)) is None:
+        return
+    plan = (dataset.folder / STATE_FOLDER / "plan.jsonl").absolute()
+    with connected(str(dataset.ray)) as ray:
+        count, resources = _workers(ray, dataset.model.device, dataset.threads)
+        size = GPU_GROUP if "num_gpus" in resources else 1
+        try:
+            offsets = _write_plan(plan, groups(chain([first], jobs), size))
+            arguments = (_for_workers(dataset, "cuda" if "num_gpus" in resources else "cpu"), inputs, plan)
+            for outcome in _outcomes(ray, offsets, min(count, len(offsets)), resources, arguments):
+                _count(outcome, tally)
+        except ray.exceptions.RayError as error:
+            cause = first_line(getattr(error, "cause", None) or error)
+            raise SanaError(f"a Ray worker failed ({cause}); each node needs this package and enough memory") from error
+        finally:
+            plan.unlink(missing_ok=True)
+    remove_scraps(dataset.folder)  # of workers that were killed
+
+
+def _workers(ray: Any, device: str | None, threads: int) -> tuple[int, dict[str, int]]:
+    """How many there are to be, and what each takes."""
+    if device not in (None, "auto", "cpu", "cuda"):
+        raise SanaError(f"--ray shares out the devices itself; in place of --device {device} use cuda or cpu")
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    gpus = sum(int(node.get("GPU", 0)) for node in nodes)
+    if gpus and device != "cpu":
+        return gpus, {"num_gpus": 1}
+    cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
+    if device == "cuda" or not cores:
+        raise SanaError(f"the Ray cluster has no {'GPU' if cores else 'CPU'}; add a node that has one")
+    each = min(threads if threads > 0 else _CORES_FOR_A_WORKER, *cores)
+    return sum(count // each for count in cores), {"num_cpus": each}
+
+
+def _for_workers(dataset: Dataset, device: str) -> Dataset:
+    """Workers have another working folder, so every path is made absolute."""
+    model = dataset.model
+    files: dict[str, Any] = {
+        name: os.path.abspath(path) for name, path in model.paths().items() if os.path.exists(path)
+    }
+    model = replace(model, **files, device=device, loras=[(os.path.abspath(file), each) for file, each in model.loras])
+    pictures: dict[str, Any] = {key: path.absolute() for key, path in picture_paths(dataset.defaults).items()}
+    return replace(dataset, model=model, defaults=replace(dataset.defaults, **pictures))
+
+
+def _write_plan(plan: Path, job_groups: Iterator[list[Job]]) -> np.ndarray:
+    """A line for each group, in the shared folder. Ray is given only where each line starts."""
+    offsets = array("q")
+    with replacing(plan) as scratch, scratch.open("wb") as file:
+        for group in job_groups:
+            offsets.append(file.tell())
+            fields = [asdict(job) | {"loras": [(Path(lora), each) for lora, each in job.loras]} for job in group]
+            file.write(json.dumps(fields, default=os.path.abspath).encode() + b"\n")
+    return np.array(offsets)
+
+
+def _read_group(plan: Path, offset: int) -> list[Job]:
+    try:
+        with plan.open("rb") as file:
+            file.seek(offset)
+            group = json.loads(file.readline())
+    except (OSError, ValueError) as error:
+        raise SanaError(f"a worker cannot read {plan.parents[1]}; every node needs that folder at that path") from error
+    for fields in group:
+        pictures = {key: Path(path) for key in PICTURE_KEYS if (path := fields["settings"][key])}
+        fields["settings"] = Settings(**fields["settings"] | pictures)
+        fields |= {"path": Path(fields["path"]), "loras": list(map(tuple, fields["loras"]))}
+    return [Job(**fields) for fields in group]
+
+
+def _outcomes(
+    ray: Any, offsets: np.ndarray, count: int, resources: dict[str, int], arguments: tuple[Any, ...]
+) -> Iterator[dict[str, Any]]:
+    context = ray.data.DataContext.get_current()
+    context.enable_progress_bars = context.print_on_execution_start = False
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    # Enough tasks to keep the workers even, each long enough to be worth its round trip.
+    groups_in_a_task = max(1, min(_GROUPS_AT_ONCE, len(offsets) // (8 * count)), -(-len(offsets) // _MOST_TASKS))
+    tasks = np.split(offsets, range(groups_in_a_task, len(offsets), groups_in_a_task))
+    drawn = ray.data.from_numpy(tasks).map_batches(
+        _Worker,
+        fn_constructor_args=arguments,
+        batch_size=min(groups_in_a_task, _GROUPS_AT_ONCE),
+        compute=ray.data.ActorPoolStrategy(min_size=1, max_size=count, initial_size=count),
+        max_restarts=_RETRIES,
+        max_task_retries=_RETRIES,
+        **resources,
+    )
+    for batch in drawn.iter_batches(batch_size=None, prefetch_batches=0):
+        yield from map(json.loads, batch["outcome"])
+
+
+def _count(outcome: dict[str, Any], tally: Tally) -> None:
+    for notice in outcome["notices"]:
+        tally.notice(notice)
+    if outcome["error"]:
+        raise SanaError(outcome["error"])
+    tally.add_tried(outcome["pictures"], outcome["faults"])
+
+
+class _Notices(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.texts.append(record.getMessage())
+
+
+class _Worker:
+    def __init__(self, dataset: Dataset, inputs: InputPictures, plan: Path) -> None:
+        self._drawer, self._plan, self._notices = Drawer(dataset, inputs), plan, _Notices()
+        log.addHandler(self._notices)
+
+    def __call__(self, batch: dict[str, np.ndarray]) -> dict[str, list[str]]:
+        """It answers only once the pictures are on the disk, so that Ray repeats what a killed worker had in hand."""
+        outcome: dict[str, Any] = {"pictures": 0, "faults": [], "error": None}
+        try:
+            for offset in batch["data"]:
+                group = _read_group(self._plan, int(offset))
+                outcome["pictures"] += len(group)
+                if not all(job.path.exists() and not is_cut_off(job.path) for job in group):
+                    outcome["faults"] += self._drawer.draw(group)
+            self._drawer.writer.flush()
+        except SanaError as error:
+            outcome["error"] = str(error)
+        outcome["notices"], self._notices.texts = self._notices.texts, []
+        return {"outcome": [json.dumps(outcome)]}

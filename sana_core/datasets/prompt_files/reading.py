@@ -1,0 +1,88 @@
+"""Opening a prompt file, whose suffix and header say which reader it takes."""
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from typing import BinaryIO
+
+from ...errors import SanaError
+from ...files.versions import read_one_version
+from .decoding import UNDECODED, lines_of, opened, text_chunks
+from .json_documents import json_rows
+from .parquet import parquet_rows
+from .plain import plain_rows
+from .rows import Columns, Row, is_comment
+from .tables import find_header, table_rows
+
+_SAVE_AS = "save the prompts as plain text, CSV or JSON"
+_OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|od[st]|docx?|rtf|pdf|ya?ml|html?|xml|zip|gz|arrow|png|jpe?g)")
+_JSON_DOCUMENT = re.compile(r'\[\s*\{\s*"|[\[{]\n"')
+
+
+def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None = None) -> Iterator[Row]:
+    """A bad row comes with its fault, and only a fault in the file as a whole raises an error."""
+    has_a_prompt = False
+    with _snapshot(path) as file:
+        try:
+            for row in _rows(file, path.suffix.lower(), encoding, Columns(prompt_column)):
+                has_a_prompt = has_a_prompt or bool(row.settings or row.fault)
+                yield row
+        except SanaError as error:
+            raise SanaError(f"{path}: {error}") from error
+        except UnicodeError as error:  # Python's utf-16 refuses a file that has no BOM.
+            raise SanaError(f"{path}: {UNDECODED}") from error
+        except OSError as error:
+            raise SanaError(f"{path}: cannot be read ({error.strerror})") from error
+    if not has_a_prompt:
+        raise SanaError(f"{path}: holds no prompt; write one on each line")
+
+
+@contextmanager
+def _snapshot(path: Path) -> Iterator[BinaryIO]:
+    """A run reads for hours from a private copy, as the file may be saved meanwhile. A pipe has only one version."""
+    if not path.is_file():
+        with opened(path) as pipe:
+            yield pipe
+        return
+
+    def copy() -> None:
+        snapshot.seek(0)
+        with opened(path) as file:
+            shutil.copyfileobj(file, snapshot)
+        snapshot.truncate()
+        snapshot.seek(0)
+
+    with tempfile.TemporaryFile() as snapshot:
+        try:
+            read_one_version(path, copy)
+        except OSError as error:
+            place = tempfile.gettempdir()
+            raise SanaError(f"{path}: cannot be copied to {place} ({error.strerror}); make room there") from error
+        yield snapshot
+
+
+def _rows(file: BinaryIO, suffix: str, encoding: str | None, columns: Columns) -> Iterator[Row]:
+    if _OTHER_FORMATS.fullmatch(suffix):
+        raise SanaError(f"{suffix} files are not read; {_SAVE_AS}")
+    if suffix == ".parquet":
+        return parquet_rows(file, columns)
+    chunks = text_chunks(file, encoding)
+    head = next(chunks, "")
+    chunks = chain([head], chunks)
+    content = (line.strip() for _, line in lines_of([head]) if line.strip() and not is_comment(line, in_json=True))
+    start = "\n".join(islice(content, 3))
+    if start.lower().startswith(("<!doctype html", "{\\rtf1")):
+        raise SanaError(f"it is a web page or RTF; {_SAVE_AS}")
+    is_json = suffix in (".json", ".jsonl", ".ndjson")
+    opens_an_object = suffix == ".json" and start[:1] == "{" and not start.split("\n")[0].endswith(("}", "},"))
+    if _JSON_DOCUMENT.match(start) or opens_an_object or (is_json and start[:1] == "["):
+        return json_rows(chunks, columns)
+    if not is_json and not start.startswith('{"'):
+        needs_a_header = suffix in (".csv", ".tsv", ".tab") or bool(columns.asked_for)
+        if header := find_header(lines_of([head]), columns, needs_a_header):
+            return table_rows(lines_of(chunks), header, columns)
+    return plain_rows(lines_of(chunks), columns, is_json)

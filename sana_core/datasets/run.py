@@ -1,0 +1,108 @@
+"""A whole run: read, plan, draw, and write the manifest."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..devices.hardware import choose_device
+from ..errors import SanaError, log
+from ..files.writing import check_writable, remove_scraps
+from ..limits import MAX_BATCH, check_number, check_seed, check_whole
+from ..pictures.writing import FORMATS
+from ..pipeline import Pipeline
+from ..request import Request
+from ..settings import COMMAND_SEED, PICTURE_KEYS, ModelSettings, Settings
+from .drawer import GPU_GROUP, Drawer
+from .input_pictures import InputPictures
+from .jobs import Dataset, Job, JobMaker, ModelError, groups, without_a_row
+from .ledger import opened_ledger
+from .manifest import write_manifest
+from .on_ray import draw_on_ray
+from .plan import Planner
+from .prompt_files.decoding import check_encoding
+from .prompt_files.reading import read_rows
+from .tally import Tally
+
+_OPTIONS = ("format", "captions", "prompt_column", "encoding", "lora_folder", "ray")
+
+
+class Summary(NamedTuple):
+    drawn: int
+    already_there: int
+    bad_rows: int
+
+
+def draw_dataset(pipeline: Pipeline, file: str | os.PathLike, folder: str | os.PathLike, **settings: Any) -> Summary:
+    """Draw a picture for each row of a prompt file, or go on where an earlier run stopped. Bad rows are logged.
+
+    The keyword arguments are the fields of `Settings`, which a row overrides, and `format`, `captions`,
+    `prompt_column`, `encoding`, `lora_folder` and `ray`. With the same ones, the folder is the command line's.
+    """
+    if not isinstance(pipeline, Pipeline) or not all(isinstance(each, str | os.PathLike) for each in (file, folder)):
+        raise SanaError("draw_dataset takes a Pipeline, the path of a prompt file and the path of a folder")
+    options = {key: settings.pop(key) for key in _OPTIONS if key in settings}
+    settings.setdefault("seed", COMMAND_SEED)
+    defaults = Settings(**{key: _recordable(key, value) for key, value in settings.items()})
+    own = pipeline._with_more_loras(())
+    load = _load_again if options.get("ray") else lambda _: own
+    return draw_all(Dataset(Path(file), Path(folder), defaults, own._loaded_from(), load, **options))
+
+
+def _recordable(key: str, value: Any) -> Any:
+    if key in PICTURE_KEYS and value is not None:
+        if not isinstance(value, str | os.PathLike):
+            raise SanaError(f"a dataset records its {key} by its file; give a path, not {type(value).__name__}")
+        return Path(value)
+    return value.tolist() if hasattr(value, "tolist") else list(value) if isinstance(value, tuple) else value
+
+
+def _load_again(model: ModelSettings) -> Pipeline:
+    return Pipeline.load(**vars(model))
+
+
+def draw_all(dataset: Dataset) -> Summary:
+    folder, inputs = dataset.folder, InputPictures(dataset.defaults)
+    _check(dataset, inputs.opened(dataset.defaults)[0])
+    rows = read_rows(dataset.file, dataset.encoding, dataset.prompt_column)
+    first_row = next(rows)  # A file that cannot be read leaves no folder behind.
+    with opened_ledger(folder) as ledger, closing(Tally(dataset.file)) as tally:
+        remove_scraps(folder)
+        jobs = Planner(JobMaker(dataset, inputs), ledger, tally, folder, dataset.captions).jobs(
+            chain([first_row], rows)
+        )
+        try:
+            (draw_on_ray if dataset.ray else _draw_here)(dataset, inputs, jobs, tally)
+        except (SanaError, ModelError, KeyboardInterrupt, SystemExit) as error:
+            with suppress(SanaError):  # The first error is the one to tell.
+                write_manifest(folder, ledger)
+            raise (error.__cause__ or error) if isinstance(error, ModelError) else error from None
+        write_manifest(folder, ledger)
+    log.info("%s: %d drawn, %d there already, %d bad lines", folder, tally.drawn, tally.done, tally.faults)
+    return Summary(tally.drawn, tally.done, tally.faults)
+
+
+def _check(dataset: Dataset, defaults: Settings) -> None:
+    """A bad default is one error, not one for each line. Lines may bring the picture that a strength or mask needs."""
+    check_seed(defaults.seed)
+    check_number("strength", defaults.strength or 0, 0, 1)
+    Request.checked(replace(without_a_row(defaults), batch_size=1))
+    check_whole("batch size", defaults.batch_size, 1, MAX_BATCH)
+    if dataset.format not in FORMATS:
+        raise SanaError(f"format cannot be {dataset.format!r}; use one of: {', '.join(FORMATS)}")
+    if dataset.lora_folder is not None and not os.path.isdir(dataset.lora_folder):
+        raise SanaError(f"{dataset.lora_folder}: is not a folder; check lora_folder (--lora-model-dir)")
+    if dataset.encoding is not None:
+        check_encoding(dataset.encoding)
+    check_writable(dataset.folder / "picture.png")
+
+
+def _draw_here(dataset: Dataset, inputs: InputPictures, jobs: Iterator[Job], tally: Tally) -> None:
+    drawer = Drawer(dataset, inputs)
+    with closing(drawer.writer):
+        for group in groups(jobs, GPU_GROUP if choose_device(dataset.model.device).type == "cuda" else 1):
+            tally.add_tried(len(group), drawer.draw(group))
+        drawer.writer.flush()

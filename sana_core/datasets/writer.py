@@ -1,0 +1,69 @@
+"""Writing pictures on threads, while the next are drawn."""
+
+import os
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from PIL import Image
+
+from ..errors import SanaError
+from ..files.writing import replacing
+from .jobs import Job
+from .picture_files import save_picture
+
+_MOST_THREADS = 8
+_MOST_WAITING_PIXELS = 2**25
+
+
+def save_caption(job: Job) -> None:
+    """One that is there stays, as it may have been edited."""
+    path = job.path.with_suffix(".txt")
+    if not os.path.lexists(path):
+        with replacing(path) as scratch:
+            scratch.write_bytes(_caption(job.settings.prompt))
+
+
+def remove_stale_caption(job: Job, earlier_prompt: str | None) -> None:
+    """Before a picture is drawn under a name that another prompt had."""
+    path, prompt = job.path.with_suffix(".txt"), job.settings.prompt
+    if earlier_prompt == job.record["prompt"] or not os.path.isfile(path):
+        return
+    try:
+        if (found := path.read_bytes()) == _caption(prompt):
+            return
+        if earlier_prompt is not None and found == _caption(earlier_prompt):
+            path.unlink()
+            return
+    except OSError as error:
+        raise SanaError(f"{path}: cannot be replaced ({error.strerror})") from error
+    raise SanaError(f"{path} is there already, and is not this line's caption; move it, or choose another folder")
+
+
+def _caption(prompt: str) -> bytes:
+    return " ".join(prompt.split()).encode(errors="replace")
+
+
+class Writer:
+    def __init__(self, has_captions: bool) -> None:
+        self._has_captions = has_captions
+        self._threads = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), "sana-writer")
+        self._waiting: deque[Future[None]] = deque()
+
+    def write(self, job: Job, picture: Image.Image, default_steps: int | None) -> None:
+        """A full disk stops the run, and a slow one does not fill the memory."""
+        self._waiting.append(self._threads.submit(self._save, job, picture, default_steps))
+        most = max(2, min(64, _MOST_WAITING_PIXELS // (picture.width * picture.height)))
+        while self._waiting and (self._waiting[0].done() or len(self._waiting) > most):
+            self._waiting.popleft().result()
+
+    def flush(self) -> None:
+        while self._waiting:
+            self._waiting.popleft().result()
+
+    def close(self) -> None:
+        self._threads.shutdown()
+
+    def _save(self, job: Job, picture: Image.Image, default_steps: int | None) -> None:
+        if self._has_captions:
+            save_caption(job)
+        save_picture(picture, job.path, job.record, default_steps)

@@ -1,0 +1,1 @@
+"""What a device offers: memory, precisions and fast paths."""

@@ -1,0 +1,69 @@
+"""Which precision to compute in, and noticing when it has failed."""
+
+import math
+import re
+
+import torch
+from torch import Tensor
+
+from ..errors import SanaError
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+FLOAT8 = "float8"  # in some layers, and the usual precision in the rest
+_AMD_WITH_BFLOAT16 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+# Turing cards without tensor cores, whose float16 gives black pictures.
+_BROKEN_FLOAT16 = re.compile(r"\b(16[356]0|T(400|500|550|600|1000|1200|2000)|MX[45]50|CMP 30HX)")
+
+
+def choose_dtype(
+    device: torch.device, wanted: str | torch.dtype | None = None, fits_float16: bool = True
+) -> torch.dtype:
+    """Left to itself it picks float16 only for a network that `fits_float16`."""
+    if wanted is None or (isinstance(wanted, str) and wanted == "auto") or asks_for_float8(wanted):
+        if device.type == "cuda" and _has_bfloat16(device):
+            return torch.bfloat16
+        return torch.float16 if fits_float16 and _has_sound_float16(device) else torch.float32
+    if isinstance(wanted, torch.dtype) and wanted in (*DTYPES.values(), torch.float64):
+        return wanted
+    if not isinstance(wanted, str) or wanted not in DTYPES:
+        raise SanaError(f"dtype '{wanted}' is unknown; use {', '.join(DTYPES)}, {FLOAT8} or auto")
+    if wanted == "bfloat16" and device.type == "cuda" and not _has_bfloat16(device):
+        return torch.float32  # the same range, and faster than emulation
+    return DTYPES[wanted]
+
+
+def asks_for_float8(wanted: object) -> bool:
+    return wanted is torch.float8_e4m3fn or (isinstance(wanted, str) and wanted == FLOAT8)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    if torch.version.hip:
+        return torch.cuda.get_device_properties(device).gcnArchName.startswith(_AMD_WITH_BFLOAT16)
+    return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def _has_sound_float16(device: torch.device) -> bool:
+    if device.type != "cuda":
+        return device.type == "mps"
+    is_fast = torch.cuda.get_device_capability(device) >= (7, 0)
+    return is_fast and not _BROKEN_FLOAT16.search(torch.cuda.get_device_properties(device).name)
+
+
+def dtype_name(dtype: torch.dtype | str) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def at_least_float32(dtype: torch.dtype) -> torch.dtype:
+    """The type of norms, sums and residual streams."""
+    return torch.float64 if dtype == torch.float64 else torch.float32
+
+
+def is_finite(tensor: Tensor) -> bool:
+    if tensor.is_mps:  # its minimum and maximum can pass over a NaN
+        return bool(tensor.isfinite().all())
+    return all(map(math.isfinite, torch.aminmax(tensor)))
+
+
+def checksum(tensor: Tensor) -> Tensor:
+    """Finite only if every value is. It is one launch and stays on the device, so taking it waits for nothing."""
+    return tensor.sum(dtype=at_least_float32(tensor.dtype))

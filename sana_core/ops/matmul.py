@@ -1,0 +1,72 @@
+"""Matmuls with dense or quantized weights. A matmul dequantizes no more than one bounded slice at a time."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..devices.host_memory import empty_for, output_for
+from ..weights import quants
+from ..weights.formats import QuantizedWeight, Weight
+from .convolution import conv
+from .dispatch import has_kernel
+
+# Values in one slice. On a CPU a slice should stay in the cache; on a GPU it should be worth a launch.
+_CPU_SLICE = 2**20
+_GPU_SLICE = 2**24
+_FEW_TOKENS = 128
+_CONVOLVES_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
+    bias = None if bias is None else bias.to(x.dtype)
+    if isinstance(weight, QuantizedWeight):
+        return quantized_linear(x, weight.data, bias, weight.quant)
+    if weight.data.dtype == x.dtype:
+        return _matmul(x, weight.data, bias)
+    return _by_slices(x, weight.data, bias, lambda rows: rows.to(x.dtype))
+
+
+@has_kernel
+def quantized_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) -> Tensor:
+    return _by_slices(x, weight, bias, lambda rows: dequantize(rows, quant, x.shape[-1], x.dtype))
+
+
+@has_kernel
+def dequantize(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tensor:
+    """The first `columns` values of each quantized row; K-quants can have zeros after them."""
+    return quants.decode(weight, quant)[:, :columns].to(dtype)
+
+
+def dense(weight: Weight, columns: int, dtype: torch.dtype) -> Tensor:
+    if isinstance(weight, QuantizedWeight):
+        return dequantize(weight.data, weight.quant, columns, dtype).contiguous()
+    return weight.data.to(dtype)
+
+
+def _matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # oneDNN's convolutions use AVX-512 on every processor that has it; MKL's matmuls are half as fast on AMD's.
+    if x.is_cpu and _CONVOLVES_FASTER and x.dtype == torch.float32 and x.numel() > _FEW_TOKENS * x.shape[-1]:
+        return conv(x.reshape(1, -1, 1, x.shape[-1]), weight[..., None, None], bias).view(*x.shape[:-1], -1)
+    if (result := output_for(x, (*x.shape[:-1], len(weight)))) is None:
+        return F.linear(x, weight, bias)
+    torch.mm(x.reshape(-1, x.shape[-1]), weight.T, out=result.flatten(0, -2))
+    return result if bias is None else result.add_(bias)
+
+
+def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, decode: Callable[[Tensor], Tensor]) -> Tensor:
+    columns = x.shape[-1]
+    tokens = x.numel() // columns
+    # With many tokens the matmul outweighs the dequantizing, and wants larger slices.
+    cpu_budget = _CPU_SLICE if tokens <= _FEW_TOKENS else 4 * _CPU_SLICE
+    budget = cpu_budget if x.is_cpu else _GPU_SLICE
+    rows = max(64, budget // columns // 64 * 64)
+    if rows >= len(weight):
+        return _matmul(x, decode(weight), bias)
+    # Filled as it goes: on a CPU, a list of small results between the freed slices would keep those from being reused.
+    result = empty_for(x, (*x.shape[:-1], len(weight)))
+    for start in range(0, len(weight), rows):
+        own = slice(start, start + rows)
+        result[..., own] = _matmul(x, decode(weight[own]), None if bias is None else bias[own])
+    return result

@@ -1,0 +1,159 @@
+"""One network on a GPU. Its small parameters are always there. Each large weight is either resident, or streamed:
+it stays on the host, and is copied over for each use.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..devices.pinned import PinnedMemory
+from ..models.layers import FLOAT8_COPY, Conv, Layer, Linear, frozen
+from ..models.network import Network
+from ..ops.matmul import dense
+from ..weights.formats import DenseWeight, QuantizedWeight, Weight
+
+
+@dataclass(eq=False)
+class Unit:
+    """Weights that move together: one layer's, or those of a group that runs as one matmul."""
+
+    layers: Sequence[Linear | Conv]
+    on_host: list[Weight]
+    is_occasional: bool  # not needed for every picture
+    group: tuple[Layer, str] | None = None
+    is_resident: bool = False
+    is_pinned: bool = False
+
+    def __post_init__(self) -> None:
+        self._in_float8 = [layer for layer in self.layers if isinstance(layer, Linear) and layer.in_float8]
+        self._float8_bytes = sum(layer.inputs * layer.outputs for layer in self._in_float8)
+        self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host) + self._float8_bytes
+
+    def held_bytes(self, dequantized_to: torch.dtype | None) -> int:
+        """An FP8 copy needs its room, but is made only when it is first used."""
+        unmade = sum(layer.inputs * layer.outputs for layer in self._in_float8 if FLOAT8_COPY not in layer.derived)
+        return self.device_bytes(dequantized_to) - unmade
+
+    def device_bytes(self, dequantized_to: torch.dtype | None) -> int:
+        if dequantized_to is None:
+            return self._stored_bytes
+        total = self._float8_bytes
+        for layer, weight in zip(self.layers, self.on_host, strict=True):
+            if isinstance(layer, Linear) and isinstance(weight, QuantizedWeight):
+                total += layer.inputs * layer.outputs * dequantized_to.itemsize
+            else:
+                total += weight.data.nbytes
+        return total
+
+
+class Placement:
+    """Starts with every large weight streamed. The host's copies are kept, so leaving the GPU copies nothing."""
+
+    def __init__(self, network: Network, device: torch.device) -> None:
+        self.device = device
+        self._takes_bfloat16 = network.dtype == torch.bfloat16
+        self.units = _units(network)
+        self.dequantized_to: torch.dtype | None = None  # the type of resident weights that were quantized
+        self.needs_pinning = True
+        self.is_resident = not self.units  # all of it
+        self._slabs: list[Any] = []
+        self._small_on_host: list[tuple[nn.Module, str, nn.Parameter]] = []
+        large = {layer for unit in self.units for layer in unit.layers}
+        for module in network.modules():
+            for name, parameter in list(module.named_parameters(recurse=False)):
+                if not (name == "weight" and module in large):
+                    self._small_on_host.append((module, name, parameter))
+
+    @property
+    def resident_bytes(self) -> int:
+        return sum(unit.held_bytes(self.dequantized_to) for unit in self.units if unit.is_resident)
+
+    def total_bytes(self, dequantized_to: torch.dtype | None) -> int:
+        return sum(unit.device_bytes(dequantized_to) for unit in self.units)
+
+    def enter(self) -> None:
+        for module, name, parameter in self._small_on_host:
+            setattr(module, name, frozen(parameter.to(self.device, non_blocking=True)))
+
+    def leave(self) -> None:
+        for unit in self.units:
+            self._install(unit, unit.on_host)
+        for module, name, parameter in self._small_on_host:
+            setattr(module, name, parameter)
+
+    def evict(self, units: Collection[Unit]) -> None:
+        for unit in units:
+            if unit.is_resident:
+                unit.is_resident = self.is_resident = False
+                self.needs_pinning = True
+                self._install(unit, unit.on_host)
+
+    def load(self, units: Collection[Unit]) -> None:
+        for unit in (unit for unit in units if not unit.is_resident):
+            self._install(unit, list(map(self._uploaded, unit.layers, unit.on_host)))
+            unit.is_resident = True
+            if unit.group:
+                owner, name = unit.group
+                owner.fused(name)
+        self.is_resident = all(unit.is_resident for unit in self.units)
+
+    def pin_streamed(self, memory: PinnedMemory) -> bool:
+        """Whether all streamed weights are pinned now."""
+        self.needs_pinning = False
+        for unit in self.units:
+            if not (unit.is_resident or unit.is_pinned):
+                copies = [memory.copy(_laid_out(weight.data), self._slabs) for weight in unit.on_host]
+                pinned = [copy for copy in copies if copy is not None]
+                if len(pinned) < len(copies):
+                    return False
+                # The pinned copies take the place of the others, so that the host holds each weight once.
+                unit.on_host = [weight.with_data(copy) for weight, copy in zip(unit.on_host, pinned, strict=True)]
+                unit.is_pinned = True
+                self._install(unit, unit.on_host)
+        return True
+
+    def _uploaded(self, layer: Linear | Conv, on_host: Weight) -> Weight:
+        weight = on_host.with_data(_laid_out(on_host.data.to(self.device, non_blocking=True)))
+        if self.dequantized_to and isinstance(layer, Linear) and isinstance(weight, QuantizedWeight):
+            return DenseWeight.of(dense(weight, layer.inputs, self.dequantized_to))
+        if self._takes_bfloat16 and weight.data.dtype == torch.float16:
+            return DenseWeight.of(weight.data.bfloat16())
+        return weight
+
+    def _install(self, unit: Unit, weights: Sequence[Weight]) -> None:
+        for layer, weight in zip(unit.layers, weights, strict=True):
+            if isinstance(layer, Linear):
+                layer.matrix = weight
+                layer.derived.pop(FLOAT8_COPY, None)
+            else:
+                layer.weight = frozen(weight.data)
+        if unit.group:
+            owner, name = unit.group
+            owner.derived.pop(name, None)
+
+
+def _laid_out(tensor: Tensor) -> Tensor:
+    """As cuDNN reads a convolution's weight."""
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def _units(network: Network) -> list[Unit]:
+    occasional = {module for part in network.occasional_parts() for module in part.modules()}
+    units: list[Unit] = []
+    grouped: set[nn.Module] = set()
+
+    def add(layers: Sequence[Linear | Conv], group: tuple[Layer, str] | None = None) -> None:
+        weights = [layer.matrix if isinstance(layer, Linear) else DenseWeight.of(layer.weight) for layer in layers]
+        units.append(Unit(layers, weights, layers[0] in occasional, group))
+
+    for module in network.modules():  # a parent comes before its children
+        if isinstance(module, Layer):
+            for name, linears in module.fusable_groups().items():
+                add(linears, (module, name))
+                grouped.update(linears)
+        if isinstance(module, Linear | Conv) and module not in grouped:
+            add([module])
+    return units
