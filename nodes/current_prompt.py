@@ -11,7 +11,6 @@ def server() -> Any:
 
 
 def node_classes() -> dict[str, Any]:
-    """Of all packs, by their ids."""
     return sys.modules["nodes"].NODE_CLASS_MAPPINGS if server() else {}
 
 
@@ -21,7 +20,7 @@ def graph() -> dict[str, Node]:
 
 
 def running_ids() -> tuple[str | None, str | None]:
-    """The job's and the node's."""
+    """Return the ids of the job and of the node."""
     if server() is None:
         return None, None
     from comfy_execution.utils import get_executing_context
@@ -35,7 +34,6 @@ def running_node() -> Node:
 
 
 def sources_of_type(node: Node, kind: str) -> list[Node]:
-    """The nodes that feed it such a value, LATENT for one."""
     sources = []
     nodes, classes = graph(), node_classes()
     for link in filter(is_link, node.get("inputs", {}).values()):
@@ -55,5 +53,4 @@ def is_link(value: Any) -> TypeGuard[list[Any]]:
 
 
 def title_of(node: Node) -> str:
-    """As the user sees it."""
     return str(node.get("_meta", {}).get("title") or node.get("class_type") or "A node")[:80]

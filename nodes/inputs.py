@@ -44,7 +44,6 @@ def side_input(name: str, most: int, remark: str) -> io.Int.Input:
 
 
 def choice_input(name: str, options: Sequence[str], tooltip: str) -> io.Combo.Input:
-    """The input is optional, and its first option is the default."""
     return io.Combo.Input(name, options=list(options), default=options[0], optional=True, tooltip=tooltip)
 
 

@@ -36,7 +36,7 @@ def forward_warnings() -> None:
 
 @contextmanager
 def collected() -> Iterator[list[str]]:
-    """This thread's warnings, for work that belongs to no job."""
+    """Collect this thread's warnings, for work that belongs to no job."""
     texts: list[str] = []
     _collecting.texts = texts
     try:
@@ -47,7 +47,7 @@ def collected() -> Iterator[list[str]]:
 
 @contextmanager
 def redirected(client: str, on_notice: Callable[[str], None]) -> Iterator[None]:
-    """For a client that is not on ComfyUI's own socket."""
+    """Hand over the notices of a client that is not on ComfyUI's own socket."""
     _redirects[client] = on_notice
     try:
         yield
@@ -62,7 +62,7 @@ def say(text: str, every_time: bool = False) -> None:
 
 
 def say_to(client: str | None, text: str) -> None:
-    """For a job that has not started."""
+    """Tell the client of a job that has not started."""
     _log_once(text)
     _send(client, {"text": text, "every_time": True})
 

@@ -12,7 +12,7 @@ class SanaError(Exception):
 
 
 def first_line(error: BaseException) -> str:
-    """Another library's error, short enough to quote in one of ours."""
+    """Return another library's error, short enough to quote in one of ours."""
     return str(error).partition("\n")[0][:160]
 
 

@@ -76,7 +76,6 @@ def _is_array(value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """A NumPy or PyTorch number as Python's."""
     return value.item() if _is_array(value) and all(size == 1 for size in value.shape) else value
 
 

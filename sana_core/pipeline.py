@@ -211,7 +211,7 @@ class Pipeline:
         checks.settle()
 
     def _start(self, request: Request, checks: FiniteChecks, progress: Progress) -> tuple[Tensor, Tensor | None]:
-        """The latents to start from, and the masks in cells."""
+        """Return the latents to start from, and the masks in cells."""
         grid = [side // limits.CELL for side in reversed(request.drawn_size)]
         if request.sources is None:
             return torch.zeros(1, self._denoiser.sizes.latent_channels, *grid, dtype=torch.float32), None
@@ -227,7 +227,7 @@ class Pipeline:
         return self._encoded(request.control_pictures, request, checks, progress)
 
     def _encoded(self, sources: list[Source], request: Request, checks: FiniteChecks, progress: Progress) -> Tensor:
-        """In the sampler's scale. A picture that several share is encoded once."""
+        """Return latents in the sampler's scale. A picture that several share is encoded once."""
         latents = {}
         for source in dict.fromkeys(sources):
             signed = upload(fitting.stretch(source.pixels, *request.drawn_size), self._vae.device) * 2 - 1
@@ -258,7 +258,7 @@ class Pipeline:
 
 
 def _finished(picture: Tensor, request: Request, place: int) -> Tensor:
-    """A decoded picture at the size that was asked for, over what the mask keeps."""
+    """Return a decoded picture at the size that was asked for, over what the mask keeps."""
     if request.sources is None:
         return from_signed(fitting.cover(picture, *request.size))
     source = request.sources[place]

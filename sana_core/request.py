@@ -214,7 +214,7 @@ def _one_or_one_each(name: str, given: Any, prompts: int) -> list[Any]:
 def _sizes(
     width: int | None, height: int | None, own: Size | None, is_masked: bool, native_side: int
 ) -> tuple[Size, Size]:
-    """Of the result, and to draw at. The first picture's `own` size fills in the sides that were not asked for."""
+    """Return the result's size and the one to draw at. The first picture's `own` size fills in missing sides."""
     if own is None:
         size = (width or native_side, height or native_side)
         return size, size
@@ -225,7 +225,7 @@ def _sizes(
 
 
 def _sources(pictures: list[Tensor], masks: list[Tensor], size: Size, prompts: int) -> list[Source]:
-    """One for each prompt. Prompts that share a picture and a mask share the object, so that it is encoded once."""
+    """Each prompt gets a source. Those that share a picture and a mask share it, so that it is encoded once."""
     sources = []
     for number in range(max(len(pictures), len(masks))):
         picture, mask = pictures[number % len(pictures)], None

@@ -48,7 +48,7 @@ class SanaControl(comfy.controlnet.ControlBase):
         return self
 
     def for_batch(self, batch: engine.Batch) -> "SanaControl":
-        """With the control pictures of these pictures alone."""
+        """Keep only the control pictures of this batch."""
         previous = self.previous_controlnet
         if len(self.cond_hint_original) == 1 and previous is None:
             return self
@@ -67,7 +67,7 @@ class SanaControl(comfy.controlnet.ControlBase):
         super().pre_run(model, *args, **kwargs)
 
     def encode_hint(self, rows: int, columns: int) -> None:
-        """Before sampling: the encoder may take the denoiser's place, and loading that again would drop its hooks."""
+        """Do this before sampling, as the encoder may push the denoiser out, and reloading that drops its hooks."""
         if self._hint is None or self._hint.shape[2:] != (rows, columns):
             pixels = fitting.crop(self.cond_hint_original.movedim(1, 3), columns * CELL, rows * CELL)
             self._hint = self.vae.encode_pixels(pixels) * LATENT_SCALE

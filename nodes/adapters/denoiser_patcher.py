@@ -80,7 +80,6 @@ class DenoiserPatcher(SanaPatcher):
         super().set_injections(key, injections)
 
     def get_key_patches(self, *args: Any, **kwargs: Any) -> Any:
-        """The second model of a merge."""
         if lora.loras_of(self):
             raise SanaError(LORA_LEFT_OUT)
         if self.model.sana_quantized_weights:

@@ -40,7 +40,7 @@ def add_lora(model: Any, lora: Lora) -> None:
 
 
 def from_stock_patches(denoiser: Denoiser, patches: Mapping[Any, Any], strength: float) -> Lora | None:
-    """What a stock loader has read from a LoRA's file, or None if it is anything else."""
+    """Return what a stock loader has read from a LoRA's file, or None if it is anything else."""
     tensors: dict[str, Weight] = {}
     for key, patch in patches.items():
         own = _as_in_a_file(key, patch) if isinstance(key, str) else None

@@ -132,7 +132,7 @@ def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 def manage(holder: Any, network: Network, device: torch.device, kind: type[SanaPatcher] = SanaPatcher) -> SanaPatcher:
-    """A patcher for `holder`, whose child `network` is."""
+    """Return a patcher for `holder`, whose child `network` is."""
     warm_up(network, device)
     runner_of(network).cancel_with(comfy.model_management.throw_exception_if_processing_interrupted)
     if args.disable_cuda_graphs:

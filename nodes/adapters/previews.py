@@ -47,7 +47,7 @@ class Preview:
 
 
 def current(native_side: int) -> Preview | None:
-    """For a denoiser that was trained on this side."""
+    """Return the preview for a denoiser that was trained on this side."""
     if args.preview_method is LatentPreviewMethod.TAESD:
         if vae := _taesana_for(native_side):
             return Preview(_AS_THEY_ARE, partial(_decode, vae))

@@ -59,7 +59,7 @@ def sample(
 
 
 def negative_extras(negative: list[Any], scale: float) -> dict[str, Any]:
-    """What carries a negative prompt along with the positive one. Combined prompts are all avoided at once."""
+    """Return what carries a negative prompt with the positive one. Combined prompts are all avoided at once."""
     texts = [text for text, extras in negative if has_words(text, extras)]
     if not texts or scale <= 1:
         return {}
@@ -79,7 +79,7 @@ def _check_is_sprint(model: Any) -> None:
 
 
 def _is_plain(model: Any, positive: list[Any]) -> bool:
-    """Whether ComfyUI's loop would do nothing but call the denoiser. Anything that we do not know counts against."""
+    """A job is plain if ComfyUI's loop would only call the denoiser. Whatever we do not know counts against."""
     if len(positive) != 1 or not positive[0][1].keys() <= _PLAIN_EXTRAS:
         return False
     options = model.model_options
@@ -130,7 +130,7 @@ def _extras_for(batch: engine.Batch, extras: dict[str, Any]) -> dict[str, Any]:
 
 
 def scm_sampler(noise: Noise | None = None) -> Any:
-    """A SAMPLER. `noise` continues the generators that made the first noise, where those are ours."""
+    """Return a SAMPLER. `noise` continues the generators that made the first noise, where those are ours."""
     return comfy.samplers.KSAMPLER(sample_sana_sprint, {"noise": noise})
 
 

@@ -61,7 +61,7 @@ def check_pixel_counts(latent: Tensor) -> bool:
 
 
 def _latent_editors(node: Node) -> Iterator[Node]:
-    """Upstream, those that make a latent from a latent. A sampler among them has had its own notice."""
+    """Yield the nodes upstream that make a latent from a latent. A sampler has had its own notice."""
     waiting, seen = current_prompt.sources_of_type(node, "LATENT"), set()
     while waiting:
         source = waiting.pop()

@@ -38,7 +38,7 @@ def _mark_in(extras: dict[str, Any]) -> float | None:
 
 
 def has_words(text: Tensor, extras: dict[str, Any]) -> bool:
-    """A blank prompt has none, unless another was joined to it. Nor has a zeroed one."""
+    """A blank prompt has no words, unless another was joined to it. Nor has a zeroed one."""
     return _mark_in(extras) != -text.shape[1] and bool(text.any())
 
 
@@ -49,7 +49,6 @@ def check_positive(cond: dict[str, Any], grid: Sequence[int]) -> None:
 
 
 def check_negative(cond: dict[str, Any]) -> None:
-    """As our Sampler uses it."""
     _check_text(cond)
     if cond.keys() & _PLACING_KEYS or cond.get("strength", 1) != 1:
         say("The negative prompt acts on the whole picture in every step. Its area, range and strength are ignored.")

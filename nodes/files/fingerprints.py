@@ -44,7 +44,7 @@ def of(folder: str, name: str | None) -> str:
 
 
 def watched_path(folder: str, name: str) -> Path:
-    """The file that a loader is to open, which counts as loaded from now on."""
+    """Return the file that a loader is to open, which counts as loaded from now on."""
     name = str(name)
     path, fingerprint, loaded = folders.path(folder, name), _of_file(folder, name), _loaded[folder]
     earlier = loaded.fingerprints.get(name)
@@ -68,7 +68,7 @@ def _of_file(folder: str, name: str) -> str:
 
 @functools.lru_cache(maxsize=4 * _MOST_WATCHED)
 def _companions(folder: str, model: Path) -> list[Path]:
-    """The other places that loading reads, whether or not a file is there."""
+    """Return the other places that loading reads, whether or not a file is there."""
     places = [model.with_name("config.json"), model.with_name("adapter_config.json")]
     if folder == MODEL_FOLDERS[Component.GEMMA]:
         places += tokenizer_places(model)

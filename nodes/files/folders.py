@@ -88,7 +88,7 @@ def find(folder: str, name: str) -> Path | None:
 
 
 def path(folder: str, name: str) -> Path:
-    """`find`, for a file that must be there."""
+    """Find a file that must be there."""
     found = find(folder, str(name))
     if found is None:
         raise SanaError(_missing(folder, str(name)))
@@ -103,7 +103,7 @@ def validate(folder: str, name: str) -> bool | str:
 
 
 def input_file(name: str) -> Path | None:
-    """The file of that name in ComfyUI's input folder, which a name cannot lead out of."""
+    """Return the file of that name in ComfyUI's input folder, which a name cannot lead out of."""
     return _inside(folder_paths.get_input_directory(), name)
 
 

@@ -16,7 +16,7 @@ class Offer:
 
 @functools.cache
 def offers() -> dict[str, Offer]:
-    """By name: the named models, then each other file of the default one on its own."""
+    """Return the named models, and then each other file of the default one on its own."""
     found = {name: Offer(catalogue.package(name), name) for name in catalogue.NAMES + catalogue.AUTOENCODERS}
     usual = found[DEFAULT_PACKAGE].package.files
     variants = {f"--quant {quant}": catalogue.package(DEFAULT_PACKAGE, quant) for quant in catalogue.QUANTS[1:]}
@@ -30,7 +30,7 @@ def offers() -> dict[str, Offer]:
 
 @functools.cache
 def published_files(folder: str) -> list[tuple[File, Offer]]:
-    """All that belong in one of ComfyUI's model folders."""
+    """Return all that belong in one of ComfyUI's model folders."""
     found = []
     for offer in offers().values():
         found += [(file, offer) for file in offer.package.files if MODEL_FOLDERS[file.component] == folder]
@@ -38,7 +38,7 @@ def published_files(folder: str) -> list[tuple[File, Offer]]:
 
 
 def how_to_get(folder: str, name: str) -> str | None:
-    """For a file of a named model, in whatever subfolder the workflow's author kept it."""
+    """Say how to get a file of a named model, in whatever subfolder the workflow's author kept it."""
     for file, offer in published_files(folder):
         if f"/{name}".lower().endswith(f"/{file.placed_name}"):
             command = f'run "python -m sana_core download {offer.arguments}" in the pack\'s folder'

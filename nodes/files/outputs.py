@@ -27,7 +27,7 @@ def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]
 
 
 def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
-    """Under the names that Save Image gives. Returns them as the frontend lists pictures."""
+    """Save under the names that Save Image gives, and return them as the frontend lists pictures."""
     root = folder_paths.get_output_directory()
     try:
         folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(prefix, root, width, height)

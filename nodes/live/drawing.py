@@ -42,7 +42,7 @@ class FrameDrawer:
         self._encode_text, self._encode_sketch = encode_text, encode_sketch
 
     def draw(self, settings: Settings) -> tuple[Tensor, Latent]:
-        """The picture, on the VAE's device, and its latent."""
+        """Return the picture, on the VAE's device, and its latent."""
         size, strength = (settings.width, settings.height), settings.strength
         start = self._encode_sketch(settings.sketch, *size) if strength < 1 else None
         if start is None:

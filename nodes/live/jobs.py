@@ -40,7 +40,7 @@ def running() -> "LiveJob | None":
 
 
 def blockers(count: int) -> list[Any]:
-    """Outputs that keep the nodes downstream from running."""
+    """Return outputs that keep the nodes downstream from running."""
     from comfy_execution.graph_utils import ExecutionBlocker
 
     return [ExecutionBlocker(None)] * count
@@ -73,7 +73,7 @@ class LiveJob:
             await asyncio.sleep(_RETRY_SECONDS)
 
     def draw_frames(self, drawer: FrameDrawer, node_values: dict[str, Any]) -> None:
-        """Of `node_values`, those count that other nodes feed."""
+        """Only those of `node_values` count that other nodes feed."""
         import comfy.model_management
 
         frame_input, turn_ends = self._stream.take(self._graph), time.monotonic() + _TURN_SECONDS

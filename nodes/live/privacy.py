@@ -24,7 +24,6 @@ def _is_live(node: dict[str, Any]) -> bool:
 
 
 def _sketch_sources(graph: dict[str, Any]) -> list[Any]:
-    """The nodes that feed a Live node's sketch."""
     nodes = {key: node for key, node in graph.items() if is_a_node(node)}
     waiting, found = [node["inputs"].get("sketch") for node in nodes.values() if _is_live(node)], []
     while waiting:

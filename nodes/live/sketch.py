@@ -38,7 +38,7 @@ def _opened(sketch: str) -> BinaryIO:
 
 
 def read_sketch(sketch: str, device: torch.device = CPU) -> Tensor | None:
-    """Its pixels on white, or None for a pad with nothing on it."""
+    """Return its pixels on white, or None for a pad with nothing on it."""
     if not sketch.strip():
         return None
     too_large = SanaError(f"the sketch has a side of more than {MAX_SIDE} px; scale it down")

@@ -60,7 +60,7 @@ class Stream:
             self._changed.notify()
 
     def take(self, graph: LiveGraph, timeout: float = 0) -> FrameInput | None:
-        """The newest input, if it is for this graph."""
+        """Return the newest input, if it is for this graph."""
         with self._changed:
             self._changed.wait_for(lambda: self.waiting is not None, timeout)
             if self.waiting is None or self.waiting.graph is not graph:
@@ -69,7 +69,7 @@ class Stream:
             return taken
 
     def has_left(self, graph: LiveGraph) -> bool:
-        """Whether no more input can come for this graph."""
+        """Return whether no more input can come for this graph."""
         return self.is_closed or (self._latest is not None and self._latest.graph is not graph)
 
     def close(self) -> None:

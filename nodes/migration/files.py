@@ -42,7 +42,7 @@ class FileChooser:
         self._wants_the_miniature: bool | None = None
 
     def choose(self, component: Component, wanted: str, description: str = "") -> str:
-        """A name for our loader. `description` is the old loader's other word on which model it is."""
+        """Return a name for our loader. `description` is the old loader's other word on which model it is."""
         folder, asked = MODEL_FOLDERS[component], f"{wanted} {description}".lower()
         path = folders.find(folder, wanted)
         name = wanted if path else self._best_at_hand(component, wanted, asked)

@@ -91,7 +91,7 @@ class _Drawing:
         drawn["properties"] = {"Node name for S&R": kind}
 
     def _add_number(self, drawn: Drawn, name: str, value: Any) -> list[Any]:
-        """For a node whose widgets we do not know, a stock one that gives the value."""
+        """Add a stock node that gives the value, for a node whose widgets we do not know."""
         number = self._next_id("last_node_id", "lastNodeId", [node["id"] for node in self._nodes.values()])
         place = drawn["pos"] if isinstance(drawn["pos"], list) else [drawn["pos"]["0"], drawn["pos"]["1"]]
         place = [place[0] - 240, place[1] + (130 if name == "height" else 0)]

@@ -38,7 +38,7 @@ _REPLACED = "Its nodes are now Sana Sprint's."
 
 
 def translate(graph: Graph, known_types: Collection[str], files: FileChooser) -> list[str]:
-    """Changes the graph, and says how. What an installed pack can run is left alone."""
+    """Change the graph, and say how. What an installed pack can run is left alone."""
     if _SIGN_OF_THE_PACK in known_types:
         return []
     old = {key: node for key, node in graph.items() if node["class_type"] in WIDGETS}
@@ -126,7 +126,7 @@ def _whole_cells(side: Any) -> Any:
 
 
 def _guidance(graph: Graph, inputs: dict[str, Any]) -> Any:
-    """From the ScmModelSampling on the MODEL's way."""
+    """Take the guidance from the ScmModelSampling on the MODEL's way."""
     for _ in graph:  # no way is longer
         link = inputs.get("model", inputs.get(""))  # a Reroute's socket has no name
         source = graph.get(link[0]) if is_link(link) else None
@@ -153,7 +153,7 @@ def _selected_size(model: Any, ratio: Any) -> tuple[int, int] | None:
 
 
 def _take_out(graph: Graph, key: str, outputs: list[Any]) -> None:
-    """Those that it fed get these values or links instead."""
+    """The nodes that it fed get these values or links instead."""
     del graph[key]
     for node in graph.values():
         for name, value in list(node["inputs"].items()):

@@ -26,7 +26,7 @@ _TILE_SHARE = 0.35
 def decode(
     vae: Autoencoder, latents: Tensor, tile: int | None = None, progress: Progress | None = None
 ) -> Iterator[Tensor]:
-    """Each unscaled latent as a picture (1, height, width, 3) from -1 to 1, on the network's device.
+    """Yield each unscaled latent as a picture (1, height, width, 3) from -1 to 1, on the network's device.
 
     `tile` asks for no more memory than a picture with sides of so many pixels would take.
     """
@@ -37,7 +37,7 @@ def decode(
 
 
 def encode(vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress: Progress | None = None) -> Tensor:
-    """Pictures (batch, height, width, 3) from -1 to 1 as unscaled latents, on the network's device."""
+    """Turn pictures (batch, height, width, 3) from -1 to 1 into unscaled latents, on the network's device."""
     vae.check_can_encode()
     check_size(pictures.shape[2], pictures.shape[1], len(pictures))
     latents = _run_each(vae, vae.encoder_stages(), pictures, None if tile is None else tile**2, progress)
@@ -45,13 +45,13 @@ def encode(vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress
 
 
 def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
-    """What it takes to run a picture of this size whole. Less will do, at some cost in time."""
+    """Return what it takes to run a picture of this size whole. Less will do, at some cost in time."""
     values = tiling.peak_values(vae.decoder_stages(), height * width // CELL**2)
     return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
 def _graph_bytes(vae: Autoencoder, device: torch.device) -> int:
-    """The most that graphs will keep on this device."""
+    """Return the most that graphs will keep on this device."""
     if (
         not runner_of(vae).graphs.usable_on(device)
         or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES
@@ -61,7 +61,7 @@ def _graph_bytes(vae: Autoencoder, device: torch.device) -> int:
 
 
 def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
-    """How many values to hold at once, of the `whole` that a picture would take."""
+    """Return how many values to hold at once, of the `whole` that a picture would take."""
     if free is None:
         return min(whole, _USUAL_VALUES)
     if whole * dtype.itemsize <= free * _WHOLE_SHARE:
@@ -70,7 +70,7 @@ def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
 
 
 def _room(vae: Autoencoder) -> tuple[int | None, bool]:
-    """The free bytes, and whether they leave room for graphs, which keep their working memory. If not, those go."""
+    """Return the free bytes, and whether they leave room for graphs. If they do not, the graphs are dropped."""
     free = runner_of(vae).free_bytes()
     is_roomy = (
         free is not None and free + (_graph_bytes(vae, vae.device) if len(runner_of(vae).graphs) else 0) >= ROOMY_BYTES
@@ -83,7 +83,7 @@ def _room(vae: Autoencoder) -> tuple[int | None, bool]:
 def _run_each(
     vae: Autoencoder, stages: Sequence[Stage], batch: Tensor, tile_cells: int | None, progress: Progress | None
 ) -> Iterator[Tensor]:
-    """One picture at a time: one fills a GPU already, and so its result cannot depend on its batch."""
+    """Pictures run one at a time. One fills a GPU already, and so its result cannot depend on its batch."""
     room, done = cache(partial(_room, vae)), 0.0
     limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
 

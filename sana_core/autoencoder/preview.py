@@ -36,7 +36,7 @@ def fit_colours(vae: Autoencoder) -> Colours:
 
 
 def _example(vae: Autoencoder) -> tuple[Tensor, Tensor]:
-    """A latent and its picture. An encoder gives the kind of latent that the sampler will, so it fits closer."""
+    """Return a latent and its picture. An encoder gives the kind of latent that the sampler will, so it fits closer."""
     generator = torch.Generator().manual_seed(0)
     if vae.can_encode:
         patches = torch.rand(1, 3, _PATCHES, _PATCHES, generator=generator) * 2 - 1

@@ -29,7 +29,7 @@ class _Step:
 
 
 def peak_values(stages: Sequence[Stage], cells: int) -> int:
-    """The most values held at once when `stages` run whole on an input of so many cells."""
+    """Return the most values held at once when `stages` run whole on an input of so many cells."""
     peak = 0
     for stage in stages:
         peak = max(peak, cells * stage.footprint)
@@ -101,7 +101,7 @@ def _longest(spans: list[Span]) -> int:
 
 
 def _spans(size: int, most: int, unit: int) -> list[Span]:
-    """Nearly equal pieces of at most `most` cells, which start at multiples of `unit`."""
+    """Return nearly equal pieces of at most `most` cells, which start at multiples of `unit`."""
     units = size // unit
     count = -(-units // max(1, most // unit))
     return list(pairwise(units * piece // count * unit for piece in range(count + 1)))
@@ -133,7 +133,7 @@ def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[
 
 
 def _windows(steps: Sequence[_Step], x: Tensor, rows: Span, columns: Span) -> Iterator[tuple[slice, slice, slice]]:
-    """What to keep of the piece before each step, and after the last. A change of scale trims the halo."""
+    """Return what to keep of the piece before each step, and after the last. A change of scale trims the halo."""
 
     def along(span: Span, size: int) -> Iterator[slice]:
         held = (0, size)

@@ -28,7 +28,7 @@ class TensorBytes:
             self._mapped = torch.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY), dtype=torch.uint8)
 
     def read(self, start: int, size: int, dtype: torch.dtype = torch.uint8) -> Tensor:
-        """The `size` bytes from `start` on, as a vector of `dtype`."""
+        """Return the `size` bytes from `start` on, as a vector of `dtype`."""
         if self._access is Access.HEADER:
             return torch.empty(size // dtype.itemsize, dtype=dtype, device="meta")
         if self._access is Access.MAP and size and start % dtype.itemsize == 0:

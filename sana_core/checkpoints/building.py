@@ -32,7 +32,7 @@ def dtype_for(component: Component, device: torch.device, wanted: str | torch.dt
 
 
 def outline(checkpoint: Checkpoint, component: Component, dtype: torch.dtype = torch.float32) -> Network:
-    """The network with placeholders for weights, once it is clear that the checkpoint fits them."""
+    """Return the network with placeholders for weights, once it is clear that the checkpoint fits them."""
     network: Network
     if component is Component.DENOISER:
         network = Denoiser(denoiser_sizes(checkpoint), dtype)

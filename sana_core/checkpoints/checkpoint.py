@@ -31,7 +31,7 @@ class Checkpoint:
         return self.error(f"{cause}; the file is damaged, so download it again")
 
     def unfit(self, cause: str) -> SanaError:
-        """For a file that may be whole, but is not laid out as any that we know."""
+        """The file may be whole, but is not laid out as any that we know."""
         return self.error(f"{cause}; it is another variant of the model, or a faulty conversion, so use another file")
 
     def size(self, name: str, axis: int = 0) -> int:
@@ -46,7 +46,7 @@ class Checkpoint:
         return any(name.startswith(prefix) for name in self.tensors)
 
     def count(self, prefix: str) -> int:
-        """How many numbered modules lie under `prefix`. A stray number shows up later as an unknown tensor."""
+        """Return how many numbered modules lie under `prefix`. A stray number shows up later as an unknown tensor."""
         found = {name[len(prefix) :].partition(".")[0] for name in self.tensors if name.startswith(prefix)}
         return next(number for number in range(len(found) + 1) if str(number) not in found)
 
@@ -68,7 +68,7 @@ class Checkpoint:
         self.tensors = renamed
 
     def setting(self, key: str, default: Any) -> Any:
-        """A positive number from the config."""
+        """Return a positive number from the config."""
         value = self.config.get(key)
         if value is None:
             return default

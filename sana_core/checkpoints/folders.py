@@ -32,7 +32,7 @@ Reader = Callable[[Path, Access], Checkpoint]
 def open_component(
     location: str | Path, component: Component, access: Access = Access.COPY, read: Reader = read_checkpoint
 ) -> Checkpoint:
-    """The component in a file or in a folder, under the project's tensor names.
+    """Return the component in a file or in a folder, under the project's tensor names.
 
     Choosing in a folder reads every header. Whoever opens several components can give a `read` that remembers.
     """
@@ -96,7 +96,7 @@ def _pick(folder: Path, component: Component, read: Reader) -> Path:
 
 
 def _merit(checkpoint: Checkpoint, component: Component) -> tuple[bool, int, bool, bool, int]:
-    """Sprint, the tuned Gemma and DC-AE first; then the whole model, Q8_0, no variant suffix, the most bits."""
+    """Prefer Sprint, the tuned Gemma and DC-AE; then the whole model, Q8_0, no variant suffix, the most bits."""
     tensors = components_in(checkpoint)[component]
     if component is Component.GEMMA:
         is_meant = not looks_like_base_gemma(checkpoint)

@@ -60,7 +60,7 @@ _TUNED = re.compile(r"(?<![a-z])(it|instruct|elm)(?![a-z])|2bit|sana", re.IGNORE
 
 
 def components_in(checkpoint: Checkpoint) -> dict[Component, dict[str, Weight]]:
-    """Each component's tensors, without the prefix that they lie under. One file can hold a whole model."""
+    """Return each component's tensors, without the prefix that they lie under. One file can hold a whole model."""
     if is_lora(checkpoint):
         return {}
     tensors = {INNER_WRAPPERS.sub("", name): weight for name, weight in checkpoint.tensors.items()}
@@ -106,14 +106,14 @@ def _one_prefix(checkpoint: Checkpoint, component: Component, prefixes: Sequence
 
 
 def _under(tensors: dict[str, Weight], prefix: str, every_prefix: Sequence[str]) -> dict[str, Weight]:
-    """What lies under `prefix`, less the other components that lie deeper."""
+    """Return what lies under `prefix`, less the other components that lie deeper."""
     deeper = {other.removeprefix(prefix).partition(".")[0] for other in every_prefix if other.startswith(prefix)}
     inside = {name.removeprefix(prefix): weight for name, weight in tensors.items() if name.startswith(prefix)}
     return {name: weight for name, weight in inside.items() if name.partition(".")[0] not in deeper}
 
 
 def why_not(checkpoint: Checkpoint) -> str | None:
-    """What a file is that we cannot use, and what to do, if it is of a kind that we know."""
+    """Return what a file is that we cannot use, and what to do, if it is of a kind that we know."""
     if lookalike := _first_match(checkpoint.tensors, _LOOKALIKES):
         return f"this is {lookalike.name}, which is not supported; {lookalike.fix}"
     if not components_in(checkpoint) and (other := _first_match(checkpoint.tensors, _OTHER_MODELS)):

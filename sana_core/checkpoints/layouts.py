@@ -31,7 +31,7 @@ _LLAMA_CPP = {
 
 
 def as_component(checkpoint: Checkpoint, component: Component) -> Checkpoint:
-    """The component's weights under our names, with their config, or an error if the file belongs elsewhere."""
+    """Return the component's weights under our names, or raise an error if the file belongs elsewhere."""
     tensors = components_in(checkpoint).get(component)
     if tensors is None:
         raise _not_here(checkpoint, component)

@@ -50,7 +50,7 @@ def ranks(checkpoint: Checkpoint) -> list[int]:
 
 
 def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0) -> Lora:
-    """The LoRA for a denoiser whose tensors have these names and unpadded shapes. At strength 0 it changes nothing."""
+    """Read a LoRA for a denoiser with these tensor names and unpadded shapes. At strength 0 it changes nothing."""
     return as_lora(read_checkpoint(_file_in(Path(location))), shapes, strength)
 
 
@@ -85,7 +85,7 @@ class _Reader:
         self._our_modules = _our_modules(shapes)
 
     def modules(self) -> dict[str, dict[str, str]]:
-        """For each of the LoRA's modules that the denoiser has, its tensors' names by their roles."""
+        """Map each of the LoRA's modules that the denoiser has to its tensors' names, by their roles."""
         modules: dict[str, dict[str, str]] = defaultdict(dict)
         for name in self._checkpoint.tensors:
             key = _KEY.fullmatch(name)
@@ -177,7 +177,7 @@ def _file_in(path: Path) -> Path:
 
 
 def _unwrapped(module: str, known: Container[str]) -> str:
-    """Without whatever prefix its trainer left. What belongs to another network keeps its prefix, and stays unknown."""
+    """Strip the prefix that a trainer left. What belongs to another network keeps it, and stays unknown."""
     module = INNER_WRAPPERS.sub("", module)
     while wrapper := _WRAPPERS.match(module):
         module = module[wrapper.end() :]
@@ -196,7 +196,7 @@ def _flat(module: str) -> str:
 
 
 def _our_modules(shapes: Shapes) -> dict[str, list[str]]:
-    """The modules of ours that each module of a LoRA may stand for."""
+    """Return the modules of ours that each module of a LoRA may stand for."""
     ours = {name.removesuffix(".weight") for name in shapes if not name.endswith(".bias")}
     blocks = sum(name.endswith(".ff.conv_point") for name in ours)
     modules = {name: [name] for name in ours} | original.denoiser_modules(blocks)

@@ -62,7 +62,7 @@ class Alphas:
 
 
 def _header_settings(checkpoint: Checkpoint) -> dict[str, Any]:
-    """The header's entries under plain keys, with those of the JSON objects in it. Diffusers' object comes first."""
+    """Flatten the header's entries, and those of the JSON objects in it. Diffusers' object comes first."""
     settings = _plain_keys(checkpoint.metadata)
     if (diffusers := checkpoint.metadata.get("lora_adapter_metadata")) is not None:
         try:
@@ -73,7 +73,7 @@ def _header_settings(checkpoint: Checkpoint) -> dict[str, Any]:
 
 
 def _plain_keys(entries: dict[str, Any], depth: int = 0) -> dict[str, Any]:
-    """As in transformer.lora_alpha, Network Alpha or adapter.lora.alpha. What is nested counts for less."""
+    """Keys come as transformer.lora_alpha, Network Alpha or adapter.lora.alpha. What is nested counts for less."""
     plain: dict[str, Any] = {}
     nested: dict[str, Any] = {}
     for key, value in entries.items():

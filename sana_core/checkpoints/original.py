@@ -55,7 +55,7 @@ _VAE_RULES = [
 
 
 def denoiser_modules(blocks: int) -> dict[str, list[str]]:
-    """Our modules, under the original name of the module that holds them."""
+    """Return our modules, under the original name of the module that holds them."""
     modules = {theirs: [ours] for theirs, ours in _OUTSIDE_BLOCKS.items()}
     for number in range(blocks):
         for theirs, ours in _IN_BLOCK.items():
@@ -76,7 +76,7 @@ def rename_denoiser(checkpoint: Checkpoint) -> None:
 
 
 def keep_control_net(checkpoint: Checkpoint) -> None:
-    """Of NVIDIA's file, the ControlNet and the embedders that it was trained with. Its copies become the blocks."""
+    """Keep only the ControlNet of NVIDIA's file, and its embedders. Its copies become the blocks."""
 
     def names_for(name: str) -> list[str]:
         if name.startswith(("blocks.", "final_layer.")):

@@ -20,7 +20,7 @@ _MAX_CONFIG_BYTES = 2**20
 
 
 def read_checkpoint(path: Path, access: Access = Access.COPY) -> Checkpoint:
-    """The tensors of a file, or of all the shards that it belongs to, under the file's own names."""
+    """Return the tensors of a file, or of all the shards that it belongs to, under the file's own names."""
     files = shards(path)
     if len(files) == 1 and not INDEX.fullmatch(path.name):
         checkpoint = read_file(path, access)
@@ -55,7 +55,7 @@ def _read_shards(path: Path, files: list[Path], access: Access) -> Checkpoint:
 
 
 def read_file(path: Path, access: Access = Access.COPY) -> Checkpoint:
-    """This file alone, even if it is a shard."""
+    """Read this file alone, even if it is a shard."""
     checkpoint, version = read_one_version(path, lambda: _read_container(path, access))
     return replace(checkpoint, sources=[version], access=access)
 
@@ -80,12 +80,12 @@ def _read_container(path: Path, access: Access) -> Checkpoint:
 
 
 def _is_safetensors(head: bytes) -> bool:
-    """The header's length, then the header. Text can have a brace there too, but no zero before it."""
+    """The header follows its length. Text can have a brace there too, but no zero before it."""
     return head[8:9] == b"{" and b"\0" in head[:8]
 
 
 def failed_download(head: bytes) -> str | None:
-    """What came in the file's place, and what to do, if its first bytes show that."""
+    """Return what came in the file's place, and what to do, if its first bytes show that."""
     text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
     if not head:
         return "the file is empty; download it again"

@@ -53,7 +53,7 @@ def read_safetensors(path: Path, file: BinaryIO, access: Access) -> Checkpoint:
 
 
 def _header(file: BinaryIO) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The tensors' entries and the metadata, once it is clear that the tensors fill the rest of the file."""
+    """Return the tensors' entries and the metadata, once it is clear that the tensors fill the rest of the file."""
     length = int.from_bytes(file.read(8), "little")
     entries = json.loads(file.read(min(length, _MAX_HEADER_BYTES)))
     metadata = dict(entries.pop("__metadata__", None) or {})

@@ -14,7 +14,7 @@ INDEX = re.compile(r".*\.safetensors\.index(\.\w+)?\.json", re.IGNORECASE)
 
 
 def shards(path: Path) -> list[Path]:
-    """All files of the model that an index or a shard belongs to. Any other file stands alone."""
+    """Return all files of the model that an index or a shard belongs to. Any other file stands alone."""
     if INDEX.fullmatch(path.name):
         try:
             names = json.loads(path.read_bytes())["weight_map"].values()
@@ -28,7 +28,7 @@ def shards(path: Path) -> list[Path]:
 
 
 def one_per_model(names: Iterable[str]) -> list[str]:
-    """The names, with each sharded model standing once, as the first shard that is there."""
+    """Return the names, with each sharded model standing once, as the first shard that is there."""
     firsts: dict[str, str] = {}
     for name in sorted(names):
         match = SHARD.fullmatch(name)

@@ -16,7 +16,7 @@ _SUFFIXES = (".pth", ".safetensors")
 
 
 def halves_in(tensors: dict[str, Weight]) -> dict[str, Weight]:
-    """Under `decoder.` and `encoder.`, or nothing if this is no TAESANA. One file may hold both."""
+    """Return the tensors under `decoder.` and `encoder.`, or nothing if this is no TAESANA."""
     found: dict[str, Weight] = {}
     for half, sign in _SIGNS.items():
         for prefix in (name.removesuffix(sign) for name in tensors if re.fullmatch(rf"(\w*{half}\.)?{sign}", name)):
@@ -32,7 +32,7 @@ def is_taesana(names: Iterable[str]) -> bool:
 
 
 def other_half_places(path: Path) -> list[Path]:
-    """Where the other half of this file may lie."""
+    """Return where the other half of this file may lie."""
     named = list(_HALF.finditer(path.stem))
     if not named:
         return [path.with_name(f"taesana_encoder{suffix}") for suffix in _SUFFIXES]

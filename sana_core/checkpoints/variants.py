@@ -57,7 +57,7 @@ def says_its_side(config: dict[str, Any]) -> bool:
 
 
 def side_in_name(name: str) -> int | None:
-    """The side in pixels that a name such as Sana_1600M_2Kpx gives, unless it gives none or several."""
+    """Return the side in pixels that a name such as Sana_1600M_2Kpx gives, unless it gives none or several."""
     sides = {_SIDE_NAMES[word] for word in _SIDE_NAME.findall(_NOT_A_SIDE.sub(" ", name.lower()))}
     return sides.pop() if len(sides) == 1 else None
 

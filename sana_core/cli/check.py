@@ -76,7 +76,6 @@ class _Comparison:
         self._failures: list[str] = []
 
     def run_all(self) -> list[str]:
-        """The stages that failed."""
         import torch
 
         from ..autoencoder.inference import decode, encode

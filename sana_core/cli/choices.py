@@ -52,7 +52,7 @@ def report_choices(settings: ModelSettings, vaes: Sequence[str]) -> None:
 
 
 def _at_hand(model: Model) -> list[Path]:
-    """Without touching the network."""
+    """List the other autoencoders that need no download."""
     if model.vae.native_side == MINIATURE_SIDE:
         return [catalogue.BUNDLED_TAESANA]
     files = (catalogue.package(name).files[0] for name in catalogue.AUTOENCODERS)

@@ -24,7 +24,7 @@ from .model_flags import FLAGS
 
 
 def describe(path: Path) -> dict[str, str]:
-    """Lines by their labels. A file that would not load is an error that says why."""
+    """Return lines by their labels. A file that would not load is an error that says why."""
     if os.path.isdir(path):
         raise SanaError(f"{path}: is a folder; name one of the files in it")
     checkpoint = read_checkpoint(path, Access.HEADER)

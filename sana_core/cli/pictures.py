@@ -13,7 +13,7 @@ from ..files.writing import check_writable
 def output_paths(
     output: Path | None, file_format: str | None, records: Sequence[Record], inputs: Iterable[Path]
 ) -> list[Path]:
-    """fox.png, fox_2.png and so on, once it is clear that they can be written and that nothing is lost by it."""
+    """Return fox.png, fox_2.png and so on, once it is clear that they can be written and nothing is lost."""
     output = output or Path(f"output.{file_format or 'png'}")
     paths = numbered(output, len(records)) if output.name else [output]
     check_writable(output)
@@ -33,7 +33,7 @@ def output_paths(
 
 
 def _is_an_earlier_try(stored: Record, place: int, first: Record, wanted: Record) -> bool:
-    """Whether a numbered file is the wanted picture itself, or has its prompt and came with the file that -o names."""
+    """A numbered file may go if it is the wanted picture, or has its prompt and came with the file of -o."""
     changes = differences(stored, wanted)
     if not changes or "prompt" in changes:
         return not changes

@@ -58,7 +58,7 @@ Given = dict[str, str]  # each flag's value; a switch has ""
 
 
 def split_off(words: Sequence[str]) -> tuple[list[str], Given]:
-    """The words that are left, and these flags. Kept from argparse, they spoil no abbreviation of our own flags."""
+    """Take these flags out of the words. Kept from argparse, they spoil no abbreviation of our own flags."""
     switches = {*_IGNORED_SWITCHES.split(), *_HONOURED_SWITCHES}
     with_a_value = {*_IGNORED_WITH_A_VALUE.split(), *_HONOURED_WITH_A_VALUE}
     left, given, rest = [], {}, iter(words)

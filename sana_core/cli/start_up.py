@@ -5,7 +5,7 @@ import sys
 
 
 def import_torch() -> None:
-    """Its objects live to the end. Searching them for garbage would cost half a second, and as much at exit."""
+    """PyTorch's objects live to the end. Searching them for garbage would cost half a second, twice."""
     if "torch" not in sys.modules:
         gc.disable()
         try:

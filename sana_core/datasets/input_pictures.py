@@ -34,14 +34,13 @@ class InputPictures:
         self._hashes = {path: hashlib.sha256(data).hexdigest() for path, data in self._contents.items()}
 
     def hashes(self, settings: Settings) -> Record:
-        """The record's entries for the files as they are now."""
         return {
             f"{key}_sha256": self._hashes.get(os.path.abspath(path)) or digest(path, is_whole=True)
             for key, path in picture_paths(settings).items()
         }
 
     def opened(self, settings: Settings) -> tuple[Settings, Record]:
-        """The settings with pictures in the place of paths, and the record's entries for those very pictures."""
+        """Return the settings with pictures in the place of paths, and the record's entries for those very pictures."""
         pictures: dict[str, Any] = {}
         hashes = {}
         for key, path in picture_paths(settings).items():

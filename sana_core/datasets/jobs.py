@@ -119,7 +119,7 @@ def check_job(job: Job) -> None:
 
 
 def groups(jobs: Iterable[Job], size: int) -> Iterator[list[Job]]:
-    """Jobs that can share a call. A job with rare settings waits for company only so long."""
+    """Return jobs that can share a call. A job with rare settings waits for company only so long."""
     waiting: dict[str, list[Job]] = {}
     for job in jobs:
         kind = repr((vars(job.settings) | {key: getattr(job.settings, key) is None for key in VARYING}, job.loras))

@@ -55,14 +55,14 @@ class Ledger:
         self._run("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, value])
 
     def count_occurrence(self, content: bytes) -> int:
-        """1 for the first line of this run with that content, and so on."""
+        """Return 1 for the first line of this run with that content, and so on."""
         if self._run("INSERT OR IGNORE INTO seen_lines VALUES (?, 1)", [content]).rowcount:
             return 1
         self._run("UPDATE seen_lines SET count = count + 1 WHERE content = ?", [content])
         return self._run("SELECT count FROM seen_lines WHERE content = ?", [content]).fetchone()[0]
 
     def is_first_use(self, name: str) -> bool:
-        """In this run, and in any case, as Windows and macOS see names."""
+        """Names are compared within this run and without case, as Windows and macOS see them."""
         return self._run("INSERT OR IGNORE INTO seen_names VALUES (?)", [name.casefold()]).rowcount > 0
 
     def assignment(self, content: bytes, occurrence: int) -> Assignment | None:
@@ -78,7 +78,7 @@ class Ledger:
         self._run("INSERT OR IGNORE INTO numbers VALUES (?)", [number])
 
     def unused_number(self, place: int) -> int:
-        """The line's own place in its file, unless that has been given out."""
+        """Return the line's own place in its file, unless that has been given out."""
         if self._run("SELECT 1 FROM numbers WHERE number = ?", [place]).fetchone() is None:
             return place
         (number,) = self._run("SELECT max(number) + 1 FROM numbers").fetchone()
@@ -87,7 +87,7 @@ class Ledger:
         return number
 
     def add_unclaimed(self, prompt: bytes, found: Assignment) -> None:
-        """A picture that was in the folder before there was a ledger, and whose line has not come yet."""
+        """Note a picture that was in the folder before there was a ledger, and whose line has not come yet."""
         self._run("INSERT OR IGNORE INTO unclaimed VALUES (?, ?, ?)", [prompt, found.number, str(found.random_seed)])
 
     def unclaimed(self, prompt: bytes, place: int, most: int) -> list[Assignment]:
@@ -100,7 +100,7 @@ class Ledger:
         self._run("DELETE FROM unclaimed WHERE prompt = ? AND number = ?", [prompt, number])
 
     def entry(self, name: str) -> dict[str, Any] | None:
-        """A picture's row in the manifest, if it has been planned."""
+        """Return a picture's row in the manifest, if it has been planned."""
         found = self._run("SELECT entry FROM pictures WHERE name = ?", [name]).fetchone()
         return found and json.loads(found[0])
 
@@ -133,7 +133,7 @@ class Ledger:
 
 @contextmanager
 def opened_ledger(folder: Path) -> Iterator[Ledger]:
-    """It holds the folder's lock, which the system frees however the run ends."""
+    """Open the ledger under the folder's lock, which the system frees however the run ends."""
     state = folder / STATE_FOLDER
     path = state / "ledger.sqlite"
     with ExitStack() as stack:

@@ -80,7 +80,7 @@ def write_manifest(folder: Path, ledger: Ledger) -> None:
 
 
 def _can_be_replaced(path: Path, ledger: Ledger, new_lines: Iterator[bytes]) -> bool:
-    """It is as we wrote it, or all its lines stay, in their order."""
+    """The manifest may go if it is as we wrote it, or if all its lines stay in their order."""
     if (found := digest(path, is_whole=True)) is None:
         return False
     with path.open("rb") as file:

@@ -50,7 +50,7 @@ def draw_on_ray(dataset: Dataset, inputs: InputPictures, jobs: Iterator[Job], ta
 
 
 def _workers(ray: Any, device: str | None, threads: int) -> tuple[int, dict[str, int]]:
-    """How many there are to be, and what each takes."""
+    """Return how many there are to be, and what each takes."""
     if device not in (None, "auto", "cpu", "cuda"):
         raise SanaError(f"--ray shares out the devices itself; in place of --device {device} use cuda or cpu")
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -76,7 +76,7 @@ def _for_workers(dataset: Dataset, device: str) -> Dataset:
 
 
 def _write_plan(plan: Path, job_groups: Iterator[list[Job]]) -> np.ndarray:
-    """A line for each group, in the shared folder. Ray is given only where each line starts."""
+    """Write a line for each group into the shared folder. Ray is given only where each line starts."""
     offsets = array("q")
     with replacing(plan) as scratch, scratch.open("wb") as file:
         for group in job_groups:

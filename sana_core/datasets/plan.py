@@ -122,7 +122,7 @@ class Planner:
         return True
 
     def _read_the_folder(self) -> None:
-        """Pictures from before the ledger: release 0.1.0 kept none, and a copy may leave it behind."""
+        """Take in the pictures that are older than the ledger, which a copy of the folder may leave behind."""
         with os.scandir(self._folder) as entries:
             for path in (Path(entry.path) for entry in entries):
                 record = recorded_in(path) if path.suffix in SUFFIXES and path.name.isprintable() else None

@@ -51,7 +51,7 @@ def private_home() -> Iterator[dict[str, str]]:
 
 @contextmanager
 def connected(address: str) -> Iterator[Any]:
-    """Yields the module `ray`."""
+    """Yield the module `ray`."""
     if "://" in address:
         raise SanaError(f"--ray {address}: Ray Data cannot work through a client; run on a node, with --ray auto")
     with _environment(NO_STATISTICS | (local_variables() if address == LOCAL else {})), private_home() as home:

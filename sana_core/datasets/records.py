@@ -58,12 +58,11 @@ def with_defaults(record: Record, size: tuple[int, int], default_steps: int | No
 
 
 def without_defaults(record: Record) -> Record:
-    """As it was asked for."""
     return {key: value for key, value in record.items() if key not in ("defaults", *record["defaults"])}
 
 
 def differences(stored: Record, wanted: Record) -> list[str]:
-    """The keys that differ. Files go by their content, or by name in a record that has no fingerprints."""
+    """Return the keys that differ. Files go by their content, or by name in a record that has no fingerprints."""
     by_content = CONTENTS in stored and CONTENTS in wanted
     stored, wanted = _comparable(stored, by_content), _comparable(wanted, by_content)
     return sorted(key for key in stored.keys() | wanted.keys() if stored.get(key) != wanted.get(key))

@@ -38,7 +38,7 @@ class Tally:
             self.report(line, fault)
 
     def report(self, line: int, fault: str) -> None:
-        """Once for a line, however many pictures it has."""
+        """A line is reported once, however many pictures it has."""
         if (line, fault) == self._last_fault:
             return
         self._last_fault = (line, fault)
@@ -50,7 +50,7 @@ class Tally:
                     log.error("Further bad lines are only counted")
 
     def notice(self, text: str) -> None:
-        """Once, though every worker has it."""
+        """A notice is given once, though every worker has it."""
         if text not in self._notices and len(self._notices) < _FAULTS_SHOWN:
             self._notices.add(text)
             with tqdm.external_write_mode():

@@ -16,7 +16,7 @@ _MOST_WAITING_PIXELS = 2**25
 
 
 def save_caption(job: Job) -> None:
-    """One that is there stays, as it may have been edited."""
+    """A caption that is there stays, as it may have been edited."""
     path = job.path.with_suffix(".txt")
     if not os.path.lexists(path):
         with replacing(path) as scratch:
@@ -24,7 +24,7 @@ def save_caption(job: Job) -> None:
 
 
 def remove_stale_caption(job: Job, earlier_prompt: str | None) -> None:
-    """Before a picture is drawn under a name that another prompt had."""
+    """A picture may be drawn under a name that another prompt had."""
     path, prompt = job.path.with_suffix(".txt"), job.settings.prompt
     if earlier_prompt == job.record["prompt"] or not os.path.isfile(path):
         return

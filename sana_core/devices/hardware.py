@@ -42,7 +42,7 @@ def current(device: torch.device) -> AbstractContextManager:
 
 
 def lock_for(device: torch.device) -> AbstractContextManager:
-    """A lock for a pipeline. Those on one GPU share it, as they share its streams."""
+    """Return a lock for a pipeline. Those on one GPU share it, as they share its streams."""
     return threading.RLock() if device.type == "cpu" else _gpu_locks.setdefault(device, threading.RLock())
 
 
@@ -52,7 +52,7 @@ def upload(tensor: Tensor, device: torch.device) -> Tensor:
 
 
 def free_memory(device: torch.device) -> int | None:
-    """Bytes that PyTorch could still allocate, or None where the device does not say."""
+    """Return bytes that PyTorch could still allocate, or None where the device does not say."""
     if device.type == "mps" and hasattr(torch.mps, "recommended_max_memory"):  # from PyTorch 2.5
         return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     if device.type != "cuda":

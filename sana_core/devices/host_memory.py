@@ -29,7 +29,7 @@ def available_bytes() -> int:
 
 
 def check_pictures_fit(count: int, width: int, height: int) -> None:
-    """As one tensor of floats. The system would hand out the memory, and kill the process once it is used."""
+    """The system would hand out the memory for all their floats, and kill the process once it is used."""
     each = width * height * _PIXEL_BYTES
     if count > 1 and count * each > _ALWAYS_FITS_BYTES and count * each > (available := available_bytes()):
         raise SanaError(
@@ -39,18 +39,18 @@ def check_pictures_fit(count: int, width: int, height: int) -> None:
 
 
 def is_plain_on_cpu(x: Tensor) -> bool:
-    """In float32, and not being traced for an export."""
+    """The CPU's own forms take float32, and cannot be traced for an export."""
     return type(x) is Tensor and x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
 
 
 def cached_slices(x: Tensor, size: int, unit: int = 1) -> list[slice]:
-    """`size` in pieces of whole `unit`s if `x` is on a CPU, where a piece stays in the cache and reuses memory."""
+    """Cut `size` into pieces of whole `unit`s if `x` is on a CPU, where a piece stays in the cache."""
     step = max(1, size * _CACHED_VALUES // x.numel() // unit) * unit if is_plain_on_cpu(x) else size
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
 def output_for(x: Tensor, shape: Sequence[int]) -> Tensor | None:
-    """An `out` for an operation on `x`, where it would pay."""
+    """Return an `out` for an operation on `x`, where it would pay."""
     return large_empty(shape) if is_plain_on_cpu(x) and math.prod(shape) >= _LARGE_VALUES else None
 
 

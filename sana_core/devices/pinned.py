@@ -20,7 +20,7 @@ class PinnedMemory:
         self._slabs: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def copy(self, tensor: Tensor, own_slabs: list["_Slab"]) -> Tensor | None:
-        """A pinned copy, or None past the bound. A slab counts until it and all its copies are dropped."""
+        """Return a pinned copy, or None past the bound. A slab counts until it and all its copies are dropped."""
         if tensor.is_pinned():
             return tensor
         if tensor.nbytes > _SLAB_BYTES:
@@ -50,7 +50,7 @@ class _Slab:
         self.storage, self.used = self._bytes.untyped_storage(), 0
 
     def take(self, like: Tensor) -> Tensor:
-        """Room for a tensor with this one's shape and layout."""
+        """Return room for a tensor with this one's shape and layout."""
         room = self._bytes[self.used : self.used + like.nbytes].view(like.dtype)
         self.used += -(-like.nbytes // _ALIGNMENT) * _ALIGNMENT
         return room.as_strided(like.shape, torch.empty_like(like, device="meta").stride())

@@ -54,7 +54,7 @@ def dtype_name(dtype: torch.dtype | str) -> str:
 
 
 def at_least_float32(dtype: torch.dtype) -> torch.dtype:
-    """The type of norms, sums and residual streams."""
+    """Return the type of norms, sums and residual streams."""
     return torch.float64 if dtype == torch.float64 else torch.float32
 
 
@@ -65,5 +65,5 @@ def is_finite(tensor: Tensor) -> bool:
 
 
 def checksum(tensor: Tensor) -> Tensor:
-    """Finite only if every value is. It is one launch and stays on the device, so taking it waits for nothing."""
+    """The sum is finite only if every value is. It stays on the device, so taking it waits for nothing."""
     return tensor.sum(dtype=at_least_float32(tensor.dtype))

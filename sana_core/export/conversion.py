@@ -87,7 +87,6 @@ def _build(checkpoint: Checkpoint, component: Component) -> Denoiser | Autoencod
 
 @torch.inference_mode()
 def _probe(network: Denoiser | Autoencoder) -> Tensor:
-    """The output for a fixed random input."""
     generator = torch.Generator().manual_seed(0)
     if isinstance(network, Autoencoder):
         latent = torch.randn(1, network.latent_channels, _DECODER_CELLS, _DECODER_CELLS, generator=generator)

@@ -17,7 +17,7 @@ _OVERHANGS = ((0, 0), (0.3, 0.3), (0.6, 0), (0, 0.6), (-0.3, 0.2), (0.2, -0.3), 
 
 
 def encode(rows: Tensor, quant: str) -> Tensor:
-    """Rows of float32, each a whole number of blocks, to rows of packed bytes."""
+    """Turn rows of float32, each a whole number of blocks, into rows of bytes."""
     pieces = rows.reshape(-1, BLOCK).split(_BLOCKS_AT_ONCE)
     return torch.cat([ENCODERS[quant](piece) for piece in pieces]).view(len(rows), -1)
 
@@ -31,13 +31,13 @@ def _nearest(values: Tensor, step: Tensor, low: int, high: int) -> Tensor:
 
 
 def _peak(values: Tensor, axis: int) -> Tensor:
-    """The value that is farthest from zero, with its sign."""
+    """Return the value that is farthest from zero, with its sign."""
     low, high = values.amin(axis, keepdim=True), values.amax(axis, keepdim=True)
     return torch.where(high > -low, high, low)
 
 
 def _as_multiples(values: Tensor, low: int, high: int) -> tuple[Tensor, Tensor]:
-    """A row of values for each block, as one float16 unit and whole multiples of it."""
+    """Write each block's row of values as one float16 unit and whole multiples of it."""
     exact = _peak(values, 1) / (low or high)
     unit = exact.half()
     # Rounding down would clip the peak, and badly so among float16's subnormals.
@@ -46,7 +46,7 @@ def _as_multiples(values: Tensor, low: int, high: int) -> tuple[Tensor, Tensor]:
 
 
 def _joined(fields: Tensor, bits: int, run: int) -> Tensor:
-    """Fields of `bits` to bytes. Each `run` of bytes takes all its lowest fields, then the next, and so on."""
+    """Join fields of `bits` into bytes. Each `run` of bytes takes all its lowest fields, then the next."""
     shifts = torch.arange(0, 8, bits, dtype=torch.uint8)[:, None]
     return (fields.unflatten(1, (-1, len(shifts), run)) << shifts).sum(2, dtype=torch.uint8).flatten(1)
 
@@ -56,7 +56,7 @@ def _by_block(levels: Tensor) -> Tensor:
 
 
 def _fit_steps(groups: Tensor) -> Tensor:
-    """The step of a grid from -32 to 31."""
+    """Return the step of a grid from -32 to 31."""
     peak = _peak(groups, 0)[0]
     best_steps, best_merit = torch.zeros_like(peak), torch.zeros_like(peak)
     for peak_level in _PEAK_LEVELS:
@@ -77,7 +77,7 @@ def _q6_k(blocks: Tensor) -> Tensor:
 
 
 def _fit_steps_and_minimums(groups: Tensor, top: int) -> tuple[Tensor, Tensor]:
-    """The grid `step * level - minimum`, for levels from 0 to `top`. The format has no negative minimums."""
+    """Fit the grid `step * level - minimum`, for levels from 0 to `top`. The format has no negative minimums."""
     low, mean = groups.amin(0).clamp_(max=0), groups.mean(0)
     span = groups.amax(0) - low
     best_steps, best_minimums, best_merit = span / top, -low, torch.full_like(low, -torch.inf)

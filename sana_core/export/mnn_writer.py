@@ -64,12 +64,12 @@ def _write_onnx(path: Path, graph: Graph) -> None:
 
 
 def _rounded(exact: ir.TensorProtocol) -> ir.TensorProtocol:
-    """To the nearest float16. Left to itself, the converter rounds every weight towards zero."""
+    """Round to the nearest float16. Left to itself, the converter rounds every weight towards zero."""
     return ir.tensor(torch.tensor(exact.numpy(), dtype=torch.float16).float().contiguous().numpy())
 
 
 def _convert(folder: Path, name: str, weight_file: bool) -> None:
-    """In a process of its own: the converter prints, leaves files in its working folder, and may abort."""
+    """The converter gets a process of its own, as it prints, leaves files behind, and may abort."""
     arguments = ["--framework", "ONNX", "--modelFile", "graph.onnx", "--MNNModel", name, "--fp16"]
     if weight_file:
         arguments.append("--saveExternalData")

@@ -25,7 +25,7 @@ class Graph(nn.Module):
         self.network, self.inputs = network, inputs  # the shapes, in the order that `compute` takes
 
     def weighted(self) -> nn.Module:
-        """The module that holds every matrix which the graph reads."""
+        """Return the module that holds every matrix which the graph reads."""
         return self.network
 
     def forward(self, *inputs: Tensor) -> Tensor:

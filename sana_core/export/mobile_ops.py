@@ -17,7 +17,7 @@ _SPLIT_TOKENS = 256
 
 
 def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
-    """On a matrix of rows, which is the one form that converts without transposed copies of the weight."""
+    """A matrix of rows is the one form that converts without transposed copies of the weight."""
     return F.linear(x.reshape(-1, x.shape[-1]), weight.data, bias).view(*x.shape[:-1], -1)
 
 
@@ -48,7 +48,7 @@ def add_normed(branch: Tensor, stream: Tensor, after: Tensor, before: Tensor, ep
 
 
 def attention_sums(key: Tensor, value: Tensor) -> Tensor:
-    """Means in place of sums, which overflow float16. The factor cancels in `attention_apply`.
+    """Take means in place of sums, which overflow float16. The factor cancels in `attention_apply`.
 
     The mean is taken in two rounds, since a value divided by all 16,384 tokens at once would be subnormal.
     """
@@ -98,7 +98,7 @@ def _weighted(scores: Tensor, value: Tensor) -> Tensor:
 
 
 def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
-    """Without writes into slices, which would become scatters with an index for every value."""
+    """Writes into slices would become scatters, with an index for every value."""
     batch, height, width, _ = phases.shape
     height, width, rows = height - staggered, width - staggered, []
     parts = iter((phases + bias).chunk(4, -1))

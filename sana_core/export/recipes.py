@@ -32,7 +32,7 @@ class Entry:
 
 
 def plan(network: Network, source: Checkpoint, recipe: str, decoder_only: bool = False) -> list[Entry]:
-    """An entry for each tensor of `network`, which was built from `source`."""
+    """Return an entry for each tensor of `network`, which was built from `source`."""
     entries = []
     for name, shape in parameter_shapes(network).items():
         if decoder_only and name.startswith("encoder."):

@@ -14,7 +14,6 @@ from ..weights.low_rank import Lora
 
 
 def merged(name: str, weight: Tensor, loras: Sequence[Lora]) -> Tensor:
-    """In float32."""
     weight = weight.float()
     for lora in loras:
         if (delta := lora.delta(name)) is not None:

@@ -57,7 +57,7 @@ def link_or_copy(source: Path, target: Path) -> None:
 
 
 def remove_scraps(folder: Path) -> None:
-    """The scratch files of a process that was killed."""
+    """Remove the scratch files of a process that was killed."""
     for scrap in folder.glob(f".{'[0-9a-f]' * 32}.part"):
         scrap.unlink(missing_ok=True)
 

@@ -69,7 +69,7 @@ class Adapter(nn.Module):
             rows.add_(bias)
 
     def merged(self, name: str, parameter: Tensor) -> Tensor:
-        """A small parameter with its changes added."""
+        """Return a small parameter with its changes added."""
         total = parameter.to(at_least_float32(self._dtype))
         if name == "weight" and self.up is not None and self.down is not None:
             total = total + (self.up.float() @ self.down.float().flatten(1)).view_as(total)

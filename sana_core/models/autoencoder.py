@@ -23,7 +23,7 @@ class Stage(Layer):
     footprint = 0  # values that it holds at its peak for each input cell
 
     def halo(self, after: int) -> int:
-        """The input cells needed around a tile, for the output to be right `after` cells around it."""
+        """Return the input cells needed around a tile, for the output to be right `after` cells around it."""
         return after + self.reach
 
 
@@ -32,7 +32,7 @@ class GlobalStage(Stage, ABC):
 
     @abstractmethod
     def sums(self, x: Tensor, rows: slice) -> Tensor:
-        """What these rows of `x` add to the sums."""
+        """Return what these rows of `x` add to the sums."""
 
     @abstractmethod
     def forward(self, x: Tensor, sums: Tensor | None = None) -> Tensor: ...
@@ -52,7 +52,7 @@ class Autoencoder(Network, ABC):
     @property
     @abstractmethod
     def kind(self) -> str:
-        """What to call it."""
+        """Return what to call it."""
 
     @property
     @abstractmethod

@@ -20,7 +20,7 @@ class Conditioning(NamedTuple):
 
     @classmethod
     def of(cls, text: Tensor, guidance: float, lengths: Tensor | None = None) -> "Conditioning":
-        """With one guidance for all. Without `lengths`, no prompt is padded."""
+        """All prompts share the guidance. Without `lengths`, none is padded."""
         return cls(text, _lengths_of(text) if lengths is None else lengths, _for_each(text, guidance))
 
     def away_from(self, negative: Tensor, scale: float | Tensor) -> "Conditioning":

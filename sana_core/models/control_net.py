@@ -27,7 +27,7 @@ class ControlNet(Transformer):
     def forward(
         self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, hint: Tensor, start: Tensor | None = None
     ) -> Tensor:
-        """What each copy adds, as (copies, batch, tokens, channels)."""
+        """Return what each copy adds, as (copies, batch, tokens, channels)."""
         table_offset, _ = self.time_embed(sigma, conditioning.guidance, self.dtype)
         if start is None:
             start, patches = self.embed(latent).peek(), self.embed(hint).peek().to(self.dtype)

@@ -106,7 +106,7 @@ class MultiscaleAttention(Layer):
         return {"qkv": (self.to_q, self.to_k, self.to_v)}
 
     def heads(self, x: Tensor) -> Sequence[Tensor]:
-        """Queries, keys and values. As trained, they alternate along the channels, whichever layer gave them."""
+        """Return queries, keys and values. As trained, they alternate along the channels, whichever layer gave them."""
         both = self.to_qkv_multiscale(self.project("qkv", x))
         return both.flatten(1, 2).unflatten(2, (-1, 3, HEAD_SIZE)).unbind(3)
 

@@ -31,7 +31,7 @@ class Denoiser(Transformer):
     def forward(
         self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, residuals: Tensor | None = None
     ) -> Tensor:
-        """The flow's velocity, shaped like `latent`. `residuals[n]`, from ControlNets, is added after block n."""
+        """Return the flow's velocity. `residuals[n]`, from ControlNets, is added after block n."""
         table_offset, time = self.time_embed(sigma, conditioning.guidance, self.dtype)
         stream = self.embed(latent)
         for number in self.run_blocks(stream, latent, table_offset, conditioning):

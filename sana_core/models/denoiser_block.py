@@ -45,15 +45,14 @@ class ResidualStream:
         self._branch, self._gate = branch, gate
 
     def add_at_once(self, residual: Tensor) -> None:
-        """Besides the branch that is waiting."""
         self._total = self._total + residual
 
     def peek(self) -> Tensor:
-        """The stream, with the branch that is waiting."""
+        """Return the stream, with the branch that is waiting."""
         return self._total + (self._branch if self._gate is None else self._branch * self._gate[:, None])
 
     def read(self, modulation: Modulation | None = None) -> Tensor:
-        """The stream, or its modulated layer norm. Read it once after each `add`."""
+        """Return the stream, or its modulated layer norm. Read it once after each `add`."""
         shift, scale = (modulation.shift, modulation.scale) if modulation else (None, None)
         self._total, x = self._ops.add_modulated(self._branch, self._total, self._gate, shift, scale, _LAYER_NORM_EPS)
         return x

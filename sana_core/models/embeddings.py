@@ -19,7 +19,7 @@ def _phases(values: Tensor, count: int) -> Tensor:
 
 
 def add_positions(x: Tensor, span: float) -> None:
-    """To (batch, height, width, channels): waves of the column in the first half, and of the row in the second."""
+    """Add waves to (batch, height, width, channels): of the column in one half, and of the row in the other."""
     for half, axis in zip(x.chunk(2, -1), (2, 1), strict=True):
         cells = x.shape[axis]
         positions = torch.arange(cells, device=x.device, dtype=x.dtype) * (span / cells)
@@ -48,7 +48,7 @@ class TimeEmbedding(nn.Module):
         self.linear = Linear(width, 6 * width)
 
     def forward(self, sigma: Tensor, guidance: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-        """What is added to each block's modulation table, and the embedding that modulates the output."""
+        """Return what is added to each block's modulation table, and the embedding that modulates the output."""
         if self.guidance_embedder is None:
             embedded = self.timestep_embedder(sigma * self.time_scale, dtype)
         else:

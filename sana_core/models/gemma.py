@@ -47,7 +47,6 @@ class KVCache:
             self._recorded.append(torch.cat([key, value]))
 
     def recorded(self) -> "KVCache":
-        """The cache of the one prompt that has just run."""
         assert self._recorded
         return KVCache(torch.stack(self._recorded))
 
@@ -132,7 +131,6 @@ class Gemma(Network):
         self.norm = Norm(sizes.width, eps=_EPS)
 
     def embed(self, ids: Sequence[Sequence[int]]) -> Tensor:
-        """The residual stream for these tokens."""
         return self.stream_from(self.embedding.lookup(ids, self.device))
 
     def stream_from(self, embedded: Tensor) -> Tensor:
@@ -143,19 +141,19 @@ class Gemma(Network):
         return KVCache(torch.empty(shape, dtype=self.dtype, device=self.device), is_recording)
 
     def prefill(self, ids: Sequence[int]) -> tuple[Tensor, KVCache]:
-        """The last hidden states of a prefix, and the cache to go on from."""
+        """Return the last hidden states of a prefix, and the cache to go on from."""
         cache = self.empty_cache(is_recording=True)
         hidden = self(self.embed([ids]), cache)
         return hidden[0], cache.recorded()
 
     def forward(self, stream: Tensor, cache: KVCache, visible: Tensor | None = None) -> Tensor:
-        """The last hidden states of tokens that follow those in the cache."""
+        """Return the last hidden states of tokens that follow those in the cache."""
         return self.run_layers(stream, cache, slice(None), visible)[1]
 
     def run_layers(
         self, stream: Tensor, cache: KVCache, layers: slice, visible: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """The stream after these layers, and its norm: the next layer's input, or the last hidden states."""
+        """Return the stream after these layers, and its norm: the next layer's input, or the last hidden states."""
         positions = Positions(*self._rotation(cache.tokens, stream), visible)
         norms = [block.input_layernorm for block in self.blocks] + [self.norm]
         x = (F.rms_norm(stream, stream.shape[-1:], eps=_EPS) * norms[layers][0].gain).to(self.dtype)

@@ -43,22 +43,22 @@ class Layer(nn.Module):
         return self.derived[key]
 
     def adapted(self, name: str) -> Any:
-        """A small parameter, with what the LoRAs add to it."""
+        """Return a small parameter, with what the LoRAs add to it."""
         parameter, adapter = getattr(self, name), self.adapter
         if adapter is None or parameter is None:
             return parameter
         return self.derive(("adapted", name), lambda: adapter.merged(name, parameter))
 
     def fusable_groups(self) -> dict[str, Sequence["Linear"]]:
-        """Groups of linear layers that take the same input, by name."""
+        """Return groups of linear layers that take the same input, by name."""
         return {}
 
     def fused(self, group: str) -> Sequence["Linear"]:
-        """A group as few layers as their formats allow."""
+        """Return a group as few layers as their formats allow."""
         return self.derive(group, lambda: _fuse(self.fusable_groups()[group]))
 
     def project(self, group: str, x: Tensor) -> Tensor:
-        """The results of a group, side by side. On a CPU, fusing would only hold the weights twice."""
+        """Return the results of a group, side by side. On a CPU, fusing would only hold the weights twice."""
         linears = self.fused(group) if x.is_cuda else self.fusable_groups()[group]
         results = [linear(x) for linear in linears]
         return results[0] if len(results) == 1 else torch.cat(results, -1)
@@ -75,7 +75,7 @@ class Linear(Layer):
 
     @property
     def matrix(self) -> Weight:
-        """The `weight` parameter in its format. PyTorch and ComfyUI move and patch the bare parameter."""
+        """Return the `weight` parameter in its format. PyTorch and ComfyUI move and patch the bare parameter."""
         return self._format.with_data(self.weight)
 
     @matrix.setter
@@ -92,7 +92,7 @@ class Linear(Layer):
         return result
 
     def float8_weight(self, x: Tensor) -> Float8:
-        """A copy, as ComfyUI's patches change the weight itself. It is kept only beside a resident weight."""
+        """Return a copy, as ComfyUI's patches change the weight itself. It is kept only beside a resident weight."""
 
         def convert() -> Float8:
             return self.ops.to_float8(dense(self._format.with_data(self._weight_on(x.device)), self.inputs, x.dtype))
@@ -167,7 +167,6 @@ class Depthwise(Layer):
 
     @property
     def taps(self) -> Tensor:
-        """The weight as (size, size, channels)."""
         return self.derive("taps", lambda: self.adapted("weight")[:, 0].permute(1, 2, 0).contiguous())
 
 
@@ -212,7 +211,7 @@ class GatedFeedForward(Layer):
         return self.ops.gated_depthwise(widen(x), taps, bias)
 
     def _gated_with_adapter(self, x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
-        """The fused operation in its steps, as the adapter comes in between them."""
+        """Run the fused operation in its steps, as the adapter comes in between them."""
         assert self.adapter is not None
         x = F.silu(x, inplace=True)
         mixed = self.ops.conv(x, taps.permute(2, 0, 1)[:, None], bias, groups=x.shape[-1])

@@ -72,7 +72,7 @@ class Network(Layer):
 
 
 def named_weights(root: torch.nn.Module) -> Iterator[tuple[str, Weight]]:
-    """Every parameter, in its format."""
+    """Return every parameter, in its format."""
     for path, module in root.named_modules():
         for leaf, parameter in module.named_parameters(recurse=False):
             is_matrix = isinstance(module, Linear) and leaf == "weight"
@@ -80,7 +80,7 @@ def named_weights(root: torch.nn.Module) -> Iterator[tuple[str, Weight]]:
 
 
 def parameter_shapes(root: torch.nn.Module) -> dict[str, tuple[int, ...]]:
-    """Of all parameters, as they would be dequantized and without padding."""
+    """Return the shapes as they would be dequantized and without padding."""
     shapes = {name: tuple(parameter.shape) for name, parameter in root.named_parameters()}
     for path, module in root.named_modules():
         if isinstance(module, Linear):

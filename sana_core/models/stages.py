@@ -40,7 +40,7 @@ class Upsample(Stage):
         return self.ops.doubling_conv(x, weight, bias)
 
     def _phases(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """A 2x2 kernel for each of the four output cells. Two of the three taps along a side read the same cell."""
+        """Return a 2x2 kernel for each of four output cells. Two of the three taps along a side read one cell."""
 
         def fold(weight: Tensor, axis: int) -> tuple[Tensor, Tensor]:
             before, middle, after = weight.unbind(axis)

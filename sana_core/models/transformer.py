@@ -55,7 +55,7 @@ class Transformer(Network):
     def run_blocks(
         self, stream: ResidualStream, latent: Tensor, table_offset: Tensor, conditioning: Conditioning
     ) -> Iterator[int]:
-        """Yields each block's number once it has run."""
+        """Yield each block's number once it has run."""
         grid = (latent.shape[2], latent.shape[3])
         tables = self._block_tables()[:, None] + table_offset
         for number, prompts in enumerate(self._prompts(conditioning)):
@@ -63,7 +63,6 @@ class Transformer(Network):
             yield number
 
     def _block_tables(self) -> Tensor:
-        """Stacked, so that one addition modulates all blocks."""
         return self.derive("tables", lambda: torch.stack([each.adapted("scale_shift_table") for each in self.blocks]))
 
     def fusable_groups(self) -> dict[str, Sequence[Linear]]:
@@ -77,7 +76,7 @@ class Transformer(Network):
         return [block.ff.conv_inverted for block in self.blocks]
 
     def _prompts(self, conditioning: Conditioning) -> list[Prompts]:
-        """For each block. A negative prompt shares the matmuls of the positive one."""
+        """Project the prompts for each block. A negative prompt shares the matmuls of the positive one."""
         text, lengths, _, negative, negative_lengths, scale = conditioning.padded(conditioning.tokens)
         pictures = len(text)
         if negative is None or negative_lengths is None:
@@ -89,7 +88,7 @@ class Transformer(Network):
         return prompts
 
     def _text_kv(self, text: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """For all blocks at once, which takes two matmuls in place of two for each block."""
+        """All blocks are served at once, by two matmuls in place of two for each block."""
         text = self.caption_norm(self.caption_projection(text.to(self.dtype)))
         keys = self.project("keys", text).unflatten(2, (len(self.blocks), -1))
         values = self.project("values", text)

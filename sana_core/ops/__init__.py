@@ -46,7 +46,7 @@ class Operations:
         return self.rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)
 
     def doubling_conv(self, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        """A 2x2 convolution for each of the four cells that one becomes."""
+        """Apply a 2x2 convolution for each of the four cells that one becomes."""
         if (fused := by_kernel("doubling_conv", x, weight, bias)) is not NotImplemented:
             return fused
         return self.upsample_shuffle(self.conv(x, weight), bias, True)
@@ -55,7 +55,7 @@ class Operations:
         self, x: Tensor, weight: Tensor, bias: Tensor,
         gain: Tensor | None = None, shift: Tensor | None = None, eps: float = 0.0,
     ) -> Tensor:  # fmt: skip
-        """A decoder's last convolution. With a `gain`, a norm and ReLU come before it."""
+        """Apply a decoder's last convolution. With a `gain`, a norm and ReLU come before it."""
         if (fused := by_kernel("colour_conv", x, weight, bias, gain, shift, eps)) is not NotImplemented:
             return fused
         if gain is not None:

@@ -19,7 +19,7 @@ NAG_ALPHA = 0.5  # its share in the result
 
 @has_kernel
 def attention_sums(key: Tensor, value: Tensor) -> Tensor:
-    """Linear attention's view of all tokens: (batch, splits, heads, size, size + 1), to be summed over the splits.
+    """Sum all tokens into (batch, splits, heads, size, size + 1). The splits are still to be added up.
 
     The last column holds the sums of the keys alone. They are in float32, since these sums overflow float16.
     """
@@ -34,7 +34,7 @@ def attention_sums(key: Tensor, value: Tensor) -> Tensor:
 
 @has_kernel
 def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = None) -> Tensor:
-    """Linear attention's result as (batch, tokens, channels). `norm_weight` norms the query across all heads first."""
+    """Return linear attention as (batch, tokens, channels). `norm_weight` first norms the query across heads."""
     if len(slices := cached_slices(query, query.shape[1])) == 1:
         return _applied(query, sums, norm_weight)
     result = empty_for(query, (*query.shape[:2], query.shape[2] * query.shape[3]))
@@ -55,7 +55,7 @@ def _applied(query: Tensor, sums: Tensor, norm_weight: Tensor | None) -> Tensor:
 
 @has_kernel
 def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) -> Tensor:
-    """Softmax attention to the first `lengths` keys of each picture, as (batch, tokens, channels)."""
+    """Return softmax attention to the first `lengths` keys of each picture, as (batch, tokens, channels)."""
     visible = torch.arange(key.shape[1], device=key.device) < lengths[:, None, None, None]
     query, key, value = (each.transpose(1, 2) for each in (query, key, value))
     return F.scaled_dot_product_attention(query, key, value, attn_mask=visible).transpose(1, 2).flatten(2)
@@ -75,7 +75,7 @@ def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
 
 @has_kernel
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Rotary positions. `cos` and `sin` are (tokens, half the head size)."""
+    """Apply rotary positions. `cos` and `sin` are (tokens, half the head size)."""
     first, second = x.chunk(2, -1)
     cos, sin = cos[:, None], sin[:, None]
     return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
@@ -85,7 +85,7 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
 def causal_attention(
     query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, visible: Tensor | None = None
 ) -> Tensor:
-    """Gemma's soft-capped attention, as (batch, tokens, channels). Query heads share the key heads evenly.
+    """Return Gemma's soft-capped attention as (batch, tokens, channels). Query heads share key heads evenly.
 
     `kv_cache` is (keys and values, tokens, heads, size): earlier tokens that the whole batch has in common.
     `visible` is (batch, tokens), and 0 for a token that none may attend to.

@@ -26,12 +26,12 @@ class ResWeights(NamedTuple):
 
 
 def as_rows(weight: Tensor) -> Tensor:
-    """A convolution's weight as a row of (side, side, inputs) for each output."""
+    """Return a convolution's weight as a row of (side, side, inputs) for each output."""
     return weight.permute(0, 2, 3, 1).contiguous().flatten(1)
 
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, groups: int = 1) -> Tensor:
-    """A convolution padded by half its kernel. `weight` has PyTorch's usual shape."""
+    """The convolution is padded by half its kernel. `weight` has PyTorch's usual shape."""
     bias = None if bias is None else bias.to(x.dtype)
     if stride == groups == 1 and winograd.pays(x, weight):
         result = winograd.conv(x, weight)
@@ -47,12 +47,12 @@ def _depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:
 
 @has_kernel
 def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
-    """Overwrites `x`."""
+    """This overwrites `x`."""
     return F.silu(x.add_(bias.to(x.dtype)), inplace=True)
 
 
 def res_block_in_bands(x: Tensor, weights: ResWeights) -> Tensor:
-    """For one picture on a CPU. Fresh memory and whole passes are slow there, so one buffer serves every step."""
+    """On a CPU, fresh memory and whole passes are slow, so one buffer serves every step of a picture."""
     (picture,) = x
     buffer = large_empty((len(picture) + 1, *picture.shape[1:]))
     hidden, result = buffer[1:], buffer[:-1]
@@ -65,14 +65,14 @@ def res_block_in_bands(x: Tensor, weights: ResWeights) -> Tensor:
 
 @has_kernel
 def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor:
-    """Overwrites `x`."""
+    """This overwrites `x`."""
     x = x.add_(bias.to(x.dtype))
     return (x if residual is None else x.add_(residual)).relu_()
 
 
 @has_kernel
 def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
-    """SiLU, a 3x3 depthwise convolution, then the first half of the channels gated by the second. Overwrites `x`.
+    """Apply SiLU and a 3x3 depthwise convolution, then gate one half by the other. This overwrites `x`.
 
     `taps` is (3, 3, channels).
     """
@@ -91,7 +91,7 @@ def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
 
 @has_kernel
 def multiscale(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
-    """`x`, followed by its wider view: a depthwise convolution whose channels are then mixed within groups.
+    """Return `x`, followed by its wider view: a depthwise convolution whose channels are then mixed within groups.
 
     `taps` is (size, size, channels) and `mix` is (channels, group size).
     """

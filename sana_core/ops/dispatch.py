@@ -58,7 +58,7 @@ def has_kernel(plain: Operation) -> Operation:
 
 
 def by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
-    """NotImplemented where there is no such kernel, or for input that it does not take."""
+    """Return NotImplemented where there is no such kernel, or for input that it does not take."""
     wanted = fast_paths.kernels and name not in fast_paths.kernels_failed and x.dtype != torch.float64
     if not (wanted and (kernels := kernels_for(x.device))):
         return NotImplemented

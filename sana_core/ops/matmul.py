@@ -35,7 +35,7 @@ def quantized_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str)
 
 @has_kernel
 def dequantize(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tensor:
-    """The first `columns` values of each quantized row; K-quants can have zeros after them."""
+    """Return the first `columns` values of each quantized row; K-quants can have zeros after them."""
     return quants.decode(weight, quant)[:, :columns].to(dtype)
 
 

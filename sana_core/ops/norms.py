@@ -26,7 +26,7 @@ def rms_norm(
     residual: Tensor | None = None,
     relu: bool = False,
 ) -> Tensor:
-    """RMS norm over the last axis, plus bias and residual. A 2-D weight has one row for each row of the next axis."""
+    """Norm the last axis, and add bias and residual. A 2-D weight has a row for each row of the next axis."""
     normed = _unit_rms(x, eps)
     weight = weight.to(x.dtype)
     if bias is None:

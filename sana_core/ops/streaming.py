@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def fetch(*weights: Tensor, device: torch.device) -> Tensor:
-    """The weights on `device`, one below the other."""
+    """Return the weights on `device`, one below the other."""
     if len(weights) == 1:
         return weights[0].to(device, non_blocking=True)
     rows = [len(weight) for weight in weights]

@@ -47,7 +47,7 @@ def pays(x: Tensor, weight: Tensor) -> bool:
 
 
 def conv(x: Tensor, weight: Tensor) -> Tensor:
-    """Padded by one cell, with a stride of one."""
+    """The convolution is padded by one cell, and has a stride of one."""
     outputs, _, _, kernel = weight.shape
     result = large_empty((len(x), x.shape[1] + 3 - kernel, x.shape[2] + 3 - kernel, outputs))
     for picture, own_result in zip(x, result, strict=True):

@@ -20,7 +20,7 @@ def is_deep(image: Image.Image) -> bool:
 
 
 def in_16_bits(image: Image.Image, name: str) -> Image.Image:
-    """A deep picture with 0 for black and `WHITE` for white. Any other picture stays as it is."""
+    """Return a deep picture with 0 for black and `WHITE` for white. Any other picture stays as it is."""
     tags = getattr(image, "tag_v2", None)
     if tags is not None and _is_misread(tags):
         raise SanaError(f"{name}: is {_form(tags)}, which cannot be read; {_FIX}")
@@ -40,7 +40,7 @@ def in_16_bits(image: Image.Image, name: str) -> Image.Image:
 
 
 def tiff_refusal(file: BinaryIO) -> str | None:
-    """What a TIFF file is that Pillow would not open, or None if it is no whole TIFF."""
+    """Return what a TIFF file is that Pillow would not open, or None if it is no whole TIFF."""
     try:
         file.seek(0)
         tags = Tiff.ImageFileDirectory_v2(file.read(8))

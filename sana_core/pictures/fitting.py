@@ -13,7 +13,6 @@ def crop(pixels: Tensor, width: int, height: int) -> Tensor:
 
 
 def stretch(pixels: Tensor, width: int, height: int) -> Tensor:
-    """For values from 0 to 1."""
     if pixels.shape[1:3] == (height, width):
         return pixels
     scaled = F.interpolate(pixels.movedim(3, 1).float(), (height, width), mode="bicubic", antialias=True)

@@ -26,7 +26,7 @@ def to_mask(picture: Picture) -> Tensor:
 
 
 def _channels(picture: Picture) -> tuple[Tensor, int, bool]:
-    """(height, width, channels), the value of white, and whether they were whole numbers. Bytes stay bytes."""
+    """Return (height, width, channels), the value of white, and whether they were whole numbers. Bytes stay bytes."""
     if isinstance(picture, np.ndarray):
         return array_channels(picture, "mask"), 1, picture.dtype.kind != "f"
     if isinstance(picture, Tensor):

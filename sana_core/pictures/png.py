@@ -109,7 +109,7 @@ def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
 
 
 def _joined_adler(first: int, band: _Band) -> int:
-    """The checksum of what `first` covers, followed by the band."""
+    """Return the checksum of what `first` covers, followed by the band."""
     first_sum, first_weighted = first & 0xFFFF, first >> 16
     total = (first_sum + (band.adler & 0xFFFF) - 1) % _ADLER_MODULUS
     weighted = (first_weighted + (band.adler >> 16) + band.length * (first_sum - 1)) % _ADLER_MODULUS
@@ -124,5 +124,4 @@ def _chunk(kind: bytes, *data: bytes) -> list[bytes]:
 
 
 def _text_chunk(key: str, text: str) -> list[bytes]:
-    """`text` is JSON in ASCII."""
     return _chunk(b"tEXt", key.encode("latin-1", "replace").replace(b"\0", b"?")[:79] + b"\0" + text.encode("ascii"))

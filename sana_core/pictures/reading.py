@@ -29,7 +29,7 @@ _MAX_FILE_BYTES = 2**31
 
 
 def read_bytes(path: str | Path) -> bytes:
-    """A picture's file in one piece, so that what is hashed and what is drawn are one version of it."""
+    """Return a picture's file in one piece, so that what is hashed and what is drawn are one version of it."""
     try:
         with open(path, "rb") as file:
             if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
@@ -42,7 +42,6 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def open_image(path: str | Path, data: bytes | None = None) -> Image.Image:
-    """`data` is the file's content, if that has been read already."""
     file = io.BytesIO(read_bytes(path) if data is None else data)
     try:
         with warnings.catch_warnings():
@@ -67,7 +66,7 @@ def _not_a_picture(path: str | Path, cause: object) -> SanaError:
 
 
 def opened(picture: Picture, name: str = "image", ground: str = "white") -> Image.Image | Tensor:
-    """An upright PIL image, whose pixels are still bytes, or an array's pixels. `name` is for errors."""
+    """Return an upright PIL image, whose pixels are still bytes, or an array's pixels. `name` is for errors."""
     if isinstance(picture, str | os.PathLike):
         picture = open_image(os.fsdecode(picture))
     elif isinstance(picture, bytes | bytearray | memoryview):
@@ -98,17 +97,17 @@ def size_of(picture: Image.Image | Tensor) -> Size:
 
 
 def to_pixels(picture: Picture, name: str = "image", cover: Size | None = None, device: torch.device = CPU) -> Tensor:
-    """Upright sRGB, on white. A large picture is shrunk until it just covers `cover`."""
+    """Return upright sRGB, on white. A large picture is shrunk until it just covers `cover`."""
     return _pixels(picture, name, "white", cover, is_photo=True, device=device)
 
 
 def to_map(picture: Picture, name: str, cover: Size | None = None) -> Tensor:
-    """The same for a picture whose values are data: it lies on black, and its colour profile is ignored."""
+    """A picture whose values are data lies on black, and its colour profile is ignored."""
     return _pixels(picture, name, "black", cover, is_photo=False)
 
 
 def as_list(pictures: Any) -> list[Any]:
-    """One picture, a list of them or a batch in one array."""
+    """Return one picture, a list of them or a batch in one array."""
     is_batch = isinstance(pictures, np.ndarray | Tensor) and pictures.ndim == 4
     return list(pictures) if is_batch or isinstance(pictures, list | tuple) else [pictures]
 
@@ -150,7 +149,7 @@ def in_mode(image: Image.Image, mode: str, name: str) -> Image.Image:
 
 
 def _shrunk(image: Image.Image, cover: Size) -> Image.Image:
-    """While its pixels are bytes. As floats, a photograph of 48 megapixels takes gigabytes to resize."""
+    """Shrink it while its pixels are bytes. As floats, a photograph of 48 megapixels takes gigabytes."""
     zoom = max(cover[0] / image.width, cover[1] / image.height)
     if zoom >= 1 or image.width * image.height <= _LARGE_PIXELS:
         return image
@@ -176,7 +175,7 @@ def _from_array(array: np.ndarray | Tensor, name: str, ground: str) -> Tensor:
 
 
 def array_channels(array: np.ndarray | Tensor, name: str) -> Tensor:
-    """(height, width, channels) from 0 to 1, of an array with no channels or with them last or first."""
+    """Return (height, width, channels) from 0 to 1, of an array with no channels or with them last or first."""
     if array.ndim == 4 and len(array) == 1:
         array = array[0]
     if array.ndim == 2:

@@ -18,7 +18,7 @@ _LONGEST_DEFAULT_SIDE = 2048
 
 
 def trained_sizes(native_side: int = DEFAULT_SIDE) -> list[Size]:
-    """The square, then ever wider, then ever taller."""
+    """Return the square, then ever wider, then ever taller."""
     wide, only_wide = [*_WIDE], _ONLY_WIDE
     if native_side >= 2048:
         wide, only_wide = [*_WIDE, *_WIDE_FROM_2K_ON], _ONLY_WIDE_FROM_2K_ON
@@ -29,7 +29,7 @@ def trained_sizes(native_side: int = DEFAULT_SIDE) -> list[Size]:
 
 
 def nearest_trained_size(width: int, height: int, native_side: int) -> Size:
-    """By height over width to two decimals, and the flatter of two that are as near, as in Diffusers."""
+    """As in Diffusers, this goes by height over width to two decimals, and takes the flatter of two ties."""
     by_ratio = sorted((round(size[1] / size[0], 2), size) for size in trained_sizes(native_side))
     return min(by_ratio, key=lambda entry: abs(entry[0] - height / width))[1]
 
@@ -40,7 +40,6 @@ def with_trained_area(width: int, height: int, native_side: int) -> Size:
 
 
 def nearest_size(width: float, height: float) -> Size:
-    """In whole cells."""
     return _nearest_side(width), _nearest_side(height)
 
 

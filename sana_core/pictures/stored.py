@@ -15,7 +15,7 @@ _UNREADABLE = (OSError, ValueError, SyntaxError, TypeError, RecursionError, stru
 
 
 def read_note(path: Path, key: str) -> Any:
-    """None if the file has no such note, or cannot be read."""
+    """Return None if the file has no such note, or cannot be read."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -29,7 +29,7 @@ def read_note(path: Path, key: str) -> Any:
 
 
 def is_cut_off(path: Path) -> bool:
-    """Whether it starts as a picture and stops short, as after a power cut or a broken copy. Zeros count as nothing."""
+    """A power cut or a broken copy leaves a file that starts as a picture, and stops short or ends in zeros."""
     try:
         with path.open("rb") as file:
             head, size = file.read(12), file.seek(0, os.SEEK_END)

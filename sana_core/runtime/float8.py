@@ -23,7 +23,7 @@ _TRIAL_SIDES = (19, 23)
 
 
 def apply_float8(networks: Iterable[Network], device: torch.device, wanted: object) -> None:
-    """If that is the dtype `wanted`. What cannot compute in FP8 on the device keeps its precision, with a notice."""
+    """Turn FP8 on if it is `wanted`. What cannot compute in it keeps its precision, with a notice."""
     if not asks_for_float8(wanted):
         return
     for network in networks:
@@ -88,7 +88,7 @@ def _matmul(random: Callable[..., Tensor], inputs: int, outputs: int) -> tuple[T
 
 
 def _convolutions(random: Callable[..., Tensor], channels: int) -> tuple[Tensor, Tensor]:
-    """What two blocks add to their input."""
+    """Return what two blocks add to their input."""
     x = random(1, *_TRIAL_SIDES, channels) * random(1, *_TRIAL_SIDES, 1)
     weight, bias = random(channels, channels, 3, 3) * (9 * channels) ** -0.5, random(channels)
     block, ops = ResWeights(weight, bias, weight, random(channels).float(), bias.float() / 8, 1e-5), Operations()

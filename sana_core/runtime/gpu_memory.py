@@ -81,7 +81,7 @@ class GpuMemory:
             self._pin(runner)
 
     def prepare(self, *runners: Runner) -> None:
-        """Before a job: others may have taken memory since the last one, or given it back.
+        """Check the plan before a job, as others may have taken memory since the last one, or given it back.
 
         The GPU waits while the driver is asked. So where the last decode found plenty, its word stands.
         """
@@ -101,7 +101,7 @@ class GpuMemory:
         return any(len(runner.graphs) or placement.resident_bytes for runner, placement in self._placed())
 
     def offload(self) -> None:
-        """After running out of memory: drop the graphs, and stream half of what is resident."""
+        """After running out of memory, drop the graphs and stream half of what is resident."""
         self._was_roomy = False
         self._drop_changed()
         placed = self._placed()
@@ -127,7 +127,7 @@ class GpuMemory:
         return freed
 
     def _pin(self, runner: Runner) -> None:
-        """Only when a network is about to run, as it copies the network's weights."""
+        """Pinning copies the weights, so it waits until a network is about to run."""
         placement = runner.placement
         if placement is not None and placement.is_resident:
             runner.graphs.are_paused = placement.needs_pinning = False
@@ -171,7 +171,7 @@ class GpuMemory:
         return chosen
 
     def _current(self) -> list[tuple[Runner, Placement]]:
-        """The last one used of each component, in the order of their claim to memory."""
+        """Return the last one used of each component, in the order of their claim to memory."""
         latest = {runner.network.component: (runner, placement) for runner, placement in reversed(self._placed())}
         return [latest[component] for component in _PRIORITY if component in latest]
 

@@ -50,7 +50,7 @@ def _drop_cublas_workspaces() -> None:
 
 @contextmanager
 def _capturing(graph: torch.cuda.CUDAGraph, pool: Any) -> Iterator[None]:
-    """With the garbage collector off: freeing the graphs of a model that was dropped would spoil the capture."""
+    """The garbage collector is off meanwhile, as freeing a dropped model's graphs would spoil the capture."""
     was_collecting = gc.isenabled()
     gc.disable()
     try:

@@ -101,7 +101,7 @@ class Placement:
         self.is_resident = all(unit.is_resident for unit in self.units)
 
     def pin_streamed(self, memory: PinnedMemory) -> bool:
-        """Whether all streamed weights are pinned now."""
+        """Return whether all streamed weights are pinned now."""
         self.needs_pinning = False
         for unit in self.units:
             if not (unit.is_resident or unit.is_pinned):
@@ -136,7 +136,6 @@ class Placement:
 
 
 def _laid_out(tensor: Tensor) -> Tensor:
-    """As cuDNN reads a convolution's weight."""
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
 
 

@@ -65,7 +65,7 @@ class Batch:
 def batches(
     start: Tensor, mask: Tensor | None, sigmas: Sequence[float], seeds: Sequence[Seed], size: int
 ) -> Iterator[Batch]:
-    """A picture for each seed, `size` at a time. No picture depends on its batch.
+    """Return a picture for each seed, `size` at a time. No picture depends on its batch.
 
     `start` and `mask` repeat if they have fewer rows than there are seeds.
     """
@@ -83,7 +83,7 @@ def batches(
 
 
 def rows(tensor: Tensor, pictures: range) -> Tensor:
-    """One for each picture, repeated if there are too few."""
+    """Return one for each picture, repeated if there are too few."""
     if pictures.stop <= len(tensor):
         return tensor[pictures.start : pictures.stop]
     return torch.stack([tensor[place % len(tensor)] for place in pictures])

@@ -13,6 +13,6 @@ def is_empty(mask: Tensor) -> bool:
 
 
 def to_cells(mask: Tensor, grid: Sequence[int]) -> Tensor:
-    """As (batch, 1, rows, columns). Each cell takes its strongest pixel, so that a thin stroke is not missed."""
+    """Return (batch, 1, rows, columns). A cell takes its strongest pixel, so that no thin stroke is missed."""
     planes = mask.reshape(-1, 1, *mask.shape[-2:]).float()
     return F.adaptive_max_pool2d(planes, (grid[0], grid[1])).clamp_(0, 1)

@@ -21,7 +21,7 @@ class Seed(NamedTuple):
 
 
 def seeds_for(first: int, places: Sequence[int], variation: int = 0, variation_strength: float = 0.0) -> list[Seed]:
-    """For the pictures of one prompt. Each takes the next seed; variations share it, and take the next variation."""
+    """Each picture of a prompt takes the next seed. Variations share it, and take the next variation."""
     if variation_strength == 0:
         return [Seed((first + place) & MAX_SEED) for place in places]
     return [Seed(first & MAX_SEED, (variation + place) & MAX_SEED, variation_strength) for place in places]
@@ -56,7 +56,7 @@ class Noise:
 
     @classmethod
     def following(cls, first: Tensor, seed: int) -> "Noise":
-        """Generators for the steps after a first noise that someone else drew for a whole batch.
+        """Return generators for the steps after a first noise that someone else drew for a whole batch.
 
         The picture that got the seed's own first draw goes on with that seed. The others are seeded from their noise,
         so that their place in the batch does not matter.

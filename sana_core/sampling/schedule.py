@@ -21,7 +21,7 @@ def default_steps(is_sprint: bool) -> int:
 
 
 def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[float] | None = None) -> list[float]:
-    """One falling angle for each model call, then zero. Strength 0 leaves only the zero."""
+    """Return one falling angle for each model call, then zero. Strength 0 leaves only the zero."""
     steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
     whole = default_schedule(steps) if custom is None else _checked(custom)
     if strength == 1:
@@ -39,7 +39,7 @@ def default_schedule(steps: int, first: float = FIRST_ANGLE, middle: float = MID
 
 
 def flow_sigmas(schedule: Sequence[float]) -> list[float]:
-    """The share of noise in the sample at each angle."""
+    """Return the share of noise in the sample at each angle."""
     return [math.sin(angle) / (math.sin(angle) + math.cos(angle)) for angle in schedule]
 
 
@@ -48,7 +48,7 @@ def shift_for(native_side: int) -> float:
 
 
 def shifted_sigmas(steps: int, strength: float, shift: float) -> list[float]:
-    """Even steps from `strength` to zero, bent towards the noisy end. This is KSampler's "simple" schedule."""
+    """Return even steps from `strength` to zero, bent towards the noisy end. This is KSampler's "simple" schedule."""
     steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
     if strength == 0:
         return [0.0]

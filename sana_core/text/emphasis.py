@@ -26,7 +26,7 @@ class Emphasis(NamedTuple):
 
 
 def split_weights(prompt: str) -> tuple[str, list[Emphasis]]:
-    """The prompt without its marks, and the characters of that which each weight applies to. Weights may nest."""
+    """Return the prompt without its marks, and the characters that each weight applies to. Weights may nest."""
     marks: set[int] = set()
     found: list[Emphasis] = []
     unclosed: list[re.Match[str]] = []
@@ -61,7 +61,7 @@ def split_weights(prompt: str) -> tuple[str, list[Emphasis]]:
 
 
 def _emphasis_in(prompt: str, start: int, stop: int) -> Emphasis | None:
-    """For what lies between two brackets."""
+    """`start` and `stop` enclose what lies between two brackets."""
     ending = _ENDING.search(prompt, max(start, stop - _LONGEST_ENDING), stop)
     if ending is None:
         return None
@@ -78,7 +78,7 @@ def _emphasis_in(prompt: str, start: int, stop: int) -> Emphasis | None:
 
 
 def _is_a_ratio_or_a_time(words: str, number: str) -> bool:
-    """(16:9), (at 12:30), (1:1.5) and (ratio 1.85:1.0) are. (age 25:1.3), (formula 1:1.3) and (1990:0.8) are not."""
+    """(16:9), (at 12:30) and (ratio 1.85:1.0) are text. (age 25:1.3) and (1990:0.8) are weights."""
     before = _LAST_NUMBER.search(words)
     if before is None:
         return False

@@ -10,7 +10,7 @@ _LORA_SUFFIXES = ("", ".safetensors", ".gguf", ".pt", ".ckpt", ".sft")
 
 
 def split_lora_tags(prompt: str, folder: str | os.PathLike | None) -> tuple[str, list[tuple[str, float]]]:
-    """The prompt without its <lora:name:0.8> tags, and their files. Without a folder, the tags stay text."""
+    """Return the prompt without its <lora:name:0.8> tags, and their files. Without a folder, the tags stay text."""
     if folder is None:
         if _LORA_TAG.search(prompt):
             log.warning("<lora:...> is read as text; give --lora-model-dir, or use --lora FILE:STRENGTH")

@@ -71,7 +71,7 @@ def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) 
 
 
 def _tokens_over(tokenizer: Tokenizer, text: str, ids: list[int], start: int, stop: int) -> tuple[int, int]:
-    """The places of the tokens that spell any of `text[start:stop]`. Not every tokenizer gives offsets."""
+    """Return the places of the tokens that spell any of `text[start:stop]`. Not every tokenizer gives offsets."""
     first = _shared_length(ids, tokenizer(text[:start]))
     up_to_stop = tokenizer(text[:stop])
     if _shared_length(ids, up_to_stop) == len(up_to_stop):
@@ -97,7 +97,6 @@ def _encodable(text: str) -> str:
 
 
 def encode_prompts(gemma: Gemma, tokenizer: Tokenizer, prompts: Sequence[tuple[str, str]]) -> tuple[Tensor, Tensor]:
-    """`encode`, for pairs of a prompt and its instruction."""
     for _, instruction in prompts:
         if not isinstance(instruction, str):
             raise SanaError(f'the instruction must be text, not {type(instruction).__name__}; give "" for none')
@@ -106,14 +105,14 @@ def encode_prompts(gemma: Gemma, tokenizer: Tokenizer, prompts: Sequence[tuple[s
 
 
 def encode(gemma: Gemma, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
-    """The text as (prompts, rows, width) padded with zeros, and the number of real rows in each."""
+    """Return the text as (prompts, rows, width) padded with zeros, and the number of real rows in each."""
     text = runner_of(gemma).run(lambda: pad_sequence(_weighted_rows(gemma, prompts), batch_first=True))
     lengths = [1 + len(tokens.suffix[tokens.skipped :]) for tokens in prompts]
     return text, upload(torch.tensor(lengths, dtype=torch.int32), text.device)
 
 
 def clear_prompt_cache(gemma: Gemma) -> None:
-    """For timing a prompt twice. The instruction stays cached."""
+    """This lets a prompt be timed twice. The instruction stays cached."""
     gemma.derived.pop("prompts", None)
 
 
@@ -176,7 +175,7 @@ def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
 
 
 def _encode_prefix(gemma: Gemma, prefix: tuple[int, ...]) -> tuple[Tensor, KVCache]:
-    """The row of BOS and the KV cache. A copy on the host outlasts Gemma's unloading."""
+    """Return the row of BOS and the KV cache. A copy on the host outlasts Gemma's unloading."""
     on_host: OrderedDict[Hashable, tuple[Tensor, Tensor]] = gemma.host_cache.setdefault("prefixes", OrderedDict())
 
     def compute() -> tuple[Tensor, Tensor]:

@@ -44,7 +44,7 @@ class Tokenizer:
 
 
 def find_tokenizer(checkpoint: Checkpoint, given: str | os.PathLike | None = None) -> Tokenizer:
-    """The tokenizer that is given, else one that lies with the model, else the model's own vocabulary.
+    """Return the tokenizer that is given, else one that lies with the model, else the model's own vocabulary.
 
     A GGUF's vocabulary that proves to be Gemma's comes before a tokenizer.json, which takes a second longer to read.
     """
@@ -74,7 +74,7 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | os.PathLike | None = Non
 
 
 def tokenizer_beside(model: Path, rows: int) -> Tokenizer | None:
-    """The first that fits an embedding of so many rows. If there are some and none fits, that is an error."""
+    """Return the first that fits an embedding of so many rows. If there are some and none fits, that is an error."""
     misfit = None
     for path in filter(os.path.isfile, tokenizer_places(model)):
         try:
@@ -92,7 +92,7 @@ def reads_as_gemma(tokenizer: Tokenizer) -> bool:
 
 
 def own_tokenizer_path(model: Path) -> Path:
-    """For a folder in which tokenizer.json is another model's."""
+    """This name serves a folder in which tokenizer.json is another model's."""
     return model.with_suffix(".tokenizer.json")
 
 
@@ -182,7 +182,7 @@ def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
 
 
 def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[int]) -> Tokenizer:
-    """SentencePiece's BPE: split on the special tokens, merge neighbours by score, and fall back to bytes."""
+    """Build SentencePiece's BPE: split on special tokens, merge neighbours by score, and fall back to bytes."""
     spaced = [text.replace(" ", _SPACE) for text in texts]
     ids = dict(zip(spaced, range(len(spaced)), strict=True))
     score_of, kind_of = (np.array(column, float).reshape(len(texts)) for column in (scores, kinds))

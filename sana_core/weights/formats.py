@@ -31,21 +31,21 @@ class Weight(ABC):
 
     @abstractmethod
     def dense(self) -> Tensor:
-        """The values, in a floating-point type that PyTorch can compute in."""
+        """Return the values, in a floating-point type that PyTorch can compute in."""
 
     @abstractmethod
     def reshaped(self, shape: tuple[int, ...]) -> "Weight":
-        """The same values in another shape."""
+        """Return the same values in another shape."""
 
     def with_data(self, data: Tensor) -> "Weight":
-        """The same format over other data, such as a copy on a GPU or some of the rows."""
+        """Return the same format over other data, such as a copy on a GPU or some of the rows."""
         return replace(self, data=data, shape=(data.shape[0], *self.shape[1:]))
 
     def row_range(self, start: int, stop: int) -> "Weight":
         return self.with_data(self.data[start:stop])
 
     def lookup(self, ids: Sequence[Any] | np.ndarray | Tensor, device: torch.device = CPU) -> Tensor:
-        """Rows of an embedding table, decoded on `device`."""
+        """Return rows of an embedding table, decoded on `device`."""
         indices = np.asarray(ids)
         return self._picked(indices.ravel(), device).dense().view(*indices.shape, -1)
 
@@ -89,7 +89,7 @@ class QuantizedWeight(Weight):
 
     @property
     def has_whole_rows(self) -> bool:
-        """Whether each row of values is one row of bytes. If not, blocks run on from row to row."""
+        """Return whether each row of values is one row of bytes. If not, blocks run on from row to row."""
         return self.data.ndim > 1 and len(self.data) == self.shape[0]
 
     def dense(self) -> Tensor:

@@ -53,7 +53,7 @@ class Lora:
         return name in self.factors or name in self.differences
 
     def delta(self, name: str) -> Tensor | None:
-        """What to add to a tensor, as a float32 matrix with one row for each output. None if it stays as it is."""
+        """Return what to add to a tensor, if anything, as a float32 matrix with one row for each output."""
         terms = []
         if factors := self.factors.get(name):
             if factors.mixes_channels:

@@ -10,7 +10,7 @@ _EVERY_BYTE = 0x0101010101010101
 
 
 def block_layout(quant: str) -> tuple[int, int]:
-    """The values and the bytes in one block."""
+    """Return the values and the bytes in one block."""
     import gguf
 
     return gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[quant]]
@@ -27,7 +27,7 @@ def is_decodable(quant: str) -> bool:
 
 
 def decode(rows: Tensor, quant: str) -> Tensor:
-    """Rows of quantized bytes to rows of float32."""
+    """Turn rows of quantized bytes into rows of float32."""
     if quant not in DECODERS:
         import gguf
 
@@ -88,7 +88,7 @@ def _q3_k(blocks: Tensor) -> Tensor:
 
 @functools.cache
 def _uneven_levels(device: torch.device) -> Tensor:
-    """Kept for each device, as a graph cannot record the copy. The run before a recording makes it."""
+    """Each device keeps them, as a graph cannot record the copy. The run before a recording makes it."""
     from gguf.quants import IQ4_NL
 
     return torch.tensor(IQ4_NL.kvalues, dtype=torch.float32, device=device)

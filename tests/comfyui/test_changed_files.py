@@ -43,6 +43,7 @@ def start(comfyui_dir, tiny, folder, *flags):
     base = furnish(folder, tiny)
     (base / "models/loras").mkdir()
     write_lora(base / "models/loras/a.safetensors", random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_q"]))
+    (base / "custom_nodes").mkdir()
     (base / "custom_nodes/name.py").write_text(NAME_NODE)
     return serve(comfyui_dir, base, ["--cpu", *flags])
 

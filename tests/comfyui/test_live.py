@@ -199,7 +199,7 @@ def test_errors_name_their_cause_and_the_stream_goes_on(live):
     assert live.draw(graph(vae_name="absent.gguf")).startswith("absent.gguf: is not in models/vae")
     assert "is not a multiple of 32" in live.draw(graph(width=100))
     assert "from 32 to 2048" in live.draw(width=4096)
-    assert "not a data URL" in live.draw(width=256, sketch="/etc/passwd")
+    assert "neither in the input folder" in live.draw(width=256, sketch=str(ROOT / "icon.png"))
     live.send_text("{")
     assert "must be JSON" in live.receive()[1]
     unplugged = graph()

@@ -50,8 +50,6 @@ def browser(comfyui_dir, tmp_path_factory):
 
 @pytest.fixture(scope="module", params=["canvas", "nodes 2"])
 def renderer(browser, request):
-    if request.param == "nodes 2" and browser.server.ask("/system_stats")["system"]["comfyui_version"][:4] == "0.3.":
-        pytest.skip("Nodes 2.0 is a hidden experiment in this frontend")
     browser.open(nodes_2=request.param == "nodes 2")
     return request.param
 

@@ -141,8 +141,5 @@ def test_taesana_draws_and_previews(comfyui_dir, server, tmp_path):
             (picture,), events = client.run(graph)
             preview = [Image.open(io.BytesIO(data[8:])) for kind, data in events if kind == "bytes"][-1]
             assert None not in shown(picture)
-            if "too old for TAESANA's previews" not in running.log:
-                assert distance(preview.resize(picture.size), picture) < 6
-                assert shown(preview) == shown(picture)
-        is_old = "latent_rgb_factors_reshape" not in (comfyui_dir / "latent_preview.py").read_text("utf-8")
-        assert ("too old for TAESANA's previews" in running.log, "vae_approx" in running.log) == (is_old, False)
+            assert distance(preview.resize(picture.size), picture) < 6
+            assert shown(preview) == shown(picture)

@@ -1,7 +1,6 @@
 """The shipped workflows and the stock nodes, over HTTP."""
 
 import json
-import shutil
 
 import pytest
 from PIL import Image
@@ -138,20 +137,6 @@ def test_the_image_to_image_template_scales_to_the_trained_area(server):
     assert server.run(mini("image_to_image"))[0].size == (288, 224)
 
 
-def test_files_under_the_hubs_names_are_recognised(server, client, tiny):
-    for folder, part in (("diffusion_models", "transformer"), ("vae", "vae")):
-        file = next(tiny.glob(f"diffusers/{part}/*.safetensors"))
-        shutil.copy(
-            file, server.base / "models" / folder / f"{file.stem}{' (1)' if part == 'vae' else ''}{file.suffix}"
-        )
-    graph = set_inputs(workflow("text_to_image_bf16_0.6b"), clip_name=SAFETENSORS["clip_name"], width=96, height=64)
-    (picture,), events = client.run(graph)
-    assert level_gap(picture, server.run(text_to_image(**SAFETENSORS))[0]) == 0
-    assert sum("is taken for it" in data["text"] for kind, data in events if kind == "sana_sprint.notice") == 2
-    with pytest.raises(RuntimeError, match=r"sana-sprint-1.6b-bf16.safetensors: is not in"):
-        server.run(set_inputs(graph, unet_name="sana-sprint-1.6b-bf16.safetensors"))
-
-
 def test_unloading(server, core):
     server.run(text_to_image(seed=1))
     loads = server.log.count("Requested to load")
@@ -193,13 +178,13 @@ def test_no_shipped_workflow_gets_a_notice(server, client, tiny, tmp_path, name)
     assert client.notices(graph) == []
 
 
-@pytest.mark.parametrize("name", ["install_check", "ksampler"])
-def test_a_batch_whose_pictures_cannot_fit_is_refused_before_sampling(comfyui_dir, tiny, tmp_path, name):
+def test_a_batch_whose_pictures_cannot_fit_is_refused_before_decoding(comfyui_dir, tiny, tmp_path):
     base = furnish(tmp_path, tiny)
     (base / "custom_nodes").mkdir(exist_ok=True)
     (base / "custom_nodes/little_memory.py").write_text(LITTLE_MEMORY)
     with serve(comfyui_dir, base, ["--cpu"]) as server, listening(server) as client:
-        job = client.queue(mini(name, width=1024, height=1024, batch_size=200))
+        graph = mini(width=1024, height=1024, batch_size=200)
+        job = client.queue(set_inputs(graph, samples=output_of(graph, "SanaSprintEmptyLatent")))
         events = client.until("execution_error", prompt_id=job)
     assert "200 pictures of 1024 x 1024 take 2.5 GB of RAM, and 1.0 GB is free" in events[-1][1]["exception_message"]
-    assert "Sampler" in events[-1][1]["node_type"] and "progress" not in dict(events)
+    assert "progress" not in dict(events)

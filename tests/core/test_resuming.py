@@ -6,7 +6,7 @@ import shutil
 import pytest
 from PIL import Image
 
-from sana_core.datasets import records
+from sana_core.datasets import fingerprints, records
 from sana_core.datasets.ledger import STATE_FOLDER, opened_ledger
 from support.batches import Batch
 from support.cli import run

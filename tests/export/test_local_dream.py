@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from support.cli import run
+
 pytest.importorskip("MNN", reason="needs the mnn extra")
 pytest.importorskip("onnxscript", reason="needs the mnn extra")
 

@@ -14,7 +14,7 @@ def _strip(
     height: tl.tensor, width: tl.tensor, channels: tl.tensor,
     rows: tl.tensor, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
-    """This program's picture, top row, left column and channels."""
+    """Return this program's picture, top row, left column and channels."""
     slices, across, down = tl.cdiv(channels, CHANNELS), tl.cdiv(width, COLUMNS), tl.cdiv(height, rows)
     strip = tl.program_id(0) // slices
     channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)
@@ -33,7 +33,7 @@ def _taps(at: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr
 def _columns(
     at: tl.tensor, first: tl.tensor, width: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    """One row, from the column `first` on, shifted once for each entry."""
+    """Return one row, from the column `first` on, shifted once for each entry."""
     shifted = ()  # type: tuple
     for shift in tl.static_range(COUNT):
         inside = real & (first + shift >= 0) & (first + shift < width)
@@ -62,7 +62,6 @@ def _silu_for(x: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
 def _add_row(
     totals: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constexpr, SIZE: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
-    """To neighbouring columns, which share the values of `row`."""
     results = ()  # type: tuple
     for column in tl.static_range(len(totals)):
         total = totals[column]

@@ -53,7 +53,7 @@ def blocks(size: int, block: int) -> int:
 
 
 def padded(size: int, least: int = 1) -> int:
-    """The next power of two."""
+    """Return the next power of two."""
     return max(least, 1 << (size - 1).bit_length())
 
 

@@ -27,7 +27,7 @@ def _signed(at: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _decode(row: tl.tensor, run: tl.tensor, QUANT: tl.constexpr) -> tl.tensor:
-    """Values 32 * run to 32 * run + 31 of the rows that start at `row`. The last axis of both has size 1."""
+    """Return values 32 * run to 32 * run + 31 of the rows that start at `row`. The last axis of both has size 1."""
     lane = tl.arange(0, 32)[None, None, :]
     part = run % 8
     if QUANT == "Q8_0":
@@ -81,7 +81,7 @@ def _dequantize(
 
 
 def _word(quant: str) -> int:
-    """The bytes that every block is aligned to, which lets the compiler widen its loads."""
+    """Return the bytes that every block is aligned to, which lets the compiler widen its loads."""
     return 16 if quant in ("Q4_K", "Q5_K") else 2
 
 

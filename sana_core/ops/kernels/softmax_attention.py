@@ -97,7 +97,7 @@ def _causal(
 
 
 def _by_token(x: Tensor) -> Tensor:
-    """As (tokens of the whole batch, heads, size), where only the tokens may be spaced out."""
+    """Flatten to (tokens of the whole batch, heads, size), where only the tokens may be spaced out."""
     flat = x.flatten(0, 1)
     return flat if flat.stride()[1:] == (x.shape[3], 1) else flat.contiguous()
 

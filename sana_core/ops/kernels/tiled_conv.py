@@ -43,7 +43,7 @@ def is_hopper(device: torch.device) -> bool:
 
 
 def tile_for(device: torch.device, channels: int, ending: Ending) -> Tile | None:
-    """None where the channels are too many for a norm."""
+    """Return None where the channels are too many for a norm."""
     if not is_hopper(device) or channels % _NARROW.lanes:
         fits = ending != "norm" or channels <= NORMED_CHANNELS
         return _MODEST._replace(lanes=min(_MODEST.lanes, padded(channels, 32))) if fits else None
@@ -61,7 +61,7 @@ def _window(
     COLUMNS: tl.constexpr,
     LANES: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """Pointers to (pixels, lanes) of a picture, and which of them are inside it."""
+    """Return pointers to (pixels, lanes) of a picture, and which of them are inside it."""
     top, left, first = corner
     height, width, channels = size
     pixel, lane = tl.arange(0, ROWS * COLUMNS)[:, None], tl.arange(0, LANES)[None, :]
@@ -102,7 +102,7 @@ def _sums(
     rows: tl.tensor, SIDE: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, LANES: tl.constexpr,
     DEPTH: tl.constexpr, DESCRIBED: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """(pixels, lanes). Past the last input channel, the zeros of `x` cancel the next tap's weights."""
+    """Return (pixels, lanes). Past the last input channel, the zeros of `x` cancel the next tap's weights."""
     # Tensor cores read a described tile of several rows straight from shared memory only as their second operand.
     PIXELS_FIRST: tl.constexpr = ROWS == 1 or not DESCRIBED
     if PIXELS_FIRST:
@@ -171,7 +171,7 @@ def convolve(
     row_scales: Tensor | None = None, scales: Tensor | None = None,
     rounded: Tensor | None = None, rounds_too: bool = False,
 ) -> None:  # fmt: skip
-    """One contiguous picture into `out`. `weight` is rows of (3, 3, inputs), or four phases' rows of (2, 2, inputs).
+    """Convolve one contiguous picture. `weight` is rows of (3, 3, inputs), or four phases of (2, 2, inputs).
 
     In FP8, `scales` holds that of `x` and then that of `rounded`, which takes the result if there is no `out`, or it
     `rounds_too`.

@@ -13,17 +13,6 @@ class Node:
         return {"required": {name: (kind,) for name, kind in cls.INPUTS.items()}}
 
 
-class PixelUpscale(Node):
-    """Takes a cell for 8 px."""
-
-    INPUTS, RETURN_TYPES = {"samples": "LATENT", "vae": "VAE", "upscale_factor": "FLOAT"}, ("LATENT",)
-
-    def run(self, samples, vae, upscale_factor):
-        height, width = (int(side * 8 * upscale_factor) for side in samples["samples"].shape[2:])
-        picture = comfy.utils.common_upscale(vae.decode(samples["samples"]).movedim(3, 1), width, height, "area", "")
-        return ({"samples": vae.encode(picture.movedim(1, 3))},)
-
-
 class OtherEncoder(Node):
     INPUTS, RETURN_TYPES = {"width": "INT"}, ("CONDITIONING",)
 
@@ -63,4 +52,4 @@ class Overflow(Node):
         return (spoilt,)
 
 
-NODE_CLASS_MAPPINGS = {node.__name__: node for node in (PixelUpscale, OtherEncoder, BareEncoder, OtherScm, Overflow)}
+NODE_CLASS_MAPPINGS = {node.__name__: node for node in (OtherEncoder, BareEncoder, OtherScm, Overflow)}
