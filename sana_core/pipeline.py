@@ -78,7 +78,7 @@ class Pipeline:
         - "latent": floats (pictures, 32, height / 32, width / 32) in the sampler's scale, on the CPU.
         """
         loras, given = self._loras.get(), Settings(prompt, **settings)
-        request = Request.checked(given, self._denoiser.sizes, self._vae.device)
+        request = Request.checked(given, self._denoiser.sizes)
         if not isinstance(output, str) or output not in ("pil", "tensor", "iterator", "latent"):
             raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor', 'iterator' or 'latent'")
         if not (progress is None or callable(progress)):

@@ -1,16 +1,13 @@
 """One call's settings, checked and completed before any model is touched."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from . import limits
-from .devices.hardware import CPU
 from .errors import SanaError
 from .models.transformer import DenoiserSizes
 from .pictures import fitting, reading, sizes
@@ -19,8 +16,6 @@ from .pictures.sizes import Size
 from .sampling import schedule
 from .sampling.noise import Seed, seeds_for
 from .settings import Settings
-
-_MODEST_PIXELS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +45,11 @@ class Request:
     tile_size: int | None
 
     @classmethod
-    def checked(cls, settings: Settings, model: DenoiserSizes | None = None, device: torch.device = CPU) -> "Request":
-        """Until the `model` is known, the settings are checked as Sprint's.
-
-        A lone picture of a modest size goes to the GPU `device` as bytes, which is a quarter of the traffic.
-        """
+    def checked(cls, settings: Settings, model: DenoiserSizes | None = None) -> "Request":
+        """Until the `model` is known, the settings are checked as Sprint's."""
         guidance = limits.check_guidance(settings.guidance)
         if settings.cfg_scale is not None:
-            cfg_scale = limits.check_number("cfg scale", settings.cfg_scale, 0, limits.MAX_GUIDANCE)
+            cfg_scale = limits.check_number("cfg_scale (--cfg-scale)", settings.cfg_scale, 0, limits.MAX_GUIDANCE)
             guidance = cfg_scale if model and not model.is_sprint else guidance
         batch_size = limits.check_whole("batch size", settings.batch_size, 1, limits.MAX_BATCH)
         strength = _strength(settings.strength, settings.image, settings.mask)
@@ -88,9 +80,7 @@ class Request:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
         limits.check_size(*drawn_size)
-        is_modest = max(math.prod(own_size or ()), math.prod(size)) <= _MODEST_PIXELS
-        goes_ahead = device.type == "cuda" and len(pictures) == 1 and is_modest
-        pictures = [reading.to_pixels(each, cover=size, device=device if goes_ahead else CPU) for each in pictures]
+        pictures = [reading.to_pixels(each, cover=size) for each in pictures]
         masks = [to_mask(each) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]
 

@@ -28,7 +28,7 @@ _NO_EFFECT = (
 
 def check_layer_patches(options: dict[str, Any]) -> None:
     """This runs at each call of the model, as some nodes patch only the extra calls that they make."""
-    if any(map(options.get, _PATCHES)):
+    if any(value for key, value in options.items() if key in _PATCHES or key.endswith("_options")):
         say(_NO_EFFECT)
 
 

@@ -13,7 +13,7 @@ from ..models.control_net import ControlNet
 from ..models.dcae import DCAE
 from ..models.denoiser import Denoiser
 from ..models.gemma import EMBEDDING, Gemma
-from ..models.layers import Conv, Linear, Norm, frozen
+from ..models.layers import Linear, Norm, frozen
 from ..models.network import Network
 from ..models.taesana import Taesana
 from ..runtime.runner import runner_of
@@ -118,9 +118,6 @@ def _in_precision(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtyp
         return tensor.to(at_least_float32(dtype))
     if tensor.itemsize < dtype.itemsize and leaf == "weight":
         return tensor  # stays narrow, and is widened piece by piece
-    is_large = isinstance(owner, Linear | Conv) and leaf == "weight"
-    if is_large and (tensor.dtype, dtype) == (torch.float16, torch.bfloat16) and torch.cuda.is_available():
-        return tensor  # a GPU converts it as it arrives, which would take the host a second
     converted = tensor.to(dtype)
     if dtype == torch.float16 and converted is not tensor and not is_finite(converted):
         return tensor  # beyond float16, so it keeps its type for the run in float32 that will follow

@@ -64,8 +64,6 @@ def run(args: argparse.Namespace) -> int:
         if side is not None:
             limits.check_side(name, side, whole_cells)
     limits.check_whole("--batch-count", args.batch_size, 1, limits.MAX_BATCH)
-    if args.cfg_scale is not None:
-        limits.check_number("--cfg-scale", args.cfg_scale, 0, limits.MAX_GUIDANCE)
     if args.seed < 0:
         args.seed = secrets.randbits(32)
         log.info("Drawing with --seed %d; give that to repeat or resume this run", args.seed)

@@ -18,7 +18,7 @@ from ..ops.convolution import ResWeights
 from ..ops.float8 import NORMED_CHANNELS, Float8Chain
 from .autoencoder import Autoencoder, GlobalStage, Stage
 from .layers import FLOAT8_COPY, HEAD_SIZE, Conv, Depthwise, GatedFeedForward, Layer, Linear, Norm, placeholder
-from .stages import COLOURS, Halving, Upsample, shortcut_matrix
+from .stages import COLOURS, Halving, Upsample, shortcut_matrix, to_colours
 
 LEVELS = 6  # resolutions, from the picture's to the latent's
 _MULTISCALE_KERNEL = 5
@@ -200,11 +200,7 @@ class PictureExit(Stage):
         self.norm, self.conv, self.silu, self.footprint = norm, conv, silu, 3 * conv.weight.shape[1]
 
     def forward(self, x: Tensor) -> Tensor:
-        assert self.conv.bias is not None
-        weight, norm, ops = self.conv.weight_on(x.device), self.norm, self.conv.ops
-        if self.silu:
-            return ops.colour_conv(F.silu(norm(x), inplace=True), weight, self.conv.bias)
-        return ops.colour_conv(x, weight, self.conv.bias, norm.gain, norm.bias, norm.eps)
+        return to_colours(self.conv, F.silu(self.norm(x), inplace=True) if self.silu else self.norm(x, relu=True))
 
 
 class ShuffleExit(PictureExit):

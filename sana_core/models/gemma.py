@@ -52,7 +52,7 @@ class KVCache:
 
 
 class Positions(NamedTuple):
-    cos: Tensor  # rotary, (tokens, half the head size)
+    cos: Tensor  # These are rotary, as (tokens, 1, head size). The first half of `sin` is negated.
     sin: Tensor
     visible: Tensor | None  # (batch, tokens), and 0 where attention passes over a token
 
@@ -73,9 +73,9 @@ class Attention(Layer):
         sizes = self.sizes
         heads = self.project("qkv", x).unflatten(2, (-1, sizes.head_size))
         query_and_key, value = heads[:, :, : -sizes.key_heads], heads[:, :, -sizes.key_heads :]
-        query, key = self.ops.rotate(query_and_key, positions.cos, positions.sin).split(
-            [sizes.heads, sizes.key_heads], 2
-        )
+        swapped = query_and_key.roll(sizes.head_size // 2, -1)
+        rotated = torch.addcmul(query_and_key * positions.cos, swapped, positions.sin).to(x.dtype)
+        query, key = rotated.split([sizes.heads, sizes.key_heads], 2)
         cache.record(key, value)
         cached = cache.layers[self.number]
         scale, cap = sizes.query_scale, sizes.soft_cap
@@ -168,8 +168,8 @@ class Gemma(Network):
             return (1 / _ROPE_BASE ** (torch.arange(0, size, 2, dtype=stream.dtype) / size)).to(stream.device)
 
         frequencies = self.derive("frequencies", on_the_host)
-        phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None] * frequencies
-        return phases.cos(), phases.sin()
+        phases = torch.arange(start, start + stream.shape[1], device=stream.device)[:, None, None] * frequencies
+        return torch.cat([phases.cos()] * 2, -1), torch.cat([-phases.sin(), phases.sin()], -1)
 
     def occasional_parts(self) -> Sequence[nn.Module]:
         return [self]

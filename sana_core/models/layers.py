@@ -183,8 +183,8 @@ class Norm(Layer):
     def gain(self) -> Tensor:
         return self.adapted("weight")
 
-    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        return self.ops.rms_norm(x, self.gain, self.eps, self.bias, residual)
+    def forward(self, x: Tensor, residual: Tensor | None = None, relu: bool = False) -> Tensor:
+        return self.ops.rms_norm(x, self.gain, self.eps, self.bias, residual, relu)
 
 
 class GatedFeedForward(Layer):

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from ..limits import DEFAULT_SIDE, MINIATURE_SIDE
 from .autoencoder import LATENT_SCALE, Autoencoder, Stage
 from .layers import Conv
-from .stages import COLOURS, Halving, Upsample
+from .stages import COLOURS, Halving, Upsample, to_colours
 
 _LATENT_BOUND = 3.0
 _MINIATURE_DECODER = (32, 32, 24, 16, 16, 8)
@@ -62,8 +62,7 @@ class LatentEntry(Projection):
 
 class PictureExit(Projection):
     def forward(self, x: Tensor) -> Tensor:
-        assert self.conv.bias is not None
-        return self.ops.colour_conv(x, self.conv.weight_on(x.device), self.conv.bias) * 2 - 1
+        return to_colours(self.conv, x) * 2 - 1
 
 
 class LatentExit(Projection):

@@ -3,7 +3,6 @@
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """
 
-import torch.nn.functional as F
 from torch import Tensor
 
 from . import attention, convolution, float8, matmul, norms, streaming, winograd
@@ -30,7 +29,6 @@ class Operations:
     linear = staticmethod(matmul.linear)
     multiscale = staticmethod(convolution.multiscale)
     rms_norm = staticmethod(norms.rms_norm)
-    rotate = staticmethod(attention.rotate)
     to_float8 = staticmethod(float8.to_float8)
     upsample_shuffle = staticmethod(convolution.upsample_shuffle)
 
@@ -50,15 +48,3 @@ class Operations:
         if (fused := by_kernel("doubling_conv", x, weight, bias)) is not NotImplemented:
             return fused
         return self.upsample_shuffle(self.conv(x, weight), bias, True)
-
-    def colour_conv(
-        self, x: Tensor, weight: Tensor, bias: Tensor,
-        gain: Tensor | None = None, shift: Tensor | None = None, eps: float = 0.0,
-    ) -> Tensor:  # fmt: skip
-        """Apply a decoder's last convolution. With a `gain`, a norm and ReLU come before it."""
-        if (fused := by_kernel("colour_conv", x, weight, bias, gain, shift, eps)) is not NotImplemented:
-            return fused
-        if gain is not None:
-            x = self.rms_norm(x, gain, eps, shift, relu=True)
-        widened = F.pad(weight, (0, 0) * 3 + (0, -len(weight) % 8))  # tensor cores take channels in eights
-        return self.conv(x, widened)[..., : len(weight)] + bias.to(x.dtype)

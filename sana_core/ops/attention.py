@@ -74,14 +74,6 @@ def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
 
 
 @has_kernel
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    """Apply rotary positions. `cos` and `sin` are (tokens, half the head size)."""
-    first, second = x.chunk(2, -1)
-    cos, sin = cos[:, None], sin[:, None]
-    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1).to(x.dtype)
-
-
-@has_kernel
 def causal_attention(
     query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, visible: Tensor | None = None
 ) -> Tensor:

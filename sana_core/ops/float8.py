@@ -85,7 +85,7 @@ class Float8Chain(NamedTuple):
 
 
 def float8_res_blocks(x: Tensor, chain: Float8Chain) -> Tensor:
-    lengths = pixel_lengths(x)
+    lengths = torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32)
     longest = torch.minimum(lengths.amax(), _LONGEST_OVER_MEAN * lengths.mean())
     scales = _scales_for(torch.addcmul(chain.offsets, chain.slopes, longest))
     rounded = round_into(x, scales[0], x.new_empty(x.shape, dtype=torch.float8_e4m3fn))
@@ -93,11 +93,6 @@ def float8_res_blocks(x: Tensor, chain: Float8Chain) -> Tensor:
     for number, block in enumerate(chain.blocks):
         x = float8_res_block(x, rounded, scales[2 * number :], block, number + 1 < len(chain.blocks), out)
     return x
-
-
-@has_kernel
-def pixel_lengths(x: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32)
 
 
 @has_kernel

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
@@ -20,10 +21,9 @@ def from_signed(picture: Tensor) -> Tensor:
 
 def to_bytes(pixels: Pixels) -> Any:
     """Round floats from 0 to 1. Bytes stay as they are, and an array or a tensor stays one."""
-    return pixels if pixels.itemsize == 1 else _as_bytes((pixels * 255).clip(0, 255).round())
-
-
-def _as_bytes(levels: Pixels) -> Pixels:
+    if pixels.itemsize == 1:
+        return pixels
+    levels = (pixels * 255).clip(0, 255).round()
     return levels.to(torch.uint8) if isinstance(levels, Tensor) else levels.astype(np.uint8)
 
 
@@ -47,12 +47,15 @@ def to_images(pictures: Iterable[Tensor]) -> list[Image.Image]:
 
 
 def _start_copy(picture: Tensor) -> Callable[[], Image.Image]:
-    on_host = to_bytes(picture[0]).contiguous().to("cpu", non_blocking=picture.is_cuda)
+    padded = F.pad(to_bytes(picture[0]), (0, 1), value=255)  # Pillow keeps four bytes for each pixel.
+    on_host = padded.contiguous().to("cpu", non_blocking=picture.is_cuda)
     copied = torch.cuda.current_stream(picture.device).record_event() if picture.is_cuda else None
+    image = Image.new("RGB", (picture.shape[2], picture.shape[1]), "white")
 
     def finish() -> Image.Image:
         if copied:
             copied.synchronize()
-        return Image.fromarray(on_host.numpy())
+        image.frombytes(on_host.numpy().data, "raw", "RGBX")
+        return image
 
     return finish

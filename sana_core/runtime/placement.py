@@ -54,7 +54,6 @@ class Placement:
 
     def __init__(self, network: Network, device: torch.device) -> None:
         self.device = device
-        self._takes_bfloat16 = network.dtype == torch.bfloat16
         self.units = _units(network)
         self.dequantized_to: torch.dtype | None = None  # the type of resident weights that were quantized
         self.needs_pinning = True
@@ -119,8 +118,6 @@ class Placement:
         weight = on_host.with_data(_laid_out(on_host.data.to(self.device, non_blocking=True)))
         if self.dequantized_to and isinstance(layer, Linear) and isinstance(weight, QuantizedWeight):
             return DenseWeight.of(dense(weight, layer.inputs, self.dequantized_to))
-        if self._takes_bfloat16 and weight.data.dtype == torch.float16:
-            return DenseWeight.of(weight.data.bfloat16())
         return weight
 
     def _install(self, unit: Unit, weights: Sequence[Weight]) -> None:

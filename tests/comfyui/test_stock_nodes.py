@@ -5,6 +5,7 @@ import pytest
 from benchmarks.server import set_inputs
 from support.compare import level_gap
 from support.graphs import add, mini, output_of, swap
+from support.listener import RawError
 
 # Settings that should matter, where the defaults do not.
 SETTINGS = {
@@ -107,8 +108,8 @@ def test_no_model_node_is_silently_idle(client, stock, sampler, record_property)
 def verdict(client, graph, usual):
     try:
         pictures, notices, error = client.outcome(graph)
-    except AssertionError as raw_error:
-        return str(raw_error)
+    except RawError as raw:
+        return "notice" if set(raw.notices) - set(usual.notices) else str(raw)
     if error:
         return "error"
     if set(notices) - set(usual.notices):

@@ -22,7 +22,7 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2
 
 
 def test_every_kernel_has_a_case():
-    in_float8 = {"to_float8", "pixel_lengths", "round_into", "float8_res_block"}  # test_float8.py has those
+    in_float8 = {"to_float8", "round_into", "float8_res_block"}  # test_float8.py has those
     cases = {name.partition("-")[0] for name in (*CASES, *FUSED_CASES)}
     assert cases == {name for name, each in vars(kernels).items() if callable(each)} - in_float8
 

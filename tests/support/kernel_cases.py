@@ -57,7 +57,6 @@ case(
         torch.tensor([45, 1], dtype=torch.int32, device=new.device),
     ),
 )  # fmt: skip
-case("rotate", lambda new: (new(2, 5, 4, 256)[:, :, :3], new.wide(5, 128), new.wide(5, 128)))
 case("causal_attention", lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 37, 2, 256), 0.25, 5.0))
 case("causal_attention-first", lambda new: (*new(1, 35, 4, 256).split([2, 1, 1], 2), new(2, 0, 1, 256), 1 / 16, 50.0))
 case(
@@ -73,11 +72,6 @@ case("multiscale-strips", lambda new: (new(1, 19, 34, 32), new(5, 5, 32), new(32
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
 case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), True))
 case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), False))
-case("colour_conv", lambda new: (new(2, 7, 11, 24), new(3, 24, 3, 3), new(3)))
-case(
-    "colour_conv-normed",
-    lambda new: (new(1, 9, 35, 64), new(3, 64, 3, 3), new(3), new.wide(64), new.wide(64), 1e-5),
-)
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
     case(f"dequantize-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
     case(

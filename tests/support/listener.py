@@ -11,6 +11,12 @@ from queue import Queue
 Outcome = namedtuple("Outcome", "pictures notices error")
 
 
+class RawError(AssertionError):
+    def __init__(self, text, notices):
+        super().__init__(text)
+        self.notices = notices
+
+
 class Listener:
     def __init__(self, server):
         self.server, self.id, self.events = server, uuid.uuid4().hex, Queue()
@@ -40,7 +46,8 @@ class Listener:
         errors = [data for kind, data in events if kind == "execution_error"] if may_fail else []
         notices = [data["text"] for kind, data in events if kind == "sana_sprint.notice"]
         if errors:
-            assert "Sana" in errors[0]["exception_type"], errors[0]["exception_message"] + errors[0]["traceback"][-1]
+            if "Sana" not in errors[0]["exception_type"]:
+                raise RawError(errors[0]["exception_message"] + errors[0]["traceback"][-1], notices)
             return Outcome([], notices, errors[0]["exception_message"])
         return Outcome(self.server.pictures(self.server.wait(job)), notices, None)
 

@@ -51,25 +51,6 @@ def to_float8(x: Tensor) -> Float8:
     return result
 
 
-@triton.jit(do_not_specialize=["rows"])
-def _lengths(
-    x: tl.tensor, out: tl.tensor, rows: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, WIDTH: tl.constexpr
-) -> None:
-    await_inputs()
-    # Backwards: the picture's end is still in the cache, and so its start will be for the rounding that follows.
-    block = tl.num_programs(0) - 1 - tl.program_id(0)
-    row, column = block.to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, WIDTH)[None, :]
-    wide = tl.load(x + row[:, None] * width + column, (row[:, None] < rows) & (column < width), 0.0).to(tl.float32)
-    tl.store(out + row, tl.sqrt(tl.sum(wide * wide, 1)), row < rows)
-
-
-def pixel_lengths(x: Tensor) -> Tensor:
-    lengths, width = x.new_empty(x.shape[:-1], dtype=torch.float32), x.shape[-1]
-    count, rows = lengths.numel(), max(1, 8192 // padded(width))
-    launch(_lengths, (blocks(count, rows),), x.contiguous(), lengths, count, width, rows, padded(width))
-    return lengths
-
-
 @triton.jit(do_not_specialize=["scale"])
 def _round_into(x: tl.tensor, scale: tl.tensor, out: tl.tensor, size: tl.tensor, BLOCK: tl.constexpr) -> None:
     await_inputs()

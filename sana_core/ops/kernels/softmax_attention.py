@@ -1,4 +1,4 @@
-"""Softmax attention over the few hundred tokens of a prompt, and Gemma's rotary positions."""
+"""Softmax attention over the few hundred tokens of a prompt."""
 
 import torch
 import triton
@@ -121,29 +121,4 @@ def causal_attention(
         tokens, kv_cache.shape[1], query.stride(0), key.stride(0), value.stride(0), key.shape[1] * size, scale, cap,
         visible is not None, dot_precision(query), heads, heads // key.shape[1], size, 16, keys_at_once, lanes,
     )  # fmt: skip
-    return out
-
-
-@triton.jit(do_not_specialize=["tokens"])
-def _rotate(
-    x: tl.tensor, cos: tl.tensor, sin: tl.tensor, out: tl.tensor, tokens: tl.tensor, token_stride: tl.tensor,
-    HEADS: tl.constexpr, PADDED_HEADS: tl.constexpr, HALF: tl.constexpr,
-) -> None:  # fmt: skip
-    await_inputs()
-    row = tl.program_id(0).to(tl.int64)
-    head, lane = tl.arange(0, PADDED_HEADS)[:, None], tl.arange(0, HALF)[None, :]
-    cosine, sine = tl.load(cos + row % tokens * HALF + lane), tl.load(sin + row % tokens * HALF + lane)
-    x += row * token_stride + head * 2 * HALF + lane
-    first, second = tl.load(x, head < HEADS).to(tl.float32), tl.load(x + HALF, head < HEADS).to(tl.float32)
-    out += (row * HEADS + head) * 2 * HALF + lane
-    tl.store(out, first * cosine - second * sine, head < HEADS)
-    tl.store(out + HALF, second * cosine + first * sine, head < HEADS)
-
-
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    _, tokens, heads, size = x.shape
-    if size != padded(size, 2):
-        return NotImplemented
-    out, flat = x.new_empty(x.shape), _by_token(x)
-    launch(_rotate, (len(flat),), flat, cos, sin, out, tokens, flat.stride(0), heads, padded(heads), size // 2, warps=8)
     return out
