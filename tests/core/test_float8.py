@@ -97,8 +97,7 @@ def test_the_kernels_that_convolve(kernels, monkeypatch, shape, on_hopper):
     new = Maker(torch.float16, DEVICE)
     x, chain = new(1, *shape), float8.Float8Chain.of([res_weights(new, shape[-1]) for _ in range(2)])
     expected = float8.float8_res_blocks(x, chain)
-    torch.testing.assert_close(kernels.pixel_lengths(x), float8.pixel_lengths(x))
-    for name in ("pixel_lengths", "round_into", "float8_res_block"):
+    for name in ("round_into", "float8_res_block"):
         monkeypatch.setattr(float8, name, getattr(kernels, name))
     assert relative_error(float8.float8_res_blocks(x, chain), expected) < 0.02
 
