@@ -120,7 +120,7 @@ def test_no_value_passes_its_bound(seed, exponent):
     blocks = [res_weights(new, 16) for _ in range(3)]
     chain, x = float8.Float8Chain.of(blocks), uneven(1, 5, 5, 16, seed=seed).cpu() * 2.0**exponent
     x[0, :3, :3] = blocks[0].first[seed % 16].permute(1, 2, 0) * x.abs().max() * 32  # what excites one channel most
-    bounds, peaks = chain.slopes * float8.pixel_lengths(x).max() + chain.offsets, [x.abs().max()]
+    bounds, peaks = chain.slopes * x.norm(dim=-1).max() + chain.offsets, [x.abs().max()]
     for block in blocks:
         hidden, x = bias_silu(conv(x, block.first), block.bias), Operations().res_block(x, block)
         peaks += [hidden.abs().max(), x.abs().max()]
