@@ -21,7 +21,6 @@ from ..text.lora_tags import split_lora_tags
 from . import sd_cpp_flags
 from .model_flags import add_model_flags, load, model_settings
 from .progress import StageBars
-from .start_up import import_torch
 
 if TYPE_CHECKING:
     from ..pipeline import Pipeline
@@ -74,7 +73,6 @@ def run(args: argparse.Namespace) -> int:
         raise SanaError("--control-image and --control-strength need a ControlNet; add --control-net PATH")
     args.prompt = args.prompt or ""
     settings = Settings(**{each.name: getattr(args, each.name) for each in fields(Settings)})
-    import_torch()
     return _draw_one(args, settings) if args.prompts is None else _draw_file(args, settings)
 
 

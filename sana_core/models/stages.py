@@ -77,6 +77,5 @@ def to_colours(conv: Conv, x: Tensor) -> Tensor:
     """Apply a decoder's last convolution, widened because tensor cores take channels in eights."""
     weight = conv.weight_on(x.device)
     assert conv.bias is not None
-    return conv.ops.conv(x, F.pad(weight, (0, 0) * 3 + (0, -len(weight) % 8)))[..., : len(weight)] + conv.bias.to(
-        x.dtype
-    )
+    widened = F.pad(weight, (0, 0) * 3 + (0, -len(weight) % 8))
+    return conv.ops.conv(x, widened)[..., : len(weight)] + conv.bias.to(x.dtype)

@@ -56,12 +56,9 @@ class GpuMemory:
         self._reserve = reserve  # for the driver, its libraries and other programs
         self._pinned = pinned or PinnedMemory()
         self._by_last_use: list[weakref.ref[Runner]] = []
-        self._was_roomy = False
 
     def free_bytes(self) -> int:
-        free = max(0, (free_memory(self.device) or 0) - self._reserve)
-        self._was_roomy = free >= ROOMY_BYTES
-        return free
+        return max(0, (free_memory(self.device) or 0) - self._reserve)
 
     @torch.inference_mode()
     def add(self, networks: Sequence[Network]) -> None:
@@ -81,14 +78,11 @@ class GpuMemory:
             self._pin(runner)
 
     def prepare(self, *runners: Runner) -> None:
-        """Check the plan before a job, as others may have taken memory since the last one, or given it back.
-
-        The GPU waits while the driver is asked. So where the last decode found plenty, its word stands.
-        """
+        """Check the plan before a job, as others may have taken memory since the last one, or given it back."""
         for runner in runners:
             self._note_use(runner)
         is_resident = all(placement.is_resident for _, placement in self._placed())
-        if not is_resident or (not self._was_roomy and self.free_bytes() < LEAST_WORKING_BYTES):
+        if not is_resident or self.free_bytes() < LEAST_WORKING_BYTES:
             for runner in runners:
                 require_unchanged(runner.mapped_files)
             plan = self._plan()
@@ -102,7 +96,6 @@ class GpuMemory:
 
     def offload(self) -> None:
         """After running out of memory, drop the graphs and stream half of what is resident."""
-        self._was_roomy = False
         self._drop_changed()
         placed = self._placed()
         held = sum(placement.resident_bytes for _, placement in placed)

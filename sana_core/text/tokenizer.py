@@ -206,17 +206,14 @@ def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[i
             result.extend([ids[piece]] if piece in ids else spelled)
         return result
 
-    @functools.lru_cache(maxsize=64)  # the instruction's lines come back with every weight in a prompt
-    def by_words(stretch: str) -> list[int]:
-        return [number for word in word_starts.split(stretch.replace(" ", _SPACE)) for number in merged(word)]
-
     def pieces(text: str) -> list[int]:
         result: list[int] = []
         for position, stretch in enumerate(splitter.split(text)):
             if position % 2:
                 result.append(ids[stretch])
             else:
-                result += by_words(stretch)
+                for word in word_starts.split(stretch.replace(" ", _SPACE)):
+                    result += merged(word)
         return result
 
     return Tokenizer(pieces, ids["<bos>"], len(texts))
