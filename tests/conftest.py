@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -74,3 +75,19 @@ def comfyui_dir():
     if "COMFYUI_DIR" not in os.environ:
         pytest.skip("needs a ComfyUI checkout: set COMFYUI_DIR, and run the tests with its Python")
     return Path(os.environ["COMFYUI_DIR"])
+
+
+@pytest.fixture(scope="session")
+def host_driver(tmp_path_factory):
+    from support.cuda_on_host import HostDriver
+
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("needs a GPU, or Linux with g++")
+    return HostDriver(tmp_path_factory.mktemp("cuda"))
+
+
+@pytest.fixture
+def cuda_kernels(request, monkeypatch):
+    """Let the CUDA C++ kernels run, on the CPU if there is no GPU."""
+    if not torch.cuda.is_available():
+        monkeypatch.setattr("sana_core.ops.cuda.driver.launch", request.getfixturevalue("host_driver").launch)

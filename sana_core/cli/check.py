@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
 
     replayed = [network.label for network in (own.gemma, own.denoiser, own.vae) if runner_of(network).graphs.replays]
     print("CUDA graphs:", ", ".join(replayed) or "none")
-    print("Triton kernels:", ", ".join(sorted(fast_paths.kernels_used)) or "none")
+    print("GPU kernels:", ", ".join(sorted(fast_paths.kernels_used)) or "none")
     for name, error in fast_paths.kernels_failed.items():
         print(f"kernel {name} could not be built: {last_line(error)}")
     if not failures:

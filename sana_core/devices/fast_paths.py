@@ -1,4 +1,4 @@
-"""The switches for Triton kernels and CUDA graphs, and a record of which kernels have really run."""
+"""The switches for GPU kernels and CUDA graphs, and a record of which kernels have really run."""
 
 import os
 from dataclasses import dataclass, field

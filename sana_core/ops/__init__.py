@@ -1,4 +1,4 @@
-"""The hot operations. Each is written in plain PyTorch; most have a Triton kernel of the same name in `kernels`.
+"""The hot operations. Each is written in plain PyTorch; most have a kernel of the same name in `cuda` or `kernels`.
 
 Tensors keep their channels last: (batch, height, width, channels) or (batch, tokens, channels).
 """

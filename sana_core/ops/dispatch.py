@@ -1,9 +1,9 @@
-"""Choosing between an operation's plain form and its Triton kernel."""
+"""Choosing between an operation's plain form and its kernel."""
 
 import functools
-import importlib
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
@@ -12,38 +12,60 @@ import torch
 from ..devices.fast_paths import fast_paths
 from ..devices.hardware import is_nvidia, is_out_of_memory
 from ..errors import log
+from . import cuda
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
+_TURING, _AMPERE = (7, 5), (8, 0)
 _WINDOWS_HINT = (
-    "Sana is up to twice as fast with Triton, which PyTorch for Windows comes without. To add it, run"
-    " `python -m pip install triton-windows` with this Python, in the version that its page lists for your PyTorch."
+    "Sana is faster with Triton, which PyTorch for Windows comes without. To add it, run `python -m pip install"
+    " triton-windows` with this Python, in the version that its page lists for your PyTorch."
+)
+_PORTABLE_HINT = (
+    " This Python lacks the `include` and `libs` folders that Triton needs, as ComfyUI's portable one does;"
+    " the page of triton-windows has them to download."
 )
 
 
+def _is_real_nvidia(device: torch.device, least: tuple[int, int]) -> bool:
+    """ZLUDA passes for CUDA in PyTorch, but it compiles for AMD, where our PTX ends the process."""
+    is_new_enough = is_nvidia(device) and torch.cuda.get_device_capability(device) >= least
+    return is_new_enough and "ZLUDA" not in torch.cuda.get_device_properties(device).name
+
+
 @functools.cache
-def kernels_for(device: torch.device) -> ModuleType | None:
-    if not is_nvidia(device) or torch.cuda.get_device_capability(device) < (8, 0):
+def cuda_kernels_for(device: torch.device) -> ModuleType | None:
+    return cuda if _is_real_nvidia(device, _TURING) else None
+
+
+@functools.cache
+def triton_kernels_for(device: torch.device) -> ModuleType | None:
+    if not _is_real_nvidia(device, _AMPERE):
         return None
     try:
         import triton
 
-        # ZLUDA passes for CUDA in PyTorch, but its Triton compiles for AMD, where our PTX ends the process.
         if (backend := triton.runtime.driver.active.get_current_target().backend) != "cuda":
             log.info("Sana runs without its Triton kernels, which are not written for the %s back end", backend)
             return None
-        return importlib.import_module(".kernels", __package__)
-    except Exception as error:  # a broken Triton install fails in many ways, and none should cost the picture
+        from . import kernels
+    except Exception as error:  # A broken Triton install fails in many ways, and none should cost the picture.
         is_absent = isinstance(error, ModuleNotFoundError) and error.name == "triton"
         if is_absent and sys.platform == "win32":
-            log.warning(_WINDOWS_HINT)
+            log.warning("%s%s", _WINDOWS_HINT, _portable_hint())
         else:
             report = log.info if is_absent else log.warning
-            report("Sana runs without its Triton kernels, which is slower (%s)", last_line(error))
+            report("Sana runs without its Triton kernels, which is slower (%s).%s", last_line(error), _portable_hint())
         return None
+    return kernels
 
 
-def uses_kernels(device: torch.device) -> bool:
-    return fast_paths.kernels and not fast_paths.kernels_failed and kernels_for(device) is not None
+def _portable_hint() -> str:
+    folders = (Path(sys.base_prefix, "include", "Python.h"), Path(sys.base_prefix, "libs"))
+    return _PORTABLE_HINT if sys.platform == "win32" and not all(map(Path.exists, folders)) else ""
+
+
+def uses_triton(device: torch.device) -> bool:
+    return fast_paths.kernels and not fast_paths.kernels_failed and triton_kernels_for(device) is not None
 
 
 def has_kernel(plain: Operation) -> Operation:
@@ -60,6 +82,7 @@ def has_kernel(plain: Operation) -> Operation:
 def by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """Return NotImplemented where there is no such kernel, or for input that it does not take."""
     wanted = fast_paths.kernels and name not in fast_paths.kernels_failed and x.dtype != torch.float64
+    kernels_for = cuda_kernels_for if hasattr(cuda, name) else triton_kernels_for
     if not (wanted and (kernels := kernels_for(x.device))):
         return NotImplemented
     try:
@@ -76,14 +99,15 @@ def by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
 
 def _note_use(name: str) -> None:
     if not fast_paths.kernels_used:
-        log.info("Sana's Triton kernels are on")
+        log.info("Sana's GPU kernels are on")
     fast_paths.kernels_used.add(name)
 
 
 def _give_up(name: str, error: Exception) -> None:
     # A missing compiler fails every kernel the same way, and is worth one line.
     if type(error) not in map(type, fast_paths.kernels_failed.values()):
-        log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s)", name, last_line(error))
+        cause, hint = last_line(error), "" if hasattr(cuda, name) else _portable_hint()
+        log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s).%s", name, cause, hint)
     fast_paths.kernels_failed[name] = error.with_traceback(None)
 
 

@@ -15,7 +15,7 @@ from ..models.layers import Layer, Linear
 from ..models.network import Network
 from ..ops import Operations, float8
 from ..ops.convolution import ResWeights
-from ..ops.dispatch import last_line, uses_kernels
+from ..ops.dispatch import last_line, uses_triton
 
 _ADA = (8, 9)
 _WORST_ERROR = 0.08  # FP8's rounding gives 0.04 in a matmul, and 0.055 in two convolutions
@@ -46,7 +46,7 @@ def apply_float8(networks: Iterable[Network], device: torch.device, wanted: obje
 def obstacle_on(device: torch.device) -> str | None:
     if not is_nvidia(device) or torch.cuda.get_device_capability(device) < _ADA:
         return "float8 needs an NVIDIA card from the RTX 40 series on"
-    return None if uses_kernels(device) else "float8 needs Triton"
+    return None if uses_triton(device) else "float8 needs Triton"
 
 
 def _is_aligned(layer: Layer) -> bool:

@@ -13,7 +13,7 @@ from ..errors import log
 from ..files.versions import require_unchanged
 from ..models.components import Component
 from ..models.network import Network
-from ..ops.dispatch import uses_kernels
+from ..ops.dispatch import uses_triton
 from .placement import Placement, Unit
 from .runner import Runner, runner_of
 
@@ -148,7 +148,7 @@ class GpuMemory:
         total = (free_memory(self.device) or 0) - self._reserve + sum(each.resident_bytes for _, each in placed)
         if self._residency is Residency.ALL:
             # Triton reads quantized blocks nearly as fast, so with it only a large card spends memory on dequantizing.
-            to_keep_free = ROOMY_BYTES if uses_kernels(self.device) else WORKING_BYTES
+            to_keep_free = ROOMY_BYTES if uses_triton(self.device) else WORKING_BYTES
             spare = total - to_keep_free - sum(placement.total_bytes(None) for _, placement in placed)
             if spare >= 0:
                 return _Plan({unit for _, placement in placed for unit in placement.units}, self._to_dequantize(spare))

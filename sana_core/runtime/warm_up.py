@@ -10,13 +10,13 @@ from ..models.conditioning import Conditioning
 from ..models.gemma import Gemma
 from ..models.network import Network
 from ..models.transformer import Transformer
-from ..ops.dispatch import kernels_for, uses_kernels
+from ..ops.dispatch import triton_kernels_for, uses_triton
 from .runner import runner_of
 
 
 def warm_up(network: Network, device: torch.device) -> None:
     """Build the kernels of a network that is still on the host."""
-    if not (uses_kernels(device) and (kernels := kernels_for(device))):
+    if not (uses_triton(device) and (kernels := triton_kernels_for(device))):
         return
     try:
         runner_of(network).enter(device)

@@ -86,7 +86,7 @@ def test_the_kernel_that_rounds(kernels, shape):
 @pytest.mark.filterwarnings("ignore:overflow encountered in exp")
 @pytest.mark.parametrize("on_hopper", [False, True])
 @pytest.mark.parametrize("shape", [(9, 35, 16), (1, 1, 64), (3, 50, 96), (5, 3, 128), (2, 5, 256), (2, 3, 512)])
-def test_the_kernels_that_convolve(kernels, monkeypatch, shape, on_hopper):
+def test_the_kernels_that_convolve(kernels, cuda_kernels, monkeypatch, shape, on_hopper):
     can_be_hopper = (
         kernels.tiled_conv.is_hopper(DEVICE) if DEVICE.type == "cuda" else kernels.tiled_conv.HAS_DESCRIPTORS
     )

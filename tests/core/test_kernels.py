@@ -1,4 +1,4 @@
-"""Each Triton kernel against its plain twin: on the GPU if there is one, otherwise in Triton's interpreter."""
+"""Each Triton kernel against its plain form: on the GPU if there is one, otherwise in Triton's interpreter."""
 
 import os
 import subprocess
@@ -12,28 +12,27 @@ from benchmarks.server import ROOT
 from sana_core.devices.fast_paths import FastPaths
 from sana_core.ops import dispatch, norms
 from support.compare import relative_error
-from support.kernel_cases import CASES, FUSED_CASES, Maker, plain_form
+from support.kernel_cases import CUDA_CASES, DEVICE, FUSED_CASES, TRITON_CASES, Maker, plain_form
 
 pytest.importorskip("triton", reason="needs Triton")
 from sana_core.ops import kernels
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2} if DEVICE == "cuda" else {})
 
 
 def test_every_kernel_has_a_case():
     in_float8 = {"to_float8", "round_into", "float8_res_block"}  # test_float8.py has those
-    cases = {name.partition("-")[0] for name in (*CASES, *FUSED_CASES)}
+    cases = {name.partition("-")[0] for name in (*TRITON_CASES, *FUSED_CASES)}
     assert cases == {name for name, each in vars(kernels).items() if callable(each)} - in_float8
 
 
 @pytest.mark.parametrize("dtype", TOLERANCES, ids=str)
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", TRITON_CASES)
 def test_kernel_matches_its_plain_form(case, dtype, monkeypatch):
     monkeypatch.setattr(dispatch.fast_paths, "kernels", False)
     name = case.partition("-")[0]
-    result = getattr(kernels, name)(*CASES[case](dtype, DEVICE))
-    expected = plain_form(name)(*CASES[case](torch.float64, "cpu"))
+    result = getattr(kernels, name)(*TRITON_CASES[case](dtype, DEVICE))
+    expected = plain_form(name)(*TRITON_CASES[case](torch.float64, "cpu"))
     for ours, theirs in zip(
         *((each if isinstance(each, tuple) else (each,)) for each in (result, expected)), strict=True
     ):
@@ -43,7 +42,7 @@ def test_kernel_matches_its_plain_form(case, dtype, monkeypatch):
 
 
 @pytest.mark.parametrize("case", FUSED_CASES)
-def test_hoppers_convolutions_match_their_twins(case, monkeypatch):
+def test_hoppers_convolutions_match_their_plain_forms(case, monkeypatch):
     if DEVICE == "cpu" and kernels.tiled_conv.HAS_DESCRIPTORS:
         monkeypatch.setattr(kernels.tiled_conv, "is_hopper", lambda _: True)
         monkeypatch.setattr(kernels.tiled_conv, "_processors", lambda _: 3)
@@ -75,7 +74,7 @@ for name in sorted(found, reverse=sys.argv[1] == "backwards"):
         return set(subprocess.check_output(command, cwd=ROOT, env=compiling, text=True).splitlines())
 
     forwards = names("forwards")
-    assert len(forwards) > 15
+    assert len(forwards) > 8
     assert forwards == names("backwards")
 
 
@@ -88,10 +87,10 @@ def test_kernels_that_cannot_be_built_fall_back_with_one_line(monkeypatch, caplo
 
     monkeypatch.setattr(dispatch, "fast_paths", FastPaths(kernels=True))
     monkeypatch.setattr(
-        dispatch, "kernels_for", lambda _: SimpleNamespace(rms_norm=unbuildable, add_normed=unbuildable)
+        dispatch, "cuda_kernels_for", lambda _: SimpleNamespace(rms_norm=unbuildable, add_normed=unbuildable)
     )
     for name in ("rms_norm", "rms_norm", "add_normed"):
-        arguments = CASES[name](torch.float32, "cpu")
+        arguments = CUDA_CASES[name](torch.float32, "cpu")
         torch.testing.assert_close(getattr(norms, name)(*arguments), plain_form(name)(*arguments))
     assert len(attempts) == 2
     assert len(caplog.records) == 1

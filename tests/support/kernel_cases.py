@@ -2,11 +2,12 @@
 
 import torch
 
-from sana_core.ops import Operations, matmul
+from sana_core.ops import Operations, cuda, matmul
 from sana_core.ops.convolution import ResWeights
 from sana_core.weights import quants
 
-CASES = {}
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+CUDA_CASES, TRITON_CASES = {}, {}
 
 
 def plain_form(name):
@@ -34,18 +35,21 @@ class Maker:
 
 
 def case(name, arguments):
-    CASES[name] = lambda dtype, device: arguments(Maker(dtype, device))
+    cases = CUDA_CASES if hasattr(cuda, name.partition("-")[0]) else TRITON_CASES
+    cases[name] = lambda dtype, device: arguments(Maker(dtype, device))
 
 
-case("rms_norm", lambda new: (new(2, 7, 3 * 77)[..., 77:154], new.wide(77), 1e-5))
+case("rms_norm", lambda new: (new(2, 7, 3 * 72)[..., 72:144], new.wide(72), 1e-5))
+case("rms_norm-wide", lambda new: (new(3, 1152), new.wide(1152), 1e-5))
 case("rms_norm-all", lambda new: (new(1, 5, 9, 128), new.wide(128), 1e-5, new.wide(128), new(1, 5, 9, 128), True))
 case("rms_norm-grouped", lambda new: (new(2, 3, 5, 96), new.wide(5, 96), 1e-5))
 case(
     "add_modulated",
     lambda new: (new(2, 5, 96), new.wide(2, 5, 96), new.wide(2, 96), *new.wide(2, 6, 96).unbind(1)[3:5], 1e-6),
 )
-case("add_modulated-bare", lambda new: (new(2, 5, 33), new.wide(2, 5, 33), None, None, None, 1e-6))
-case("add_normed", lambda new: (new(2, 3, 70), new.wide(2, 3, 70), new.wide(70), new.wide(70), 1e-6))
+case("add_modulated-bare", lambda new: (new(2, 5, 40), new.wide(2, 5, 40), None, None, None, 1e-6))
+case("add_modulated-wide", lambda new: (new(2, 2, 328), new.wide(2, 2, 328) + 3, *new.wide(3, 1, 328), 1e-6))
+case("add_normed", lambda new: (new(2, 3, 280), new.wide(2, 3, 280), new.wide(280), new.wide(280), 1e-6))
 case("attention_sums", lambda new: new(2, 301, 3, 3, 32).unbind(3)[1:])
 case("attention_sums-long", lambda new: (new(1, 2100, 1, 32), new(1, 2100, 1, 32)))
 case("attention_apply", lambda new: (new(2, 131, 3, 3, 32)[:, :, :, 0], new.wide(2, 2, 3, 32, 33).abs()))
@@ -63,17 +67,17 @@ case(
     "causal_attention-hidden",
     lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 3, 2, 256), 0.25, 5.0, (new(2, 19) > 0).int()),
 )
-case("bias_relu", lambda new: (new(2, 3, 7, 131), new(131)))
+case("bias_relu", lambda new: (new(2, 3, 7, 136), new(136)))
 case("bias_relu-residual", lambda new: (new(1, 5, 9, 64), new(64), new(1, 5, 9, 64)))
-case("bias_silu", lambda new: (new(2, 3, 7, 131), new(131)))
-case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 70), new(3, 3, 2 * 70), new(2 * 70)))
+case("bias_silu", lambda new: (new(2, 3, 7, 136), new(136)))
+case("gated_depthwise", lambda new: (new(2, 9, 11, 2 * 136), new(3, 3, 2 * 136), new(2 * 136)))
 case("gated_depthwise-dot", lambda new: (new(1, 1, 1, 32), new(3, 3, 32), new(32)))
 case("multiscale-strips", lambda new: (new(1, 19, 34, 32), new(5, 5, 32), new(32, 32)))
 case("multiscale", lambda new: (new(2, 7, 11, 96), new(5, 5, 96), new(96, 32)))
-case("upsample_shuffle", lambda new: (new(2, 4, 6, 4 * 130), new(4 * 130), True))
-case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 9), new(4 * 9), False))
+case("upsample_shuffle", lambda new: (new(2, 4, 19, 4 * 136), new(4 * 136), True))
+case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 8), new(4 * 8), False))
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
-    case(f"dequantize-{quant}", lambda new, quant=quant: (new.blocks(11, 300, quant), quant, 300, new.dtype))
+    case(f"dequantize-{quant}", lambda new, quant=quant: (new.blocks(11, 808, quant), quant, 808, new.dtype))
     case(
         f"quantized_linear-{quant}",
         lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant),

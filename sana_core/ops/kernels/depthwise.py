@@ -1,10 +1,10 @@
-"""Depthwise convolutions. A program walks down a strip with its taps in registers, and reads each row once."""
+"""DC-AE's multiscale projection. A program walks down a strip with its taps in registers, and reads each row once."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from .launch import await_inputs, blocks, dot_precision, launch, padded, quick_silu, silu
+from .launch import await_inputs, blocks, dot_precision, launch, padded
 
 _FEW_CELLS = 2048  # which need shorter strips to fill a large GPU
 
@@ -42,23 +42,6 @@ def _columns(
 
 
 @triton.jit
-def _activated(row: tl.tensor, STORED: tl.constexpr) -> tuple[tl.tensor, ...]:
-    results = ()  # type: tuple
-    for column in tl.static_range(len(row)):
-        results += (_silu_for(row[column], STORED),)
-    return results
-
-
-@triton.jit
-def _silu_for(x: tl.tensor, STORED: tl.constexpr) -> tl.tensor:
-    if tl.bfloat16 == STORED:
-        activated = quick_silu(x)
-    else:
-        activated = silu(x)
-    return activated
-
-
-@triton.jit
 def _add_row(
     totals: tl.tensor, row: tl.tensor, taps: tl.tensor, DOWN: tl.constexpr, SIZE: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
@@ -69,45 +52,6 @@ def _add_row(
             total += row[column + across] * taps[DOWN * SIZE + across]
         results += (total,)
     return results
-
-
-@triton.jit(do_not_specialize=["height", "width", "rows"])
-def _gated_depthwise(
-    x: tl.tensor, taps: tl.tensor, bias: tl.tensor, out: tl.tensor,
-    height: tl.tensor, width: tl.tensor, half: tl.tensor, rows: tl.tensor,
-    COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
-) -> None:  # fmt: skip
-    await_inputs()
-    picture, top, left, channel = _strip(height, width, half, rows, COLUMNS, CHANNELS)
-    real = channel < half
-    STORED: tl.constexpr = x.dtype.element_ty
-    value_taps, gate_taps = _taps(taps + channel, 2 * half, real, 9), _taps(taps + half + channel, 2 * half, real, 9)
-    value_bias, gate_bias = _taps(bias + channel, 0, real, COLUMNS), _taps(bias + half + channel, 0, real, COLUMNS)
-    # Output rows that have had one input row, and two.
-    value_1, value_2, gate_1, gate_2 = value_bias, value_bias, gate_bias, gate_bias
-    for row in tl.range(top - 1, top + rows + 1, num_stages=3):
-        cell = (picture * height + row) * width + left
-        at, inside = x + (cell - 1) * 2 * half + channel, real & (row >= 0) & (row < height)
-        values = _columns(at, left - 1, width, 2 * half, inside, COLUMNS + 2)
-        gates = _columns(at + half, left - 1, width, 2 * half, inside, COLUMNS + 2)
-        values, gates = _activated(values, STORED), _activated(gates, STORED)
-        value, gate = _add_row(value_2, values, value_taps, 2, 3), _add_row(gate_2, gates, gate_taps, 2, 3)
-        value_2, gate_2 = _add_row(value_1, values, value_taps, 1, 3), _add_row(gate_1, gates, gate_taps, 1, 3)
-        value_1, gate_1 = _add_row(value_bias, values, value_taps, 0, 3), _add_row(gate_bias, gates, gate_taps, 0, 3)
-        for column in tl.static_range(COLUMNS):
-            finished = real & (left + column < width) & (row > top) & (row <= height)
-            gated = value[column] * _silu_for(gate[column], STORED)
-            tl.store(out + (cell - width + column) * half + channel, gated, finished)
-
-
-def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
-    batch, height, width, channels = x.shape
-    x, out = x.contiguous(), x.new_empty(batch, height, width, channels // 2)
-    half = x.shape[-1] // 2
-    rows, columns, lanes = 8 if batch * height * width <= _FEW_CELLS else 16, 4, 128
-    grid = (batch * blocks(height, rows) * blocks(width, columns) * blocks(half, lanes),)
-    launch(_gated_depthwise, grid, x, taps, bias, out, height, width, half, rows, columns, lanes, warps=1)
-    return out
 
 
 @triton.jit(do_not_specialize=["height", "width", "rows"])

@@ -8,9 +8,9 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import float8
+from ..cuda import rms_norm
 from ..float8 import Float8, Float8Block
 from .launch import await_inputs, blocks, launch, padded
-from .norms import rms_norm
 from .tiled_conv import convolve, tile_for
 
 _LEAST_PEAK = tl.constexpr(float8.LEAST_PEAK)
@@ -76,7 +76,8 @@ def float8_res_block(
         finish(shift, "norm", out, gain=gain, eps=eps, residual=x, rounded=rounded, rounds_too=feeds_another)
         return out
     finish(torch.zeros_like(shift), "bias", unnormed := torch.empty_like(x))
-    rms_norm(unnormed, gain, eps, shift, x, out=out)
+    if rms_norm(unnormed, gain, eps, shift, x, out=out) is NotImplemented:
+        return NotImplemented
     if feeds_another:
         round_into(out, scales[2], rounded)
     return out

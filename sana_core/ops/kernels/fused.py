@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ..convolution import ResWeights, as_rows, conv
+from ..norms import rms_norm
 from . import tiled_conv
-from .norms import rms_norm
 from .tiled_conv import convolve
 
 _CHANNELS = 64  # narrower layers would leave most of a tile empty

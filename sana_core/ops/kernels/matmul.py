@@ -1,4 +1,4 @@
-"""Kernels that read GGUF blocks: a matmul for a few tokens, and dequantizing for cuBLAS when there are many."""
+"""A matmul for a few tokens that reads GGUF's blocks as they are. With more, dequantizing for cuBLAS is faster."""
 
 import torch
 import triton
@@ -64,38 +64,9 @@ def _decode(row: tl.tensor, run: tl.tensor, QUANT: tl.constexpr) -> tl.tensor:
     return values
 
 
-@triton.jit(do_not_specialize=["rows", "row_words"])
-def _dequantize(
-    weight: tl.tensor, out: tl.tensor, rows: tl.tensor, columns: tl.tensor, row_words: tl.tensor,
-    QUANT: tl.constexpr, WORD: tl.constexpr, ROWS: tl.constexpr, RUNS: tl.constexpr,
-) -> None:  # fmt: skip
-    await_inputs()
-    slices = tl.cdiv(columns, RUNS * 32)
-    row = (tl.program_id(0) // slices).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None, None]
-    run = tl.program_id(0) % slices * RUNS + tl.arange(0, RUNS)[None, :, None]
-    # Reading the last row or run again is cheaper than masking every load.
-    start = weight + tl.minimum(row, rows - 1) * row_words * WORD
-    values = _decode(start, tl.minimum(run, (columns - 1) // 32), QUANT)
-    column = run * 32 + tl.arange(0, 32)[None, None, :]
-    tl.store(out + row * columns + column, values, (row < rows) & (column < columns))
-
-
 def _word(quant: str) -> int:
     """Return the bytes that every block is aligned to, which lets the compiler widen its loads."""
     return 16 if quant in ("Q4_K", "Q5_K") else 2
-
-
-def dequantize(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tensor:
-    if quant not in _QUANTS or dtype == torch.float64:
-        return NotImplemented
-    rows, word = len(weight), _word(quant)
-    out = weight.new_empty(rows, columns, dtype=dtype)
-    tile, runs = 16, 4
-    launch(
-        _dequantize, (blocks(rows, tile) * blocks(columns, runs * 32),), weight, out,
-        rows, columns, weight.stride(0) // word, quant, word, tile, runs,
-    )  # fmt: skip
-    return out
 
 
 @triton.jit(do_not_specialize=["tokens", "row_words", "split_runs"])

@@ -1,0 +1,5 @@
+"""Kernels in CUDA C++ for the operations that are one pass over memory. They need nothing that PyTorch lacks."""
+
+from .convolution import bias_relu, bias_silu, gated_depthwise, upsample_shuffle
+from .norms import add_modulated, add_normed, rms_norm
+from .quants import dequantize

@@ -1,0 +1,49 @@
+"""Compiling this folder's CUDA C++ with NVRTC, which comes with every CUDA build of PyTorch, on Windows too."""
+
+import ctypes
+import functools
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from ...devices.precision import dtype_name
+
+SOURCES = Path(__file__).parent
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    """PyTorch has loaded it already, so its name is enough."""
+    major = str(torch.version.cuda).partition(".")[0]
+    version = "112" if major == "11" else f"{major}0"
+    return ctypes.CDLL(f"nvrtc64_{version}_0.dll" if sys.platform == "win32" else f"libnvrtc.so.{major}")
+
+
+def _strings(texts: Sequence[str]) -> ctypes.Array:
+    return (ctypes.c_char_p * len(texts))(*(text.encode() for text in texts))
+
+
+def compile_cubin(file: str, dtype: torch.dtype, architecture: int) -> bytes:
+    """Return machine code for tensors of `dtype`. Unlike PTX, it also loads under a driver older than NVRTC."""
+    nvrtc, program = library(), ctypes.c_void_p()
+
+    def fetch(part: str) -> bytes:
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{part}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{part}")(program, buffer)
+        return buffer.raw
+
+    # The headers go as text, as NVRTC cannot open every path on Windows.
+    headers = {path.name: path.read_text() for path in SOURCES.glob("*.cuh")}
+    included = len(headers), _strings(list(headers.values())), _strings(list(headers))
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), (SOURCES / file).read_bytes(), file.encode(), *included)
+    options = [f"-arch=sm_{architecture}", f"-DSTORED={dtype_name(dtype)}", "-std=c++17", "-default-device"]
+    try:
+        if nvrtc.nvrtcCompileProgram(program, len(options), _strings(options)):
+            raise RuntimeError(fetch("ProgramLog").rstrip(b"\0").decode(errors="replace"))
+        return fetch("CUBIN")
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
