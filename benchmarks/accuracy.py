@@ -1,4 +1,7 @@
-"""Errors against Diffusers in float32, at full size: ours in each precision, and Diffusers' own in bfloat16."""
+"""Errors against Diffusers in float32, at full size: ours in each precision, and Diffusers' own in bfloat16.
+
+Each is measured again with outliers planted, as trained networks have them.
+"""
 
 import argparse
 import statistics
@@ -8,7 +11,8 @@ import torch
 from torch import Tensor
 
 from sana_core.autoencoder import inference
-from sana_core.devices.fast_paths import fast_paths
+from sana_core.devices.hardware import CPU, choose_device
+from sana_core.devices.precision import choose_dtype
 from sana_core.loading import Model, load_model
 from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.models.conditioning import Conditioning
@@ -20,8 +24,10 @@ from sana_core.text.prompt import encode_prompts
 
 from .flags import parser_for, prepare
 from .measures import relative_error
+from .outliers import plant, plant_in_ours
 from .prompts import new_prompt
 from .reference import draw, load_reference
+from .small_card import PATHS, taking, without_tf32
 
 Stages = dict[str, Tensor]
 
@@ -36,36 +42,51 @@ def theirs(reference: Any, prompt: str, seed: int) -> Stages:
 
 def ours(model: Model, prompt: str, seed: int) -> Stages:
     text, _ = encode_prompts(model.gemma, model.tokenizer, [(prompt, INSTRUCTION)])
-    levels = schedule.flow_sigmas(schedule.angles())
-    (batch,) = engine.batches(engine.blank(32, 32, 32), None, levels, [Seed(seed)], 1)
-    denoise = engine.guided(model.denoiser, Conditioning.of(text, 4.5), levels)
+    sigmas = schedule.flow_sigmas(schedule.angles())
+    (batch,) = engine.batches(torch.zeros(1, 32, 32, 32), None, sigmas, [Seed(seed)], 1)
+    denoise = engine.guided(model.denoiser, Conditioning.of(text, 4.5), sigmas)
     latent = batch.on(text.device).sample(samplers.scm, denoise)
     return {"text": text, "latent": latent, "picture": next(inference.decode(model.vae, latent / LATENT_SCALE))}
 
 
+def _of_diffusers(args: argparse.Namespace, dtype: torch.dtype, jobs: list[tuple[str, int]]) -> list[list[Stages]]:
+    reference = load_reference(args.diffusers, dtype, choose_device().type)
+    plain = [theirs(reference, *job) for job in jobs]
+    plant(reference.transformer, reference.vae, reference.text_encoder, gemma_offset=0)
+    return [plain, [theirs(reference, *job) for job in jobs]]
+
+
+def _of_ours(args: argparse.Namespace, jobs: list[tuple[str, int]], **settings: Any) -> list[list[Stages]]:
+    def draw_all() -> list[Stages]:
+        for _ in range(3 if runner_of(model.denoiser).graphs.usable_on(model.denoiser.device) else 0):
+            ours(model, new_prompt(), 0)  # until the graphs are recorded
+        return [ours(model, *job) for job in jobs]
+
+    model = load_model(args.diffusers, **settings)
+    plain = draw_all()
+    plant_in_ours(model)
+    return [plain, draw_all()]
+
+
 def main(args: argparse.Namespace) -> None:
-    report, device = prepare(args), "cuda" if torch.cuda.is_available() else "cpu"
-    torch.backends.cudnn.allow_tf32 = False
-    jobs = [(new_prompt(), seed) for seed in range(args.pictures)]
-    exact = load_reference(args.diffusers, torch.float32, device)
-    truths = [theirs(exact, *job) for job in jobs]
-    del exact
+    report, jobs = prepare(args), [(new_prompt(), seed) for seed in range(args.pictures)]
+    with without_tf32():
+        truths = _of_diffusers(args, torch.float32, jobs)
 
-    def add(name: str, results: list[Stages]) -> None:
-        pairs = list(zip(results, truths, strict=True))
-        errors = {stage: statistics.mean(relative_error(a[stage], b[stage]) for a, b in pairs) for stage in truths[0]}
-        report.add(name, {stage: float(f"{error:.3g}") for stage, error in errors.items()})
+    def add(name: str, results: list[list[Stages]]) -> None:
+        for label, own, exact in zip((name, f"{name}, with outliers"), results, truths, strict=True):
+            pairs = list(zip(own, exact, strict=True))
+            errors = {stage: statistics.mean(relative_error(a[stage], b[stage]) for a, b in pairs) for stage in own[0]}
+            report.add(label, {stage: float(f"{error:.3g}") for stage, error in errors.items()})
 
-    reference = load_reference(args.diffusers, torch.bfloat16, device)
-    add("Diffusers, bfloat16", [theirs(reference, *job) for job in jobs])
-    del reference
-    for dtype, kernels in (("bfloat16", True), ("bfloat16", False), ("float16", True), ("float32", True)):
-        fast_paths.kernels = kernels
-        model = load_model(args.diffusers, dtype=dtype)
-        for _ in range(3 if device == "cuda" else 0):  # until the graphs are recorded
-            ours(model, new_prompt(), 0)
-        add(f"ours, {dtype}{'' if kernels else ', without Triton'}", [ours(model, *job) for job in jobs])
-        report.add("graph replays", runner_of(model.gemma).graphs.replays + runner_of(model.denoiser).graphs.replays)
+    add("Diffusers, bfloat16", _of_diffusers(args, torch.bfloat16, jobs))
+    for path, (dtype, _) in PATHS.items() if torch.cuda.is_available() else ():
+        with taking(path):
+            add(f"ours, {dtype}, {path}", _of_ours(args, jobs, dtype=dtype))
+    with without_tf32():
+        add("ours, float32", _of_ours(args, jobs, dtype="float32"))
+    if choose_dtype(CPU) == torch.bfloat16:
+        add("ours, bfloat16, on the CPU", _of_ours(args, jobs, dtype="bfloat16", device="cpu"))
     report.add_kernels("kernels")
 
 

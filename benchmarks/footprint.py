@@ -9,7 +9,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import psutil
@@ -75,40 +74,6 @@ def capped_decode(args: argparse.Namespace) -> Figures:
     return figures
 
 
-def _on_cpu(draw: Any) -> Figures:
-    wall, processor = time.perf_counter(), time.process_time()
-    draw(new_prompt())
-    return {
-        "picture, s": time.perf_counter() - wall,
-        "processor time, s": time.process_time() - processor,
-        "threads": torch.get_num_threads(),
-        "peak resident, GB": peak_resident_bytes() / 1e9,
-    }
-
-
-def cpu_ours(args: argparse.Namespace, vae: Path | None = None) -> Figures:
-    start = time.perf_counter()
-    pipeline = Pipeline.load(args.gguf, vae=vae, device="cpu")
-    loaded = time.perf_counter() - start
-    pipeline("", width=32, height=32)  # caches the instruction
-    return {"load, s": loaded, **_on_cpu(pipeline)}
-
-
-def cpu_taesana(args: argparse.Namespace) -> Figures:
-    return cpu_ours(args, args.random / "taesana")
-
-
-def cpu_lite(args: argparse.Namespace) -> Figures:
-    return cpu_ours(args, args.random / "dc-ae-lite")
-
-
-def cpu_diffusers(args: argparse.Namespace) -> Figures:
-    from .reference import draw, load_reference
-
-    reference = load_reference(args.diffusers, torch.float32, exact=False)
-    return _on_cpu(lambda prompt: draw(reference, prompt))
-
-
 Case = Callable[[argparse.Namespace], Figures]
 _ON_GPU: dict[str, Case] = {
     "cold kernel cache": first_picture,
@@ -116,14 +81,8 @@ _ON_GPU: dict[str, Case] = {
     "GGUF package, 1024 px": capped_picture,
     "DC-AE alone": capped_decode,
 }
-_ON_CPU: dict[str, Case] = {
-    "CPU, ours": cpu_ours,
-    "CPU, ours with DC-AE-Lite": cpu_lite,
-    "CPU, ours with TAESANA": cpu_taesana,
-    "CPU, Diffusers": cpu_diffusers,
-}
 _LOADS = ("--device cpu", "--device cpu --files diffusers", "--device cuda", "--device cuda --offload")
-CASES = {case.__name__: case for case in (loading, *(_ON_GPU | _ON_CPU).values())}
+CASES = {case.__name__: case for case in (loading, *_ON_GPU.values())}
 
 
 def main(args: argparse.Namespace) -> None:
@@ -132,10 +91,6 @@ def main(args: argparse.Namespace) -> None:
         print(json.dumps({name: round(value, 2) for name, value in figures.items()}))
         return
     report = prepare(args)
-    if not torch.cuda.is_available():
-        from .random_models import ensure_autoencoders  # here, as Diffusers would count in each case's memory
-
-        ensure_autoencoders(args.random)
     with tempfile.TemporaryDirectory() as cache:
 
         def run(name: str, case: Case, *flags: str) -> None:
@@ -144,7 +99,7 @@ def main(args: argparse.Namespace) -> None:
             output = subprocess.check_output(command, env=os.environ | {"TRITON_CACHE_DIR": cache})
             report.add(name, json.loads(output.splitlines()[-1]))
 
-        for name, case in (_ON_GPU if torch.cuda.is_available() else _ON_CPU).items():
+        for name, case in _ON_GPU.items() if torch.cuda.is_available() else ():
             run(name, case)
         for flags in _LOADS:
             if torch.cuda.is_available() or "cuda" not in flags:

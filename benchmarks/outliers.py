@@ -1,38 +1,45 @@
 """Whether float8 survives channels that are 1,000 times larger than the rest, as trained networks have them."""
 
 import argparse
-from typing import Any
+import re
 
 import torch
+from torch.nn import Module
 
 from sana_core import Pipeline
 from sana_core.cli.choices import decibels
 from sana_core.loading import Model, load_model
-from sana_core.models.dcae import ResBlock
 from sana_core.runtime import float8
-from sana_core.runtime.gpu_memory import GpuMemory
 from sana_core.runtime.runner import runner_of
 
 from .flags import parser_for, prepare
 from .prompts import new_prompt
 
 _TIMES = 1000
+_CHANNEL = 3
+_IN_DENOISER = re.compile(r"transformer_blocks\.(0|4|8|12|16|20|24)\.attn2\.to_out\.0\.bias")
+_IN_DECODER = re.compile(r"decoder\.up_blocks\.\d\.\d\.(conv1|norm)\.bias")
+_IN_GEMMA = "layers.1.post_feedforward_layernorm.weight"
 
 
 @torch.inference_mode()
-def plant_outliers(model: Model) -> None:
-    """In one channel of each stream that FP8 reads, and between each pair of its convolutions."""
-    memory = runner_of(model.denoiser).memory
-    for network in (model.denoiser, model.vae):
+def plant(denoiser: Module, vae: Module, gemma: Module, gemma_offset: int) -> None:
+    """Plant them in one channel of each residual stream, and between each pair of the decoder's convolutions."""
+    for network, pattern in ((denoiser, _IN_DENOISER), (vae, _IN_DECODER)):
+        for name, parameter in network.named_parameters():
+            if pattern.fullmatch(name):
+                parameter[_CHANNEL] = _TIMES
+    gemma.get_parameter(_IN_GEMMA)[_CHANNEL] = _TIMES + gemma_offset
+
+
+def plant_in_ours(model: Model) -> None:
+    networks, memory = (model.denoiser, model.vae, model.gemma), runner_of(model.denoiser).memory
+    for network in networks:
         runner_of(network).leave()  # so that the host's copies change
-    biases: list[Any] = [block.attn2.get_parameter("to_out.0.bias") for block in model.denoiser.blocks[::4]]
-    for stage in model.vae.float8_layers():
-        if isinstance(stage, ResBlock):
-            biases += [stage.conv1.bias, stage.norm.bias]
-    for bias in biases:
-        bias[3] = _TIMES
-    if isinstance(memory, GpuMemory):
-        memory.add([model.denoiser, model.vae])
+        network.clear_caches()
+    plant(*networks, gemma_offset=1)  # Our norms hold the one that transformers adds.
+    if memory is not None:
+        memory.add(networks)
 
 
 def main(args: argparse.Namespace) -> None:
@@ -45,7 +52,7 @@ def main(args: argparse.Namespace) -> None:
         exact, rounded = (Pipeline(model)(prompt, output="tensor") for model in models)  # Each raises unless finite.
         report.add(f"{label}, dB against the usual precision", decibels(rounded, exact))
         for model in models:
-            plant_outliers(model)
+            plant_in_ours(model)
 
 
 if __name__ == "__main__":

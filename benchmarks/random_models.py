@@ -1,6 +1,7 @@
 """Random weights in the real shapes and file layouts, made through Diffusers' and transformers' classes."""
 
 import argparse
+import itertools
 import json
 import shutil
 from dataclasses import dataclass, replace
@@ -134,6 +135,18 @@ def write_taesana(folder: Path) -> Path:
         weights = random_weights(build(taesana.PUBLISHED_WIDTHS[half]), torch.float16, 4, "cpu")
         torch.save(weights, folder / f"taesana_{half}.pth")
     return folder / "taesana_decoder.pth"
+
+
+def write_lora(file: Path, rank: int = 32) -> None:
+    """Write one that reaches both attentions of every block of the 0.6B denoiser."""
+    width, tensors = SPRINT_06B.denoiser["cross_attention_dim"], {}
+    blocks, layers = range(SPRINT_06B.denoiser["num_layers"]), ("to_q", "to_k", "to_v", "to_out.0")
+    for block, attention, layer in itertools.product(blocks, ("attn1", "attn2"), layers):
+        for side, shape in (("A", (rank, width)), ("B", (width, rank))):
+            name = f"transformer.transformer_blocks.{block}.{attention}.{layer}.lora_{side}.weight"
+            tensors[name] = (torch.randn(shape) / 50).bfloat16()
+    file.parent.mkdir(parents=True, exist_ok=True)
+    save_file(tensors, file)
 
 
 def ensure_autoencoders(folder: Path) -> dict[str, Path]:

@@ -157,7 +157,7 @@ def main(args: argparse.Namespace) -> None:
     changing_shapes(bench, model)
     fast_paths.kernels = False
     runner_of(model.vae).graphs.clear()  # it keeps only two
-    our_stages(bench, "without Triton", model)
+    our_stages(bench, "without any kernel", model)
     fast_paths.kernels = True
     our_stages(bench, "GGUF package", load_model(args.gguf, dtype="bfloat16"))
 

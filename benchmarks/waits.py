@@ -30,6 +30,7 @@ from .client import one_by_one, queued
 from .flags import parser_for, prepare
 from .measures import Report, psnr, seconds
 from .prompts import new_prompt
+from .random_models import write_lora
 from .server import ROOT, Graph, Server, node_id, serve, set_inputs, workflow
 
 _INPUTS = {Component.DENOISER: "unet_name", Component.GEMMA: "clip_name", Component.VAE: "vae_name"}
@@ -134,9 +135,21 @@ class Waits:
             stock = [with_stock_save(self.graph()) for _ in range(7)]
             self.report.add("with the stock SaveImage queued, a second", queued(server, stock))
             self.compare("whole GPU", server, "GGUF")
+            self.lora(server)
             one_by_one(server, [self.graph("BF16") for _ in range(_WARM_UP)])
             self.median_ms("the shipped workflow with BF16 files", server, [self.graph("BF16") for _ in runs])
             self.compare("whole GPU", server, "BF16")
+
+    def lora(self, server: Server) -> None:
+        def graph(text: str, strength: float) -> Graph:
+            inputs = {"lora_name": "random.safetensors", "strength_model": strength, **self.names["GGUF"]}
+            return set_inputs(workflow("lora"), text=text, **inputs)
+
+        write_lora(self.base / "models" / "loras" / "random.safetensors")
+        one_by_one(server, [graph(new_prompt(), 1) for _ in range(_WARM_UP)])
+        runs = range(self.args.runs)
+        self.median_ms("with a LoRA, a new prompt", server, [graph(new_prompt(), 1) for _ in runs])
+        self.median_ms("with a LoRA, a new strength", server, [graph(_PROMPT, random.random()) for _ in runs])
 
     def small(self, free_gib: float, kinds: Sequence[str], flags: Sequence[str] = (), soaks: bool = False) -> None:
         card = " ".join([f"{free_gib} GiB free", *flags])

@@ -27,6 +27,7 @@ from .models.control_net import ControlNet
 from .models.denoiser import Denoiser
 from .models.gemma import Gemma
 from .models.network import Network, parameter_shapes
+from .runtime.dequantizing import dequantize_if_there_is_room
 from .runtime.float8 import apply_float8
 from .runtime.gpu_memory import GpuMemory, Residency
 from .runtime.warm_up import warm_up
@@ -60,7 +61,7 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
     autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
     _check_channels(files[Component.GEMMA], Component.GEMMA, gemma.sizes.width, built.sizes.text_width)
     _check_channels(files[Component.VAE], Component.VAE, autoencoder.latent_channels, built.sizes.latent_channels)
-    networks: list[Network] = [gemma, built, autoencoder]
+    networks: list[Network] = [built, gemma, autoencoder]
     control = None
     if Component.CONTROL_NET in files:
         control = build_control_net(files[Component.CONTROL_NET], dtypes[Component.CONTROL_NET])
@@ -76,6 +77,7 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
 def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> None:
     if device.type != "cuda":
         for network in networks:
+            dequantize_if_there_is_room(network, device)
             network.to(device)
         return
     if torch.cuda.memory_allocated(device):
@@ -88,7 +90,7 @@ def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> 
 def read_loras(denoiser: Denoiser, loras: Any) -> list[Lora]:
     pairs = _files_and_strengths(loras)
     shapes = parameter_shapes(denoiser) if pairs else {}
-    return [read_lora(file, shapes, strength) for file, strength in pairs]
+    return [read_lora(file, shapes, strength, denoiser.loras) for file, strength in pairs]
 
 
 def _files_and_strengths(loras: Any) -> list[tuple[Path, Any]]:

@@ -11,6 +11,9 @@ from hypothesis import settings
 ROOT = Path(__file__).resolve().parent.parent
 
 os.environ.setdefault("HF_HUB_OFFLINE", "1")
+# The tests expect float32 on a CPU, also in the processes that they start. Those of bfloat16 ask for it.
+if getattr(torch.cpu, "_is_avx512_bf16_supported", bool)():
+    os.environ.setdefault("ATEN_CPU_CAPABILITY", "avx2")
 if not torch.cuda.is_available():
     os.environ.setdefault("TRITON_INTERPRET", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)

@@ -29,6 +29,7 @@ interface ComfyWidget {
 interface ComfyGraph {
   id: string;
   nodes: ComfyNode[];
+  links: Map<number, unknown>;
 }
 
 interface ComfyNode {
@@ -43,7 +44,7 @@ interface ComfyNode {
   inputs?: { name: string }[];
   title: string;
   properties?: Record<string, unknown>;
-  getInputLink(slot: number): { id: number } | null;
+  isInputConnected(slot: number): boolean;
   imgs?: HTMLImageElement[];
   addDOMWidget(name: string, type: string, element: HTMLElement, options: object): ComfyWidget;
   setSize(size: number[]): void;

@@ -23,7 +23,7 @@ export function widgetOf(node, name) {
 
 /** By another node, or by the subgraph around it. @param {ComfyNode} node @param {string} name */
 export function isFed(node, name) {
-  return Boolean(node.inputs?.some((each, slot) => each.name === name && node.getInputLink(slot)));
+  return Boolean(node.inputs?.some((each, slot) => each.name === name && node.isInputConnected(slot)));
 }
 
 /** As if the user had. @param {ComfyWidget} widget @param {unknown} value */

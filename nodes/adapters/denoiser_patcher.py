@@ -57,7 +57,7 @@ class DenoiserPatcher(SanaPatcher):
         **kwargs: Any,
     ) -> Any:
         is_merge = any(isinstance(patch, list) for patch in patches.values())
-        if lora.loras_of(self) and (strength_model != 1 or (is_merge and strength_patch != 1)):
+        if lora.has_active_lora(self) and (strength_model != 1 or (is_merge and strength_patch != 1)):
             raise SanaError(LORA_LEFT_OUT)
         needs_an_adapter = self._reaches_quantized_weights(patches) and strength_model == 1
         if needs_an_adapter and (own := lora.from_stock_patches(self.model.diffusion_model, patches, strength_patch)):
@@ -80,7 +80,7 @@ class DenoiserPatcher(SanaPatcher):
         super().set_injections(key, injections)
 
     def get_key_patches(self, *args: Any, **kwargs: Any) -> Any:
-        if lora.loras_of(self):
+        if lora.has_active_lora(self):
             raise SanaError(LORA_LEFT_OUT)
         if self.model.sana_quantized_weights:
             raise SanaError("this node cannot read quantized weights; load the BF16 file")

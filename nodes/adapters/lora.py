@@ -22,9 +22,7 @@ def with_lora(model: Any, path: Path, strength: float) -> Any:
     denoiser = getattr(model.model, "diffusion_model", None)
     if not isinstance(denoiser, Denoiser):
         raise SanaError("this MODEL is not Sana; connect the Sana Sprint Denoiser Loader, or use the stock LoRA loader")
-    lora = read_lora(path, parameter_shapes(denoiser), strength)
-    if strength == 0:
-        return model
+    lora = read_lora(path, parameter_shapes(denoiser), strength, denoiser.loras)
     clone = model.clone()
     add_lora(clone, lora)
     return clone
@@ -32,6 +30,10 @@ def with_lora(model: Any, path: Path, strength: float) -> Any:
 
 def loras_of(model: Any) -> tuple[Lora, ...]:
     return model.model_options["transformer_options"].get(LORAS, ())
+
+
+def has_active_lora(model: Any) -> bool:
+    return any(lora.strength for lora in loras_of(model))
 
 
 def add_lora(model: Any, lora: Lora) -> None:

@@ -31,7 +31,7 @@ from .control import CONTROLS
 from .denoiser_patcher import LORA_LEFT_OUT, DenoiserPatcher
 from .foreign import Attributes, Entries
 from .foreign_patches import WRAPPER_KEY, check_layer_patches
-from .lora import LORAS, loras_of
+from .lora import LORAS, has_active_lora
 from .opening import dtype_for, open_file
 from .patcher import SanaPatcher, manage, refuse_saving
 from .stock_sampling import around_sampling
@@ -113,7 +113,7 @@ class SanaModel(comfy.model_base.BaseModel):
     def state_dict_for_saving(self, *args: Any, **kwargs: Any) -> dict[str, Tensor]:
         if self.sana_quantized_weights:
             refuse_saving()
-        if loras_of(self.sana_loaded_by()):  # ComfyUI loads the clone that it is to save
+        if has_active_lora(self.sana_loaded_by()):  # ComfyUI loads the clone that it is to save
             raise SanaError(LORA_LEFT_OUT)
         return super().state_dict_for_saving(*args, **kwargs)
 

@@ -12,6 +12,7 @@ from comfy.cli_args import args
 from ...sana_core.devices.hardware import CPU
 from ...sana_core.errors import SanaError
 from ...sana_core.models.network import Network, named_weights
+from ...sana_core.runtime.dequantizing import dequantize_if_there_is_room
 from ...sana_core.runtime.gpu_memory import WORKING_BYTES
 from ...sana_core.runtime.runner import Runner, runner_of
 from ...sana_core.runtime.warm_up import warm_up
@@ -134,6 +135,7 @@ def refuse_saving(*args: Any, **kwargs: Any) -> NoReturn:
 def manage(holder: Any, network: Network, device: torch.device, kind: type[SanaPatcher] = SanaPatcher) -> SanaPatcher:
     """Return a patcher for `holder`, whose child `network` is."""
     warm_up(network, device)
+    dequantize_if_there_is_room(network, device)
     runner_of(network).cancel_with(comfy.model_management.throw_exception_if_processing_interrupted)
     if args.disable_cuda_graphs:
         runner_of(network).graphs.enabled = False

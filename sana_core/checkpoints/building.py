@@ -27,8 +27,7 @@ from .variants import with_native_side
 
 
 def dtype_for(component: Component, device: torch.device, wanted: str | torch.dtype | None = None) -> torch.dtype:
-    # DC-AE overflows float16 on some pictures.
-    return choose_dtype(device, wanted, fits_float16=component is not Component.VAE)
+    return choose_dtype(device, wanted, may_overflow=component is Component.VAE)
 
 
 def outline(checkpoint: Checkpoint, component: Component, dtype: torch.dtype = torch.float32) -> Network:

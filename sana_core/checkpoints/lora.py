@@ -5,6 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from torch import Tensor
@@ -15,7 +16,7 @@ from ..limits import check_lora_strength
 from ..weights.low_rank import Difference, Factors, Lora
 from . import original
 from .checkpoint import INNER_WRAPPERS, Checkpoint, list_some, without_ones
-from .lora_alpha import PEFT_WEIGHTS, Alphas
+from .lora_alpha import PEFT_CONFIG, PEFT_WEIGHTS, Alphas
 from .reading import read_checkpoint
 
 Shapes = Mapping[str, Sequence[int]]
@@ -49,9 +50,17 @@ def ranks(checkpoint: Checkpoint) -> list[int]:
     return sorted(found)
 
 
-def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0) -> Lora:
-    """Read a LoRA for a denoiser with these tensor names and unpadded shapes. At strength 0 it changes nothing."""
-    return as_lora(read_checkpoint(_file_in(Path(location))), shapes, strength)
+def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0, in_use: Sequence[Lora] = ()) -> Lora:
+    """Read a LoRA for a denoiser with these tensor names and unpadded shapes, unless that has it `in_use` already."""
+    file = _file_in(Path(location))
+    versions = FileVersion.of(file), _config_version(file)
+    if same := next((each for each in in_use if (each.file, each.config) == versions), None):
+        return replace(same, strength=check_lora_strength(strength))
+    return as_lora(read_checkpoint(file), shapes, strength)
+
+
+def _config_version(file: Path) -> FileVersion:
+    return FileVersion.of(file.parent / PEFT_CONFIG)
 
 
 def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
@@ -62,7 +71,7 @@ def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
     if not is_lora(checkpoint):
         raise checkpoint.error("this is not a LoRA; `sana-sprint inspect` says what it is and where it goes")
 
-    reader = _Reader(checkpoint, shapes, strength)
+    config, reader = _config_version(checkpoint.path), _Reader(checkpoint, shapes)
     for module, names in reader.modules().items():
         reader.read(module, names)
     if not (reader.factors or reader.differences):
@@ -72,15 +81,15 @@ def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
         unmatched = list_some(reader.unmatched)
         log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, unmatched)
     file = checkpoint.sources[0] if checkpoint.sources else FileVersion(checkpoint.path, None)
-    return Lora(file, strength, reader.factors, reader.differences) if strength else Lora(file, 0, {}, {})
+    return Lora(file, config, strength, reader.factors, reader.differences)
 
 
 class _Reader:
-    def __init__(self, checkpoint: Checkpoint, shapes: Shapes, strength: float) -> None:
+    def __init__(self, checkpoint: Checkpoint, shapes: Shapes) -> None:
         self.factors: dict[str, Factors] = {}
         self.differences: dict[str, Difference] = {}
         self.unmatched: list[str] = []
-        self._checkpoint, self._shapes, self._strength = checkpoint, shapes, strength
+        self._checkpoint, self._shapes = checkpoint, shapes
         self._alphas = Alphas(checkpoint)
         self._our_modules = _our_modules(shapes)
 
@@ -107,14 +116,14 @@ class _Reader:
         biases = [f"{each}.bias" for each in ours]
         if names.keys() & {"up", "down", "up_bias"}:
             up, down = self._pair(names, weights)
-            scale = self._strength * self._alphas.scale(module, names.get("alpha"), len(down))
+            scale = self._alphas.scale(module, names.get("alpha"), len(down))
             for weight, rows in zip(weights, up.chunk(len(weights)), strict=True):
                 self.factors[weight] = Factors(rows, down, scale)
             self._read_difference(names.get("up_bias"), biases, scale)
-        self._read_difference(names.get("weight_difference"), weights, self._strength)
-        self._read_difference(names.get("bias_difference"), biases, self._strength)
+        self._read_difference(names.get("weight_difference"), weights)
+        self._read_difference(names.get("bias_difference"), biases)
 
-    def _read_difference(self, name: str | None, targets: Sequence[str], scale: float) -> None:
+    def _read_difference(self, name: str | None, targets: Sequence[str], scale: float = 1.0) -> None:
         if name is None:
             return
         if targets[0] not in self._shapes:

@@ -11,6 +11,7 @@ from .checkpoint import Checkpoint, list_some
 from .reading import config_beside
 
 PEFT_WEIGHTS = "adapter_model"
+PEFT_CONFIG = "adapter_config.json"
 _ALPHA_KEYS = ("lora_alpha", "network_alpha", "ss_network_alpha", "lora_linear_alpha", "linear_alpha", "alpha")
 _NO_VALUE = ("", "none", "null", "dynamic")
 # Other things have an alpha too, and a caption's tag may be called so.
@@ -26,7 +27,7 @@ class Alphas:
         is_peft = checkpoint.has("base_model.") or checkpoint.path.stem == PEFT_WEIGHTS
         header = _header_settings(checkpoint)
         if is_peft and "lora_adapter_metadata" not in checkpoint.metadata:
-            header |= config_beside(checkpoint.path, "adapter_config.json")
+            header |= config_beside(checkpoint.path, PEFT_CONFIG)
         self._settings = header
         self._alpha = next((header[key] for key in _ALPHA_KEYS if key in header), None)
         if self._alpha is None and not any(name.endswith(".alpha") for name in checkpoint.tensors):

@@ -1,5 +1,6 @@
 """Which device to use, and how much room it has."""
 
+import sys
 import threading
 from contextlib import AbstractContextManager, nullcontext
 
@@ -23,12 +24,16 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             raise RuntimeError("holds no data")
         return torch.empty(1, device=device).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:  # a missing backend can raise any
-        raise SanaError(f"device '{name}' is not available to this PyTorch; try cpu, cuda, cuda:1 or mps") from error
+        raise SanaError(
+            f"device '{name}' is not available to this PyTorch; try cpu, cuda, cuda:1, mps or xpu"
+        ) from error
 
 
 def _best_device() -> str:
     if torch.cuda.is_available():
         return "cuda"
+    if torch.xpu.is_available():
+        return "xpu"
     return "mps" if torch.backends.mps.is_available() else "cpu"
 
 
@@ -55,6 +60,8 @@ def free_memory(device: torch.device) -> int | None:
     """Return bytes that PyTorch could still allocate, or None where the device does not say."""
     if device.type == "mps" and hasattr(torch.mps, "recommended_max_memory"):  # from PyTorch 2.5
         return int(torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
+    if device.type == "xpu":
+        return int(torch.xpu.get_device_properties(device).total_memory - torch.xpu.memory_allocated(device))
     if device.type != "cuda":
         return None
     free, total = torch.cuda.mem_get_info(device)
@@ -66,6 +73,16 @@ def free_memory(device: torch.device) -> int | None:
     except RuntimeError:  # not every allocator keeps a cap
         cap = total
     return int(min(free + reserved, cap or total) - allocated)
+
+
+def reserved_bytes(device: torch.device) -> int:
+    """Return what to leave to the driver and other programs, as ComfyUI does.
+
+    On Windows a full card raises no error: the driver spills into RAM, which is many times slower.
+    """
+    if sys.platform != "win32":
+        return 400 * 2**20
+    return (700 if torch.cuda.get_device_properties(device).total_memory > 15 * 2**30 else 600) * 2**20
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -39,8 +39,9 @@ def check_pictures_fit(count: int, width: int, height: int) -> None:
 
 
 def is_plain_on_cpu(x: Tensor) -> bool:
-    """The CPU's own forms take float32, and cannot be traced for an export."""
-    return type(x) is Tensor and x.is_cpu and x.dtype == torch.float32 and not torch.compiler.is_compiling()
+    """The CPU's own forms take float32 and bfloat16, and cannot be traced for an export."""
+    is_taken = x.dtype in (torch.float32, torch.bfloat16)
+    return type(x) is Tensor and x.is_cpu and is_taken and not torch.compiler.is_compiling()
 
 
 def cached_slices(x: Tensor, size: int, unit: int = 1) -> list[slice]:
@@ -51,7 +52,7 @@ def cached_slices(x: Tensor, size: int, unit: int = 1) -> list[slice]:
 
 def output_for(x: Tensor, shape: Sequence[int]) -> Tensor | None:
     """Return an `out` for an operation on `x`, where it would pay."""
-    return large_empty(shape) if is_plain_on_cpu(x) and math.prod(shape) >= _LARGE_VALUES else None
+    return large_empty(shape, x.dtype) if is_plain_on_cpu(x) and math.prod(shape) >= _LARGE_VALUES else None
 
 
 def empty_for(x: Tensor, shape: Sequence[int]) -> Tensor:
@@ -59,6 +60,6 @@ def empty_for(x: Tensor, shape: Sequence[int]) -> Tensor:
     return x.new_empty(shape) if output is None else output
 
 
-def large_empty(shape: Sequence[int]) -> Tensor:
+def large_empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
     """NumPy asks Linux for huge pages, which come about seven times as fast as PyTorch's."""
-    return torch.from_numpy(np.empty(shape, np.float32))
+    return torch.from_numpy(np.empty(shape, f"i{dtype.itemsize}")).view(dtype)

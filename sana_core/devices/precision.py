@@ -1,6 +1,7 @@
 """Which precision to compute in, and noticing when it has failed."""
 
 import math
+import platform
 import re
 
 import torch
@@ -11,18 +12,20 @@ from ..errors import SanaError
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
 FLOAT8 = "float8"  # in some layers, and the usual precision in the rest
 _AMD_WITH_BFLOAT16 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
+_MACOS_WITH_BFLOAT16 = 14
 # Turing cards without tensor cores, whose float16 gives black pictures.
 _BROKEN_FLOAT16 = re.compile(r"\b(16[356]0|T(400|500|550|600|1000|1200|2000)|MX[45]50|CMP 30HX)")
 
 
 def choose_dtype(
-    device: torch.device, wanted: str | torch.dtype | None = None, fits_float16: bool = True
+    device: torch.device, wanted: str | torch.dtype | None = None, may_overflow: bool = False
 ) -> torch.dtype:
-    """Left to itself it picks float16 only for a network that `fits_float16`."""
+    """A network that `may_overflow` float16 gets it only where an overflow is sure to show."""
     if wanted is None or (isinstance(wanted, str) and wanted == "auto") or asks_for_float8(wanted):
-        if device.type == "cuda" and _has_bfloat16(device):
+        if _has_bfloat16(device):
             return torch.bfloat16
-        return torch.float16 if fits_float16 and _has_sound_float16(device) else torch.float32
+        hides_overflow = may_overflow and device.type == "mps"  # Its ReLU can turn a NaN into zero.
+        return torch.float16 if _has_sound_float16(device) and not hides_overflow else torch.float32
     if isinstance(wanted, torch.dtype) and wanted in (*DTYPES.values(), torch.float64):
         return wanted
     if not isinstance(wanted, str) or wanted not in DTYPES:
@@ -37,9 +40,21 @@ def asks_for_float8(wanted: object) -> bool:
 
 
 def _has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cpu":
+        return _processor_has_bfloat16()
+    if device.type == "mps":
+        return int(platform.mac_ver()[0].partition(".")[0] or 0) >= _MACOS_WITH_BFLOAT16
+    if device.type != "cuda":
+        return device.type == "xpu"
     if torch.version.hip:
         return torch.cuda.get_device_properties(device).gcnArchName.startswith(_AMD_WITH_BFLOAT16)
     return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def _processor_has_bfloat16() -> bool:
+    """Other processors only emulate it, which is slower than float32."""
+    has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", bool)  # PyTorch tells from 2.5 on.
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and has_instructions()
 
 
 def _has_sound_float16(device: torch.device) -> bool:

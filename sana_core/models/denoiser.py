@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..weights.low_rank import Lora
-from .adapters import Adapter, changes_by_layer
+from .adapters import Adapter, Strengths, changes_by_layer
 from .components import Component
 from .conditioning import Conditioning
 from .denoiser_block import Modulation
@@ -27,6 +27,7 @@ class Denoiser(Transformer):
         self.scale_shift_table = placeholder(2, sizes.width)
         self.proj_out = Linear(sizes.width, sizes.latent_channels)
         self.loras: tuple[Lora, ...] = ()
+        self._strengths = Strengths(dtype)
 
     def forward(
         self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, residuals: Tensor | None = None
@@ -48,16 +49,19 @@ class Denoiser(Transformer):
         return stream.peek()
 
     def use_loras(self, loras: Sequence[Lora]) -> None:
-        """Put these in the place of the LoRAs in use. That costs nothing if they are the same."""
-        if tuple(loras) == self.loras:
-            return
+        """Put these in the place of the LoRAs in use. That costs nothing if only their strengths differ."""
+        if [id(each.factors) for each in loras] != [id(each.factors) for each in self.loras]:
+            self._build_adapters(loras)
+        self._strengths.set(tuple(each.strength for each in loras))
+        self.loras = tuple(loras)
+
+    def _build_adapters(self, loras: Sequence[Lora]) -> None:
         self.clear_caches()
-        self.loras = ()
+        self.loras, self._strengths = (), Strengths(self.dtype)
         for layer in self.all_layers():
             layer.adapter = None
         # All are built before any is put in, so that running out of memory leaves the plain model.
         changes = changes_by_layer(loras, parameter_shapes(self))
-        adapters = {path: Adapter(own, self.device, self.dtype) for path, own in changes.items()}
+        adapters = {path: Adapter(own, self._strengths, self.device, self.dtype) for path, own in changes.items()}
         for path, adapter in adapters.items():
             self.get_submodule(path).adapter = adapter
-        self.loras = tuple(loras)

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..ops import Operations
+from ..ops.convolution import gated
 from ..ops.float8 import Float8
 from ..ops.matmul import dense
 from ..weights.formats import DenseWeight, Weight
@@ -43,11 +44,9 @@ class Layer(nn.Module):
         return self.derived[key]
 
     def adapted(self, name: str) -> Any:
-        """Return a small parameter, with what the LoRAs add to it."""
-        parameter, adapter = getattr(self, name), self.adapter
-        if adapter is None or parameter is None:
-            return parameter
-        return self.derive(("adapted", name), lambda: adapter.merged(name, parameter))
+        """Return a small parameter, with what the LoRAs add to it. Keep no copy, as their strengths may change."""
+        parameter = getattr(self, name)
+        return parameter if self.adapter is None or parameter is None else self.adapter.merged(name, parameter)
 
     def fusable_groups(self) -> dict[str, Sequence["Linear"]]:
         """Return groups of linear layers that take the same input, by name."""
@@ -167,7 +166,10 @@ class Depthwise(Layer):
 
     @property
     def taps(self) -> Tensor:
-        return self.derive("taps", lambda: self.adapted("weight")[:, 0].permute(1, 2, 0).contiguous())
+        def channels_last() -> Tensor:
+            return self.adapted("weight")[:, 0].permute(1, 2, 0).contiguous()
+
+        return self.derive("taps", channels_last) if self.adapter is None else channels_last()
 
 
 class Norm(Layer):
@@ -216,5 +218,4 @@ class GatedFeedForward(Layer):
         x = F.silu(x, inplace=True)
         mixed = self.ops.conv(x, taps.permute(2, 0, 1)[:, None], bias, groups=x.shape[-1])
         self.adapter(x, mixed)
-        value, gate = mixed.chunk(2, -1)
-        return F.silu(gate).mul_(value)
+        return gated(mixed)

@@ -57,13 +57,10 @@ class Transformer(Network):
     ) -> Iterator[int]:
         """Yield each block's number once it has run."""
         grid = (latent.shape[2], latent.shape[3])
-        tables = self._block_tables()[:, None] + table_offset
+        tables = torch.stack([block.adapted("scale_shift_table") for block in self.blocks])[:, None] + table_offset
         for number, prompts in enumerate(self._prompts(conditioning)):
             self.blocks[number](stream, tables[number], prompts, grid)
             yield number
-
-    def _block_tables(self) -> Tensor:
-        return self.derive("tables", lambda: torch.stack([each.adapted("scale_shift_table") for each in self.blocks]))
 
     def fusable_groups(self) -> dict[str, Sequence[Linear]]:
         return {
@@ -93,8 +90,7 @@ class Transformer(Network):
         keys = self.project("keys", text).unflatten(2, (len(self.blocks), -1))
         values = self.project("values", text)
         if norms := [block.attn2.norm_k for block in self.blocks if block.attn2.norm_k is not None]:
-            gains = self.derive("gains", lambda: torch.stack([norm.gain for norm in norms]))
-            keys = self.ops.rms_norm(keys, gains, norms[0].eps)
+            keys = self.ops.rms_norm(keys, torch.stack([norm.gain for norm in norms]), norms[0].eps)
         shape = (*text.shape[:2], len(self.blocks), self.sizes.cross_heads, -1)
         return zip(keys.view(shape).unbind(2), values.view(shape).unbind(2), strict=True)
 

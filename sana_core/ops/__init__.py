@@ -5,7 +5,7 @@ Tensors keep their channels last: (batch, height, width, channels) or (batch, to
 
 from torch import Tensor
 
-from . import attention, convolution, float8, matmul, norms, streaming, winograd
+from . import attention, convolution, float8, matmul, norms, streaming
 from .dispatch import by_kernel
 
 
@@ -37,7 +37,7 @@ class Operations:
     def res_block(self, x: Tensor, weights: convolution.ResWeights) -> Tensor:
         if (fused := by_kernel("res_block", x, weights)) is not NotImplemented:
             return fused
-        if len(x) == 1 and winograd.pays(x, weights.first):
+        if len(x) == 1 and convolution.runs_in_bands(x, weights.first):
             return convolution.res_block_in_bands(x, weights)
         hidden = self.bias_silu(self.conv(x, weights.first), weights.bias)
         hidden = self.conv(hidden, weights.second)

@@ -1,17 +1,19 @@
 """Convolutions, and the steps that follow them. Pictures are (batch, height, width, channels)."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..devices.host_memory import cached_slices, empty_for, large_empty
+from ..devices.host_memory import cached_slices, empty_for, is_plain_on_cpu
 from . import winograd
 from .dispatch import has_kernel
 from .norms import rms_norm
 
 _CHANNEL_UNIT = 64
+_BAND_VALUES = 2**22
 
 
 class ResWeights(NamedTuple):
@@ -32,13 +34,53 @@ def as_rows(weight: Tensor) -> Tensor:
 
 def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, groups: int = 1) -> Tensor:
     """The convolution is padded by half its kernel. `weight` has PyTorch's usual shape."""
-    bias = None if bias is None else bias.to(x.dtype)
-    if stride == groups == 1 and winograd.pays(x, weight):
-        result = winograd.conv(x, weight)
-        return result if bias is None else result.add_(bias)
+    bias, kernel = None if bias is None else bias.to(x.dtype), weight.shape[-1]
+    if groups > 1 or not runs_in_bands(x, weight):
+        return _whole(x, weight, bias, stride, (kernel // 2, kernel // 2), groups)
+    sides = [(side - kernel % 2) // stride + 1 for side in x.shape[1:3]]
+    result = empty_for(x, (len(x), *sides, len(weight)))
+    for picture, own_result in zip(x, result, strict=True):
+        for rows in _bands(picture, weight, own_result, stride):
+            if bias is not None:
+                own_result[rows] += bias
+    return result
+
+
+def _whole(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int], groups: int
+) -> Tensor:
+    # Apple's GPUs have a fast depthwise convolution only with the channels first.
+    layout = torch.contiguous_format if groups > 1 and x.is_mps else torch.channels_last
+    x, weight = x.permute(0, 3, 1, 2), weight.to(x.dtype, memory_format=layout)
+    if x.is_mps:  # They also misread views.
+        x, weight = x.contiguous(memory_format=layout), weight.contiguous(memory_format=layout)
+    return F.conv2d(x, weight, bias, stride, padding, 1, groups).permute(0, 2, 3, 1).contiguous()
+
+
+def runs_in_bands(x: Tensor, weight: Tensor) -> bool:
+    """On a CPU a band stays in the cache.
+
+    On a GPU without cuDNN or MIOpen, which ComfyUI turns off on AMD's, PyTorch would hold nine copies of the picture.
+    """
+    is_helped = not torch.backends.cudnn.enabled if x.is_cuda else is_plain_on_cpu(x)
+    return is_helped and weight.shape[-1] > 1 and (x.numel() > len(x) * _BAND_VALUES or winograd.pays(x, weight))
+
+
+def _bands(x: Tensor, weight: Tensor, result: Tensor, stride: int = 1) -> Iterator[slice]:
+    """Convolve one picture into `result`, and yield the rows of each band while they are cached."""
+    if stride == 1 and winograd.pays(x[None], weight):
+        yield from winograd.bands(x, weight, result)
+        return
+    kernel, step = weight.shape[-1], max(1, _BAND_VALUES // x[0].numel())
     weight = weight.to(x.dtype, memory_format=torch.channels_last)
-    result = F.conv2d(x.permute(0, 3, 1, 2), weight, bias, stride, weight.shape[-1] // 2, 1, groups)
-    return result.permute(0, 2, 3, 1).contiguous()
+    for top in range(0, len(result), step):
+        rows = slice(top, min(top + step, len(result)))
+        first, last = top * stride - kernel // 2, (rows.stop - 1) * stride - kernel // 2 + kernel
+        band = x[None, max(0, first) : last]
+        if first < 0 or last > len(x):
+            band = F.pad(band, (0, 0, 0, 0, max(0, -first), max(0, last - len(x))))
+        result[rows] = _whole(band, weight, None, stride, (0, kernel // 2), 1)[0]
+        yield rows
 
 
 def _depthwise(x: Tensor, taps: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -54,11 +96,11 @@ def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
 def res_block_in_bands(x: Tensor, weights: ResWeights) -> Tensor:
     """On a CPU, fresh memory and whole passes are slow, so one buffer serves every step of a picture."""
     (picture,) = x
-    buffer = large_empty((len(picture) + 1, *picture.shape[1:]))
+    buffer = empty_for(x, (len(picture) + 1, *picture.shape[1:]))
     hidden, result = buffer[1:], buffer[:-1]
-    for rows in winograd.bands(picture, weights.first, hidden):
+    for rows in _bands(picture, weights.first, hidden):
         bias_silu(hidden[rows], weights.bias)
-    for rows in winograd.bands(hidden, weights.second, result):
+    for rows in _bands(hidden, weights.second, result):
         result[rows] = rms_norm(result[rows], weights.gain, weights.eps, weights.shift, picture[rows])
     return result[None]
 
@@ -70,6 +112,12 @@ def bias_relu(x: Tensor, bias: Tensor, residual: Tensor | None = None) -> Tensor
     return (x if residual is None else x.add_(residual)).relu_()
 
 
+def gated(x: Tensor) -> Tensor:
+    """Return the first half of the channels, times SiLU of the second."""
+    value, gate = x.chunk(2, -1)
+    return F.silu(gate.contiguous() if x.is_mps else gate).mul_(value)  # Before PyTorch 2.6, MPS misreads this view.
+
+
 @has_kernel
 def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     """Apply SiLU and a 3x3 depthwise convolution, then gate one half by the other. This overwrites `x`.
@@ -78,8 +126,7 @@ def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
     """
     half = x.shape[-1] // 2
     if len(slices := cached_slices(x, half, _CHANNEL_UNIT)) == 1:
-        value, gate = _depthwise(F.silu(x, inplace=True), taps, bias).chunk(2, -1)
-        return F.silu(gate).mul_(value)
+        return gated(_depthwise(F.silu(x, inplace=True), taps, bias))
     result, halves = empty_for(x, (*x.shape[:-1], half)), [each.chunk(2, -1) for each in (x, taps, bias)]
     for own in slices:
         value, gate = (

@@ -1,6 +1,8 @@
 """Matmuls and convolutions in FP8. Every scale comes from the values at hand or from a bound: none is calibrated."""
 
+import sys
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -18,6 +20,7 @@ EXPONENT_BITS = 0x7F800000
 _LARGEST = torch.finfo(torch.float8_e4m3fn).max
 # A longer pixel does not set the scale, which would flush the others to zero. Far longer still, it is clipped.
 _LONGEST_OVER_MEAN = 16
+_SCALES_ROWS = sys.platform != "win32"  # There PyTorch is built with one scale for a whole matrix only.
 
 
 class Float8(NamedTuple):
@@ -43,8 +46,13 @@ def to_float8(x: Tensor) -> Float8:
 def float8_linear(x: Tensor, weight: Float8, bias: Tensor | None) -> Tensor:
     rows = to_float8(x.flatten(0, -2))
     bias = None if bias is None else bias.bfloat16()
-    scales = rows.scales[:, None], weight.scales[None]
-    result = torch._scaled_mm(rows.values, weight.values.T, *scales, bias, None, torch.bfloat16, use_fast_accum=True)
+    matmul = partial(torch._scaled_mm, rows.values, weight.values.T, out_dtype=torch.bfloat16, use_fast_accum=True)
+    if _SCALES_ROWS:
+        result = matmul(rows.scales[:, None], weight.scales[None], bias)
+    else:  # Scales are powers of two, so applying them afterwards loses nothing.
+        one = rows.scales.new_ones(())
+        result = matmul(one, one).mul_(rows.scales.bfloat16()[:, None])
+        result = result.mul_(weight.scales) if bias is None else torch.addcmul(bias, result, weight.scales.bfloat16())
     return result.to(x.dtype).view(*x.shape[:-1], -1)
 
 

@@ -1,6 +1,7 @@
 """Matmuls with dense or quantized weights. A matmul dequantizes no more than one bounded slice at a time."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -16,6 +17,7 @@ from .dispatch import has_kernel
 _CPU_SLICE = 2**20
 _GPU_SLICE = 2**24
 _FEW_TOKENS = 128
+_SHORT_PROMPT = 32
 _CONVOLVES_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
@@ -30,6 +32,9 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
 
 @has_kernel
 def quantized_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) -> Tensor:
+    if x.is_cpu and x.dtype == torch.bfloat16 and x.numel() <= _SHORT_PROMPT * x.shape[-1]:
+        # Blocks decode to float32, and rounding them would cost more than so small a matmul saves.
+        return quantized_linear(x.float(), weight, None if bias is None else bias.float(), quant).bfloat16()
     return _by_slices(x, weight, bias, lambda rows: dequantize(rows, quant, x.shape[-1], x.dtype))
 
 
@@ -51,8 +56,9 @@ def _matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return conv(x.reshape(1, -1, 1, x.shape[-1]), weight[..., None, None], bias).view(*x.shape[:-1], -1)
     if (result := output_for(x, (*x.shape[:-1], len(weight)))) is None:
         return F.linear(x, weight, bias)
-    torch.mm(x.reshape(-1, x.shape[-1]), weight.T, out=result.flatten(0, -2))
-    return result if bias is None else result.add_(bias)
+    matmul = torch.mm if bias is None else partial(torch.addmm, bias)
+    matmul(x.reshape(-1, x.shape[-1]), weight.T, out=result.flatten(0, -2))
+    return result
 
 
 def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, decode: Callable[[Tensor], Tensor]) -> Tensor:

@@ -1,6 +1,6 @@
 """Convolutions on a CPU in Winograd's form, which for a 3x3 kernel takes a fifth of the multiplications.
 
-Tiles and kernels are read as polynomials. Their values at a few points are multiplied, as one matrix product for each
+Tiles and kernels are read as polynomials. Their values at a few points are multiplied, as one matmul for each
 pair of points, and the results are interpolated back.
 """
 
@@ -41,19 +41,9 @@ def _transforms(kernel: int) -> _Transforms:
 
 
 def pays(x: Tensor, weight: Tensor) -> bool:
-    """With few channels or cells, the transforms cost more than they save."""
+    """With few channels or cells, the transforms cost more than they save. bfloat16 would round them too coarsely."""
     is_large = min(weight.shape[:2]) >= _LEAST_CHANNELS and x.shape[1] * x.shape[2] >= _LEAST_CELLS
-    return is_plain_on_cpu(x) and is_large and weight.shape[-1] in (2, 3)
-
-
-def conv(x: Tensor, weight: Tensor) -> Tensor:
-    """The convolution is padded by one cell, and has a stride of one."""
-    outputs, _, _, kernel = weight.shape
-    result = large_empty((len(x), x.shape[1] + 3 - kernel, x.shape[2] + 3 - kernel, outputs))
-    for picture, own_result in zip(x, result, strict=True):
-        for _ in bands(picture, weight, own_result):
-            pass
-    return result
+    return is_plain_on_cpu(x) and x.dtype == torch.float32 and is_large and weight.shape[-1] in (2, 3)
 
 
 def _at_points(weight: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from ..devices.hardware import ROOMY_BYTES, free_memory, is_out_of_memory
+from ..devices.hardware import ROOMY_BYTES, free_memory, is_out_of_memory, reserved_bytes
 from ..devices.pinned import PinnedMemory
 from ..errors import log
 from ..files.versions import require_unchanged
@@ -19,7 +19,6 @@ from .runner import Runner, runner_of
 
 LEAST_WORKING_BYTES = 600 * 2**20  # a 1024 px picture, in tiles
 WORKING_BYTES = 1536 * 2**20  # the same, whole
-_DEFAULT_RESERVE = 400 * 2**20
 _WORTH_A_CHANGE = 256 * 2**20  # moving weights drops the graphs
 # A tiled decode would stream the decoder once for each tile.
 _PRIORITY = (Component.VAE, Component.DENOISER, Component.CONTROL_NET, Component.GEMMA)
@@ -49,13 +48,14 @@ class GpuMemory:
         self,
         device: torch.device,
         residency: Residency = Residency.ALL,
-        reserve: int = _DEFAULT_RESERVE,
+        reserve: int | None = None,
         pinned: PinnedMemory | None = None,
     ) -> None:
         self.device, self._residency = device, residency
-        self._reserve = reserve  # for the driver, its libraries and other programs
+        self._reserve = reserved_bytes(device) if reserve is None else reserve
         self._pinned = pinned or PinnedMemory()
         self._by_last_use: list[weakref.ref[Runner]] = []
+        self._planned_for_triton = False
 
     def free_bytes(self) -> int:
         return max(0, (free_memory(self.device) or 0) - self._reserve)
@@ -82,7 +82,8 @@ class GpuMemory:
         for runner in runners:
             self._note_use(runner)
         is_resident = all(placement.is_resident for _, placement in self._placed())
-        if not is_resident or self.free_bytes() < LEAST_WORKING_BYTES:
+        has_lost_triton = self._planned_for_triton and not uses_triton(self.device)
+        if not is_resident or has_lost_triton or self.free_bytes() < LEAST_WORKING_BYTES:
             for runner in runners:
                 require_unchanged(runner.mapped_files)
             plan = self._plan()
@@ -144,11 +145,11 @@ class GpuMemory:
 
     def _plan(self) -> _Plan:
         self._drop_changed()
-        placed = self._placed()
+        placed, self._planned_for_triton = self._placed(), uses_triton(self.device)
         total = (free_memory(self.device) or 0) - self._reserve + sum(each.resident_bytes for _, each in placed)
         if self._residency is Residency.ALL:
             # Triton reads quantized blocks nearly as fast, so with it only a large card spends memory on dequantizing.
-            to_keep_free = ROOMY_BYTES if uses_triton(self.device) else WORKING_BYTES
+            to_keep_free = ROOMY_BYTES if self._planned_for_triton else WORKING_BYTES
             spare = total - to_keep_free - sum(placement.total_bytes(None) for _, placement in placed)
             if spare >= 0:
                 return _Plan({unit for _, placement in placed for unit in placement.units}, self._to_dequantize(spare))

@@ -95,18 +95,26 @@ class Runner:
         return result
 
     def _without_overflow(self, compute: Callable[[], Tensor]) -> Tensor:
-        """What overflows float16 is run again in float32, which then stays on."""
+        """What overflows float16 is run again in float32.
+
+        A transformer then stays in float32. An autoencoder overflows only on some pictures, and so goes back.
+        """
         result = self._within_memory(compute)
         if self.network.dtype != torch.float16 or is_finite(result):
             return result
         del result
         self._compute_in(torch.float32)
-        result = self._within_memory(compute)
-        if is_finite(result):
-            log.warning("The %s overflowed float16, and now computes in float32", self.network.label)
-        else:
-            self._compute_in(torch.float16)
-        return result
+        stays = False
+        try:
+            result = self._within_memory(compute)
+            if is_finite(result):
+                stays = not isinstance(self.network, Autoencoder)
+                outcome = "now computes" if stays else "ran this picture again"
+                log.warning("The %s overflowed float16, and %s in float32", self.network.label, outcome)
+            return result
+        finally:
+            if not stays:
+                self._compute_in(torch.float16)
 
     def _within_memory(self, compute: Callable[[], Tensor]) -> Tensor:
         while True:

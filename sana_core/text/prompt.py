@@ -18,6 +18,7 @@ from ..models.gemma import Gemma, KVCache
 from ..runtime.runner import runner_of
 from .emphasis import MAX_WEIGHTS, Emphasis, split_weights
 from .instruction import INSTRUCTION
+from .stored_prefixes import stored_prefix
 from .tokenizer import Tokenizer
 
 MAX_PROMPT_TOKENS = 299
@@ -182,7 +183,8 @@ def _encode_prefix(gemma: Gemma, prefix: tuple[int, ...]) -> tuple[Tensor, KVCac
         hidden, kv_cache = gemma.prefill(prefix)
         return hidden[:1].to("cpu", copy=True), kv_cache.layers.cpu()
 
-    bos_row, layers = _remember(on_host, (prefix, gemma.dtype), compute, _CACHED_INSTRUCTIONS)
+    find = partial(stored_prefix, gemma, prefix, compute)
+    bos_row, layers = _remember(on_host, (prefix, gemma.dtype), find, _CACHED_INSTRUCTIONS)
     return bos_row.to(gemma.device), KVCache(layers.to(gemma.device))
 
 

@@ -15,7 +15,7 @@ class Factors:
 
     up: Tensor  # (outputs, rank)
     down: Tensor  # (rank, inputs), or (rank, inputs, 3, 3) for the depthwise convolution
-    scale: float  # alpha / rank, times the strength
+    scale: float  # alpha / rank
 
     @property
     def mixes_channels(self) -> bool:
@@ -36,7 +36,8 @@ class Lora:
     """Changes, by the name of the tensor that they apply to."""
 
     file: FileVersion
-    strength: float  # The scales include it.
+    config: FileVersion  # PEFT keeps alpha beside the file.
+    strength: float  # It multiplies every change. Copies at other strengths share the changes.
     factors: dict[str, Factors]
     differences: dict[str, Difference]
 
@@ -50,10 +51,12 @@ class Lora:
         return low_rank + sum(each.values.numel() for each in self.differences.values())
 
     def changes(self, name: str) -> bool:
-        return name in self.factors or name in self.differences
+        return self.strength != 0 and (name in self.factors or name in self.differences)
 
     def delta(self, name: str) -> Tensor | None:
         """Return what to add to a tensor, if anything, as a float32 matrix with one row for each output."""
+        if not self.changes(name):
+            return None
         terms = []
         if factors := self.factors.get(name):
             if factors.mixes_channels:
@@ -61,4 +64,4 @@ class Lora:
             terms.append((factors.up.float() * factors.scale) @ factors.down.float().flatten(1))
         if difference := self.differences.get(name):
             terms.append(difference.values.float().reshape(len(difference.values), -1) * difference.scale)
-        return sum(terms[1:], terms[0]) if terms else None
+        return self.strength * sum(terms[1:], terms[0])

@@ -1,9 +1,10 @@
-"""Kernels past 2^31 elements: the last item of a huge batch must come out as the plain twin gives it alone."""
+"""Kernels past 2^31 elements: the last item of a huge batch must come out as the plain form gives it alone."""
 
 import pytest
 import torch
 
 from sana_core.devices.fast_paths import fast_paths
+from sana_core.ops import cuda
 from support.compare import relative_error
 from support.kernel_cases import Maker, plain_form
 
@@ -23,7 +24,7 @@ def many_blocks(new):
 
 
 CASES = {
-    "rms_norm": lambda new: (x := huge(63, 130), new.wide(130), 1e-5, new.wide(130), torch.randn_like(x)),
+    "rms_norm": lambda new: (x := huge(63, 136), new.wide(136), 1e-5, new.wide(136), torch.randn_like(x)),
     "add_modulated": lambda new: (
         x := huge(999, 1152), x.float(), batch_like(x, 1152).float(), *batch_like(x, 2, 1152).float().unbind(1), 1e-6,
     ),
@@ -34,13 +35,11 @@ CASES = {
         x := huge(999, 16, 72), batch_like(x, 9, 16, 72), batch_like(x, 9, 16, 72),
         torch.full((len(x),), 7, dtype=torch.int32, device="cuda"),
     ),
-    "rotate": lambda new: (huge(99, 12, 256), new.wide(99, 128), new.wide(99, 128)),
     "causal_attention": lambda new: (x := huge(99, 8, 256), x[:, :, :4], x[:, :, 4:], new(2, 9, 4, 256), 1 / 16, 50.0),
-    "bias_silu": lambda new: (huge(63, 130), new(130)),
+    "bias_silu": lambda new: (huge(63, 136), new(136)),
     "gated_depthwise": lambda new: (huge(33, 47, 512, times=2), new(3, 3, 512), new(512)),
     "multiscale": lambda new: (huge(33, 47, 192), new(5, 5, 192), new(192, 32)),
     "upsample_shuffle": lambda new: (huge(34, 48, 512), new(512), True),
-    "colour_conv": lambda new: (huge(33, 47, 128), new(3, 128, 3, 3), new(3)),
 }  # fmt: skip
 
 
@@ -58,7 +57,7 @@ def test_the_last_item(kernels, name):
     arguments = CASES[name](Maker(torch.bfloat16, "cuda"))
     batch = len(arguments[0])
     last = [each[-1:].clone() if torch.is_tensor(each) and len(each) == batch else each for each in arguments]
-    result, expected = getattr(kernels, name)(*arguments), plain_form(name)(*last)
+    result, expected = getattr(cuda if hasattr(cuda, name) else kernels, name)(*arguments), plain_form(name)(*last)
     if isinstance(result, tuple):
         result, expected = result[1], expected[1]
     if name == "attention_sums":
@@ -66,9 +65,9 @@ def test_the_last_item(kernels, name):
     assert relative_error(result[-1:], expected) < 2e-2
 
 
-def test_the_last_packed_rows(kernels):
+def test_the_last_quantized_rows(kernels):
     new = Maker(torch.bfloat16, "cuda")
     weight, x = many_blocks(new), new(3, 2304)
-    expected = plain_form("unpack")(weight[-64:], "Q4_K", 2304, torch.bfloat16)
-    assert relative_error(kernels.unpack(weight, "Q4_K", 2304, torch.bfloat16)[-64:], expected) < 1e-3
+    expected = plain_form("dequantize")(weight[-64:], "Q4_K", 2304, torch.bfloat16)
+    assert relative_error(cuda.dequantize(weight, "Q4_K", 2304, torch.bfloat16)[-64:], expected) < 1e-3
     assert relative_error(kernels.quantized_linear(x, weight, None, "Q4_K")[:, -64:], x @ expected.T) < 1e-2

@@ -143,7 +143,7 @@ class Frontend:
         # A node loads its picture when it is drawn.
         self.page.evaluate("""app.canvas.centerOnNode(app.graph.nodes.find(node => node.type.includes("Save")))""")
         script = """name => app.graph.nodes.find(node => node.type.includes("Save")).imgs
-            ?.some(picture => picture.naturalWidth && picture.src.includes(name))"""
+            ?.some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name)"""
         self.page.wait_for_function(script, arg=saved["filename"])
         return self.server.base / "output" / saved["filename"]
 

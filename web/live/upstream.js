@@ -23,14 +23,13 @@ function valueAsText(widget) {
 
 /** Changes with any link, mode or widget but a Live node's own. An export is dear, and some nodes upload a file for it. */
 export function workflowFingerprint() {
-  return JSON.stringify(
-    [...keyedNodes()].map(([key, node]) => [
-      key,
-      node.mode,
-      node.inputs?.map((_, slot) => node.getInputLink(slot)?.id),
-      node.comfyClass === "SanaSprintLive" ? null : node.widgets?.map(valueAsText),
-    ]),
-  );
+  const nodes = [...keyedNodes()].map(([key, node]) => [
+    key,
+    node.mode,
+    [...(node.subgraph?.links.keys() ?? [])],
+    node.comfyClass === "SanaSprintLive" ? null : node.widgets?.map(valueAsText),
+  ]);
+  return JSON.stringify([nodes, [...app.rootGraph.links.keys()]]);
 }
 
 /** @param {Upstream} one @param {Upstream} other */

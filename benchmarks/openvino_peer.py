@@ -1,0 +1,95 @@
+"""Sana Sprint in OpenVINO with its default settings, converted from Diffusers' modules. It needs `openvino`.
+
+Like Diffusers and Optimum Intel, it runs the instruction and the padding through Gemma for every prompt.
+OpenVINO's converter sends telemetry unless it is installed with `--no-deps`.
+"""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import openvino
+import torch
+import transformers
+from torch import Tensor
+
+from sana_core.models.autoencoder import LATENT_SCALE
+from sana_core.sampling import schedule
+from sana_core.text.instruction import INSTRUCTION
+
+_PARTS = ("gemma", "denoiser", "decoder")
+_ROWS, _TOKENS = 300, 506
+
+
+class _Part(torch.nn.Module):
+    def __init__(self, module: Any, call: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self.module, self._call = module, call
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self._call(self.module, *inputs)
+
+
+def _encode(gemma: Any, ids: Tensor, mask: Tensor) -> Tensor:
+    hidden = (1 - torch.ones(_TOKENS, _TOKENS).tril() * mask[:, None, None]) * -1e9
+    masks = {"full_attention": hidden, "sliding_attention": hidden}
+    return gemma(ids, attention_mask=masks, use_cache=False).last_hidden_state
+
+
+def _parts(folder: Path) -> dict[str, Callable[[], tuple[_Part, tuple[Tensor, ...]]]]:
+    from diffusers import AutoencoderDC, SanaTransformer2DModel
+
+    def gemma() -> tuple[_Part, tuple[Tensor, ...]]:
+        module = transformers.Gemma2Model.from_pretrained(folder / "text_encoder", dtype=torch.float32)
+        return _Part(module, _encode), (torch.ones(1, _TOKENS, dtype=torch.int64), torch.ones(1, _TOKENS))
+
+    def denoiser() -> tuple[_Part, tuple[Tensor, ...]]:
+        module = SanaTransformer2DModel.from_pretrained(folder / "transformer", torch_dtype=torch.float32)
+        text = torch.zeros(1, _ROWS, module.config.caption_channels)
+        inputs = torch.zeros(1, 32, 32, 32), text, torch.ones(1), torch.ones(1), torch.ones(1, _ROWS)
+        return _Part(module, lambda module, *inputs: module(*inputs).sample), inputs
+
+    def decoder() -> tuple[_Part, tuple[Tensor, ...]]:
+        module = AutoencoderDC.from_pretrained(folder / "vae", torch_dtype=torch.float32).decoder
+        return _Part(module, lambda module, latent: module(latent)), (torch.zeros(1, 32, 8, 8),)
+
+    return dict(zip(_PARTS, (gemma, denoiser, decoder), strict=True))
+
+
+@torch.no_grad()
+def convert(diffusers: Path, target: Path) -> None:
+    for name, build in _parts(diffusers).items():
+        if not (target / f"{name}.xml").exists():
+            part, inputs = build()
+            openvino.save_model(openvino.convert_model(part.eval(), example_input=inputs), target / f"{name}.xml")
+            del part
+
+
+class OpenVinoSprint:
+    def __init__(self, diffusers: Path, converted: Path) -> None:
+        self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(diffusers / "tokenizer", padding_side="right")
+        core = openvino.Core()
+        self._gemma, self._denoiser, self._decoder = (
+            core.compile_model(converted / f"{each}.xml", "CPU") for each in _PARTS
+        )
+
+    def __call__(self, prompt: str, progress: Callable[[str], None]) -> np.ndarray:
+        tokens = self._tokenizer(INSTRUCTION + prompt, padding="max_length", max_length=_TOKENS, return_tensors="np")
+        mask, kept = tokens["attention_mask"].astype(np.float32), [0, *range(1 - _ROWS, 0)]
+        text = self._gemma([tokens["input_ids"], mask])[0][:, kept]
+        progress("prompt")
+        latent, generator = np.zeros((1, 32, 32, 32), np.float32), torch.Generator().manual_seed(0)
+        for sigma in schedule.flow_sigmas(schedule.angles())[:-1]:
+            noisy = (1 - sigma) * latent + sigma * torch.randn(latent.shape, generator=generator).numpy()
+            time, guidance = np.array([[sigma], [0.45]], np.float32)
+            latent = noisy - sigma * self._denoiser([noisy, text, time, guidance, mask[:, kept]])[0]
+        progress("sample")
+        picture = self._decoder(latent / LATENT_SCALE)[0]
+        progress("decode")
+        return ((picture[0].transpose(1, 2, 0).clip(-1, 1) + 1) * 127.5).round().astype(np.uint8)
+
+
+if __name__ == "__main__":
+    convert(*map(Path, sys.argv[1:]))
