@@ -12,7 +12,6 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from torch.cuda.green_contexts import GreenContext
 
 from sana_core import Pipeline
 from sana_core.devices.fast_paths import fast_paths
@@ -72,6 +71,8 @@ def _diffusers_ms(args: argparse.Namespace) -> float:
 
 
 def main(args: argparse.Namespace) -> None:
+    from torch.cuda.green_contexts import GreenContext  # PyTorch has it from 2.10 on.
+
     report = prepare(args)
     torch.zeros(1, device="cuda")
     context: Any = GreenContext.create(num_sms=args.multiprocessors, device_id=0)

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.outliers import plant_outliers
+from benchmarks.outliers import plant_in_ours
 from sana_core import Pipeline
 from sana_core.cli import choices
 from sana_core.devices.hardware import choose_device
@@ -152,7 +152,7 @@ def test_the_miniature_still_draws_right(allowed, record_property):
 
 def test_outliers_give_a_finite_picture(allowed):
     model = load_model(BUNDLED, device=DEVICE, dtype="float8")
-    plant_outliers(model)
+    plant_in_ours(model)
     assert Pipeline(model)(PROMPT, output="tensor").std() > 0.01
 
 
@@ -209,3 +209,18 @@ def test_a_copy_counts_as_held_only_once_it_is_made(allowed):
     before = placement.resident_bytes
     Pipeline(model)(PROMPT)
     assert before < placement.resident_bytes == placement.total_bytes(None)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_windows_needs_no_scale_for_each_row(allowed, monkeypatch, has_bias):
+    def as_on_windows(x, weight, *scales, **options):
+        assert [each.numel() for each in scales[:2]] == [1, 1]
+        return scaled_mm(x, weight, *scales, **options)
+
+    x, weight, scaled_mm = uneven(48, 64).bfloat16(), float8.to_float8(uneven(32, 64, seed=1)), torch._scaled_mm
+    bias = uneven(1, 32)[0] if has_bias else None
+    expected = float8.float8_linear(x, weight, bias)
+    monkeypatch.setattr(float8, "_SCALES_ROWS", False)
+    monkeypatch.setattr(torch, "_scaled_mm", as_on_windows)
+    assert relative_error(float8.float8_linear(x, weight, bias), expected) < 5e-3
+    assert choosing._fault_of(choosing._matmul, (64, 32), DEVICE) is None

@@ -108,6 +108,36 @@ def test_stacked_loras_equal_merged_weights_and_come_off(tiny, tmp_path, request
         assert torch.equal(latent_of(ours), base)
 
 
+def test_a_new_strength_reads_and_rebuilds_nothing(tiny, tmp_path, factors, weights, monkeypatch):
+    changed = ("transformer_blocks.1.attn2.norm_k", "transformer_blocks.0.scale_shift_table", "proj_out")
+    differences = {f"{name}.diff": weights.get(name, weights.get(f"{name}.weight")) / 2 for name in changed}
+    files = write_lora(tmp_path / "a.sft", factors, extra=differences), write_lora(tmp_path / "b.sft", factors)
+    strengths = [(0.3, -1), (0, 0.5), (0, 0), (1, 1)]
+    expected = [latent_of(load(tiny, loras=list(zip(files, each, strict=True)))) for each in strengths]
+    ours = load(tiny, loras=files)
+    latent_of(ours)
+    monkeypatch.setattr("sana_core.checkpoints.lora.read_checkpoint", None)
+    monkeypatch.setattr(ours._denoiser, "clear_caches", None)
+    for each, latent in zip(strengths, expected, strict=True):
+        ours.use_loras(list(zip(files, each, strict=True)))
+        assert torch.equal(latent_of(ours), latent)
+
+
+def test_a_lora_that_was_saved_again_is_read_again(tiny, tmp_path, factors):
+    file = write_lora(tmp_path / "adapter_model.safetensors", factors)
+    ours = load(tiny, loras=file)
+    for change in (
+        lambda: (tmp_path / "adapter_config.json").write_text('{"lora_alpha": 1}'),
+        lambda: write_lora(file, {QUERY: factors[QUERY]}),
+    ):
+        before = latent_of(ours)
+        change()
+        ours.use_loras(file)
+        assert torch.equal(latent_of(ours), latent_of(load(tiny, loras=file))) and not torch.equal(
+            latent_of(ours), before
+        )
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_graphs_follow_the_lora(tiny, tmp_path, factors):
     ours, file = Pipeline.load(tiny / "gguf", device="cuda"), write_lora(tmp_path / "a.sft", factors)
@@ -122,7 +152,9 @@ def test_graphs_follow_the_lora(tiny, tmp_path, factors):
 
     base = replayed([])
     assert relative_error(replayed([file]), base) > 0.1
-    assert torch.equal(replayed([(file, 0)]), base)
+    replays = runner_of(ours._denoiser).graphs.replays
+    ours.use_loras([(file, 0)])
+    assert relative_error(latent_of(ours), base) < 0.02 and runner_of(ours._denoiser).graphs.replays == replays + 2
     assert torch.equal(replayed([]), base)
 
 

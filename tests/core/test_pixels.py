@@ -1,6 +1,7 @@
 """What the pictures show, with the trained miniature."""
 
 import json
+from contextlib import nullcontext
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from PIL import Image
 
 from benchmarks.reference import draw, load_reference
+from benchmarks.small_card import PATHS, taking
 from sana_core import Pipeline
 from sana_core.autoencoder import inference
 from sana_core.hub.catalogue import BUNDLED
@@ -40,6 +42,20 @@ def test_prompts_steer_at_every_number_of_steps(mini, record_property):
     right = [shown(mini(asking(*scene), seed=at, steps=1 + at % 4)[0]) == scene for at, scene in enumerate(SCENES)]
     record_property("right", f"{sum(right)} of {len(right)}")
     assert np.mean(right) >= 0.95
+
+
+@pytest.mark.parametrize("path", ["with Triton", "without Triton", "an RTX 20's precisions", "a CPU's bfloat16"])
+def test_every_default_path_draws_every_scene(path):
+    on_gpu = path in PATHS
+    if on_gpu and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    if not on_gpu and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("takes minutes on a processor without AVX-512")
+    with taking(path) if on_gpu else nullcontext():
+        ours = Pipeline.load(
+            BUNDLED, device="cuda" if on_gpu else "cpu", dtype=PATHS[path][0] if on_gpu else "bfloat16"
+        )
+        assert [shown(ours(asking(*scene), seed=at)[0]) for at, scene in enumerate(SCENES)] == list(SCENES)
 
 
 def test_chinese(mini):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from sana_core import Pipeline
+from sana_core.devices import hardware
 from sana_core.devices.fast_paths import fast_paths
 from sana_core.devices.pinned import PinnedMemory
 from sana_core.loading import load_model
@@ -41,7 +42,7 @@ def spare(monkeypatch):
             held = sum(
                 runner_of(each).placement.resident_bytes for each in networks(model) if runner_of(each).placement
             )
-            return gpu_memory.WORKING_BYTES + gpu_memory._DEFAULT_RESERVE + spare_bytes - held
+            return gpu_memory.WORKING_BYTES + hardware.reserved_bytes(torch.device("cuda")) + spare_bytes - held
 
         monkeypatch.setattr(gpu_memory, "free_memory", free_memory)
         monkeypatch.setattr(gpu_memory, "_WORTH_A_CHANGE", 0)
