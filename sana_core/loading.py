@@ -26,7 +26,7 @@ from .models.components import Component, MissingComponentError
 from .models.control_net import ControlNet
 from .models.denoiser import Denoiser
 from .models.gemma import Gemma
-from .models.network import Network, parameter_shapes
+from .models.network import Network
 from .runtime.dequantizing import dequantize_if_there_is_room
 from .runtime.float8 import apply_float8
 from .runtime.gpu_memory import GpuMemory, Residency
@@ -88,9 +88,7 @@ def _place(networks: Sequence[Network], device: torch.device, offload: bool) -> 
 
 
 def read_loras(denoiser: Denoiser, loras: Any) -> list[Lora]:
-    pairs = _files_and_strengths(loras)
-    shapes = parameter_shapes(denoiser) if pairs else {}
-    return [read_lora(file, shapes, strength, denoiser.loras) for file, strength in pairs]
+    return [read_lora(file, denoiser, strength) for file, strength in _files_and_strengths(loras)]
 
 
 def _files_and_strengths(loras: Any) -> list[tuple[Path, Any]]:

@@ -11,7 +11,6 @@ from ...sana_core.checkpoints.checkpoint import Checkpoint
 from ...sana_core.checkpoints.lora import as_lora, read_lora
 from ...sana_core.errors import SanaError
 from ...sana_core.models.denoiser import Denoiser
-from ...sana_core.models.network import parameter_shapes
 from ...sana_core.weights.formats import DenseWeight, Weight
 from ...sana_core.weights.low_rank import Lora
 
@@ -22,7 +21,7 @@ def with_lora(model: Any, path: Path, strength: float) -> Any:
     denoiser = getattr(model.model, "diffusion_model", None)
     if not isinstance(denoiser, Denoiser):
         raise SanaError("this MODEL is not Sana; connect the Sana Sprint Denoiser Loader, or use the stock LoRA loader")
-    lora = read_lora(path, parameter_shapes(denoiser), strength, denoiser.loras)
+    lora = read_lora(path, denoiser, strength)
     clone = model.clone()
     add_lora(clone, lora)
     return clone
@@ -49,7 +48,7 @@ def from_stock_patches(denoiser: Denoiser, patches: Mapping[Any, Any], strength:
         if own is None:
             return None
         tensors |= {name: DenseWeight.of(tensor) for name, tensor in own.items()}
-    return as_lora(Checkpoint(Path("The LoRA"), tensors), parameter_shapes(denoiser), strength)
+    return as_lora(Checkpoint(Path("The LoRA"), tensors), denoiser, strength)
 
 
 def _as_in_a_file(key: str, patch: Any) -> dict[str, Tensor] | None:

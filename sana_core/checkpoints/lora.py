@@ -1,19 +1,24 @@
-"""Reading a LoRA, in the Diffusers, PEFT, OneTrainer, Kohya or ComfyUI form, as changes under our tensor names."""
+"""Reading a LoRA or one of its relatives, as any trainer writes it, into changes under our tensor names."""
 
-import math
 import os
 import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ..errors import SanaError, log
 from ..files.versions import FileVersion
 from ..limits import check_lora_strength
-from ..weights.low_rank import Difference, Factors, Lora
+from ..models.denoiser import Denoiser
+from ..models.layers import Linear
+from ..models.network import parameter_shapes
+from ..weights.low_rank import Change, Difference, Lora
+from . import lora_methods as methods
 from . import original
 from .checkpoint import INNER_WRAPPERS, Checkpoint, list_some, without_ones
 from .lora_alpha import PEFT_CONFIG, PEFT_WEIGHTS, Alphas
@@ -21,77 +26,89 @@ from .reading import read_checkpoint
 
 Shapes = Mapping[str, Sequence[int]]
 
+_FACTORS = [f"{method}_{part}" for method in ("hada", "lokr") for part in ("w1", "w2", "t1", "t2")]
+_FACTORS += [f"{name}_{half}" for name in _FACTORS if "_w" in name for half in "ab"]
 # What each tensor of a module is, by the end of its name. PEFT may put the adapter's name before the last word.
 _ROLES = {
     "down": r"lora[._](A|down)(\.\w+)?\.weight",
     "up": r"lora[._](B|up)(\.\w+)?\.weight",
     "up_bias": r"lora[._](B|up)(\.\w+)?\.bias",
+    "mid": r"lora_mid\.weight",
+    **{name: rf"{name}(\.\w+)?" for name in _FACTORS},
+    "dora_scale": r"dora_scale",
+    "magnitude": r"lora_magnitude_vector(\.\w+){0,2}",
     "alpha": r"alpha",
-    "weight_difference": r"diff",
-    "bias_difference": r"diff_b",
+    "weight_difference": r"diff|w_norm",
+    "bias_difference": r"diff_b|b_norm",
 }
+_ASIDE = {"alpha", "up_bias", "weight_difference", "bias_difference"}  # These are no part of a method's own formula.
 _KEY = re.compile(r"(?P<module>.+?)\.(?:" + "|".join(f"(?P<{role}>{end})" for role, end in _ROLES.items()) + ")")
 _WRAPPERS = re.compile(
     r"(base_model|lora_transformer|lora_unet|lycoris|transformer(?!_blocks)|diffusion_model|unet|model|module|_orig_mod)[._]"
 )
 _OTHER_NETWORKS = re.compile(r"encoder|decoder|controlnet|discriminator|teacher|\b(te\d?|vae|ema)\b")
-_OTHER_METHODS = {"DoRA": ("dora_scale", "lora_magnitude"), "LoHa": ("hada_w",), "LoKr": ("lokr_",), "OFT": ("oft_",)}
+_METHODS = (("LoKr", ".lokr_w1"), ("LoHa", ".hada_w1"), ("DoRA", ".dora_scale"), ("DoRA", ".lora_magnitude"))
+_OTHER_METHODS = {"OFT": ".oft_", "GLoRA": ".a1.weight", "IA3": ".on_input"}
+_FUSED = {"attn1.to_qkv": ("attn1.to_q", "attn1.to_k", "attn1.to_v"), "attn2.to_kv": ("attn2.to_k", "attn2.to_v")}
 
 
 def is_lora(checkpoint: Checkpoint) -> bool:
-    return bool(ranks(checkpoint)) or any(name.endswith((".diff", ".diff_b")) for name in checkpoint.tensors)
+    return bool(kind_of_lora(checkpoint))
 
 
-def ranks(checkpoint: Checkpoint) -> list[int]:
-    found = set()
-    for name, weight in checkpoint.tensors.items():
-        if "lora" in name and weight.shape and (key := _KEY.fullmatch(name)) and key["down"]:
-            found.add(weight.shape[0])
-    return sorted(found)
+def kind_of_lora(checkpoint: Checkpoint) -> str:
+    """Return what to call it, or nothing if it is no LoRA."""
+    names = checkpoint.tensors
+    method = next((method for method, sign in _METHODS if any(sign in name for name in names)), "")
+    downs = (
+        weight for name, weight in names.items() if "lora" in name and (key := _KEY.fullmatch(name)) and key["down"]
+    )
+    if ranks := sorted({weight.shape[0] for weight in downs if weight.shape}):
+        return f"{method or 'LoRA'} of rank {', '.join(map(str, ranks))}"
+    return method or ("LoRA of whole differences" if any(name.endswith((".diff", ".diff_b")) for name in names) else "")
 
 
-def read_lora(location: str | Path, shapes: Shapes, strength: float = 1.0, in_use: Sequence[Lora] = ()) -> Lora:
-    """Read a LoRA for a denoiser with these tensor names and unpadded shapes, unless that has it `in_use` already."""
+def read_lora(location: str | Path, denoiser: Denoiser, strength: float = 1.0) -> Lora:
+    """Read a LoRA for this denoiser, unless that is using it already."""
     file = _file_in(Path(location))
     versions = FileVersion.of(file), _config_version(file)
-    if same := next((each for each in in_use if (each.file, each.config) == versions), None):
+    if same := next((each for each in denoiser.loras if (each.file, each.config) == versions), None):
         return replace(same, strength=check_lora_strength(strength))
-    return as_lora(read_checkpoint(file), shapes, strength)
+    return as_lora(read_checkpoint(file), denoiser, strength)
 
 
 def _config_version(file: Path) -> FileVersion:
     return FileVersion.of(file.parent / PEFT_CONFIG)
 
 
-def as_lora(checkpoint: Checkpoint, shapes: Shapes, strength: float) -> Lora:
+def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float) -> Lora:
     strength = check_lora_strength(strength)
-    for method, signs in _OTHER_METHODS.items():
-        if any(sign in name for name in checkpoint.tensors for sign in signs):
-            raise checkpoint.error(f"this is a {method} adapter, which is not supported; use a plain LoRA")
+    for method, sign in _OTHER_METHODS.items():
+        if any(sign in name for name in checkpoint.tensors):
+            raise checkpoint.error(f"{method} adapters are not supported; use a LoRA, LoKr, LoHa or DoRA")
     if not is_lora(checkpoint):
         raise checkpoint.error("this is not a LoRA; `sana-sprint inspect` says what it is and where it goes")
 
-    config, reader = _config_version(checkpoint.path), _Reader(checkpoint, shapes)
+    config, reader = _config_version(checkpoint.path), _Reader(checkpoint, denoiser)
     for module, names in reader.modules().items():
         reader.read(module, names)
-    if not (reader.factors or reader.differences):
+    if not reader.changes:
         unmatched = list_some(checkpoint.tensors)
         raise checkpoint.error(f"no key matches this Sana denoiser ({unmatched}); use a LoRA made for Sana")
     if reader.unmatched:
         unmatched = list_some(reader.unmatched)
         log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, unmatched)
     file = checkpoint.sources[0] if checkpoint.sources else FileVersion(checkpoint.path, None)
-    return Lora(file, config, strength, reader.factors, reader.differences)
+    return Lora(file, config, strength, dict(reader.changes))
 
 
 class _Reader:
-    def __init__(self, checkpoint: Checkpoint, shapes: Shapes) -> None:
-        self.factors: dict[str, Factors] = {}
-        self.differences: dict[str, Difference] = {}
+    def __init__(self, checkpoint: Checkpoint, denoiser: Denoiser) -> None:
+        self.changes: dict[str, list[Change]] = defaultdict(list)
         self.unmatched: list[str] = []
-        self._checkpoint, self._shapes = checkpoint, shapes
+        self._checkpoint, self._denoiser, self._shapes = checkpoint, denoiser, parameter_shapes(denoiser)
         self._alphas = Alphas(checkpoint)
-        self._our_modules = _our_modules(shapes)
+        self._our_modules = _our_modules(self._shapes)
 
     def modules(self) -> dict[str, dict[str, str]]:
         """Map each of the LoRA's modules that the denoiser has to its tensors' names, by their roles."""
@@ -114,11 +131,10 @@ class _Reader:
         # A modulation table is a tensor, not a module with a weight.
         weights = [each if each in self._shapes else f"{each}.weight" for each in ours]
         biases = [f"{each}.bias" for each in ours]
-        if names.keys() & {"up", "down", "up_bias"}:
-            up, down = self._pair(names, weights)
-            scale = self._alphas.scale(module, names.get("alpha"), len(down))
-            for weight, rows in zip(weights, up.chunk(len(weights)), strict=True):
-                self.factors[weight] = Factors(rows, down, scale)
+        if parts := {role: self._finite(name) for role, name in names.items() if role not in _ASIDE}:
+            scale = self._alphas.scale(module, names.get("alpha"), methods.rank_of(parts))
+            for weight, change in zip(weights, self._checked_changes(names, parts, weights, scale), strict=True):
+                self.changes[weight].append(change)
             self._read_difference(names.get("up_bias"), biases, scale)
         self._read_difference(names.get("weight_difference"), weights)
         self._read_difference(names.get("bias_difference"), biases)
@@ -134,30 +150,48 @@ class _Reader:
         if without_ones(values.shape) != without_ones(stacked):
             raise self._other_size(f"{name} has the shape {tuple(values.shape)}, and its tensor {stacked}")
         for target, rows in zip(targets, values.reshape(stacked).chunk(len(targets)), strict=True):
-            self.differences[target] = Difference(rows, scale)
+            self.changes[target].append(Difference(rows, scale))
 
-    def _pair(self, names: dict[str, str], weights: Sequence[str]) -> tuple[Tensor, Tensor]:
-        if not {"up", "down"} <= names.keys():
-            raise self._checkpoint.error(f"tensor {list_some(names.values())} lacks its other half; save it again")
-        shape = self._shapes[weights[0]]
-        if len(shape) < 2 or not weights[0].endswith(".weight"):
-            raise self._checkpoint.error(f"{names['up']} is for no matrix of Sana's; use a LoRA made for Sana")
-        up, down = self._finite(names["up"]), self._finite(names["down"])
-        outputs, inputs, kernel = len(weights) * shape[0], shape[1], tuple(shape[2:])
-        rank = len(down) if down.ndim else 0
-        allowed: list[tuple[tuple[int, ...], ...]] = [((outputs, rank), (rank, inputs))]
-        if math.prod(kernel) > 1:
-            # OneTrainer gives the convolution a single output, which it adds to every channel.
-            forms = ((outputs, 1), (outputs, outputs), (1, outputs))
-            allowed = [((rows, rank), (rank, columns, *kernel)) for rows, columns in forms]
-        up, down = _as_matrix_if_1x1(up), _as_matrix_if_1x1(down)
-        found = (tuple(up.shape), tuple(down.shape))
-        if not rank or found not in allowed:
-            raise self._other_size(
-                f"{names['up']} and its other half have the shapes {found[0]} and {found[1]},"
-                f" and the weight is {outputs} x {inputs}"
-            )
-        return up, down
+    def _checked_changes(
+        self, names: dict[str, str], parts: methods.Parts, weights: Sequence[str], scale: float
+    ) -> Sequence[Change]:
+        shown, (outputs, *others) = list_some(names[role] for role in parts), self._shapes[weights[0]]
+        if not others or not weights[0].endswith(".weight"):
+            raise self._checkpoint.error(f"{shown} is for no matrix of Sana's; use a LoRA made for Sana")
+        try:
+            return self._changes(parts, weights, (len(weights) * outputs, *others), scale)
+        except KeyError:
+            raise self._checkpoint.error(f"tensor {shown} lacks its other half; save it again") from None
+        except (ValueError, RuntimeError, IndexError, TypeError):
+            found = " and ".join(str(tuple(each.shape)) for each in parts.values())
+            cause = f"{shown} have the shapes {found}, and the weight is {len(weights) * outputs} x {others[0]}"
+            raise self._other_size(cause) from None
+
+    def _changes(
+        self, parts: methods.Parts, weights: Sequence[str], shape: methods.Shape, scale: float
+    ) -> list[Change]:
+        """Return a change for each of the weights, which the adapter may take as one. DoRA and LoHa need dense ones."""
+        is_dora = "dora_scale" in parts or "magnitude" in parts
+        if any(role.startswith("hada") for role in parts):
+            delta = methods.hadamard(parts, shape) * scale
+        elif any(role.startswith("lokr") for role in parts):
+            pair = methods.kronecker(parts, shape, scale)
+            if len(weights) == 1 and len(shape) == 2 and not is_dora:
+                return [pair]
+            delta = pair.dense().view(*shape)
+        else:
+            factors = methods.low_rank(parts, shape, scale)
+            if not is_dora:
+                return [replace(factors, up=rows) for rows in factors.up.chunk(len(weights))]
+            delta = factors.dense().view(*shape)
+        if is_dora:
+            delta = methods.decomposed(torch.cat(list(map(self._weight, weights))), delta, parts)
+        return list(map(Difference.compact, delta.chunk(len(weights))))
+
+    def _weight(self, name: str) -> Tensor:
+        layer = self._denoiser.get_submodule(name.removesuffix(".weight"))
+        values = layer.matrix.dense()[:, : layer.inputs] if isinstance(layer, Linear) else layer.get_parameter("weight")
+        return values.to("cpu", torch.float32)
 
     def _finite(self, name: str) -> Tensor:
         weight = self._checkpoint.tensors[name]
@@ -168,10 +202,6 @@ class _Reader:
     def _other_size(self, cause: str) -> SanaError:
         fix = "use it with the model that it was trained on"
         return self._checkpoint.error(f"it is for another size of Sana: {cause}; {fix}")
-
-
-def _as_matrix_if_1x1(tensor: Tensor) -> Tensor:
-    return tensor.flatten(1) if tensor.shape[2:] == (1, 1) else tensor
 
 
 def _file_in(path: Path) -> Path:
@@ -209,4 +239,6 @@ def _our_modules(shapes: Shapes) -> dict[str, list[str]]:
     ours = {name.removesuffix(".weight") for name in shapes if not name.endswith(".bias")}
     blocks = sum(name.endswith(".ff.conv_point") for name in ours)
     modules = {name: [name] for name in ours} | original.denoiser_modules(blocks)
+    for block, (fused, members) in product(range(blocks), _FUSED.items()):
+        modules[f"transformer_blocks.{block}.{fused}"] = [f"transformer_blocks.{block}.{each}" for each in members]
     return {_flat(name): held for name, held in modules.items() if ours.issuperset(held)}

@@ -33,23 +33,28 @@ class Alphas:
         if self._alpha is None and not any(name.endswith(".alpha") for name in checkpoint.tensors):
             self._warn_of_the_default(is_peft)
 
-    def scale(self, module: str, alpha_tensor: str | None, rank: int) -> float:
+    def scale(self, module: str, alpha_tensor: str | None, rank: int | None) -> float:
+        """Where the tensors show no rank, LyCORIS applies no alpha, and PEFT takes the rank from its config."""
+        if rank is None and (alpha_tensor or "r" not in self._settings):
+            return 1.0
         try:
+            rank = int(self._stated("rank_pattern", module, self._settings["r"])) if rank is None else rank
             if alpha_tensor:
                 scale = float(self._checkpoint.tensors[alpha_tensor].dense()) / rank
             else:
-                scale = float(self._stated_alpha(module, rank)) / (math.sqrt(rank) if self._is_rslora() else rank)
-        except (ValueError, TypeError, AttributeError, RuntimeError, OverflowError, re.error):
+                alpha = self._stated("alpha_pattern", module, rank if self._alpha is None else self._alpha)
+                scale = float(alpha) / (math.sqrt(rank) if self._is_rslora() else rank)
+        except (ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError, re.error):
             scale = math.nan
         if not math.isfinite(scale):
             raise self._checkpoint.error(f"the alpha of {list_some([module])} is not a number; save the LoRA again")
         return scale
 
-    def _stated_alpha(self, module: str, rank: int) -> Any:
-        for pattern, alpha in (self._settings.get("alpha_pattern") or {}).items():
+    def _stated(self, patterns: str, module: str, default: Any) -> Any:
+        for pattern, value in (self._settings.get(patterns) or {}).items():
             if re.fullmatch(rf"(.*\.)?({pattern})", module):
-                return alpha
-        return rank if self._alpha is None else self._alpha
+                return value
+        return default
 
     def _is_rslora(self) -> bool:
         return any(str(self._settings.get(key)).lower() in ("true", "1") for key in ("use_rslora", "rs_lora"))

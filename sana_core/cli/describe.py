@@ -10,7 +10,7 @@ from ..checkpoints.building import outline
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.kinds import components_in, looks_like_base_gemma, why_not
 from ..checkpoints.layouts import as_component
-from ..checkpoints.lora import is_lora, ranks
+from ..checkpoints.lora import is_lora, kind_of_lora
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.variants import PUBLISHED_SIZES
 from ..errors import SanaError
@@ -33,8 +33,7 @@ def describe(path: Path) -> dict[str, str]:
         folder = MODEL_FOLDERS[components[0]] if len(components) == 1 else "checkpoints"
         loader = "; ".join(f"{LOADERS[each]}, or {FLAGS[each]}" for each in components)
     elif is_lora(checkpoint):
-        found = ranks(checkpoint)
-        kind = f"LoRA of rank {', '.join(map(str, found))}" if found else "LoRA of whole differences"
+        kind = kind_of_lora(checkpoint)
         folder, loader = LORA_FOLDER, f"{LOADERS[None]}, or --lora"
     else:
         raise checkpoint.error(why_not(checkpoint) or "this is no part of Sana; check that you have the right file")

@@ -20,7 +20,6 @@ from ..models.autoencoder import LATENT_SCALE, Autoencoder
 from ..models.components import Component
 from ..models.conditioning import Conditioning
 from ..models.denoiser import Denoiser
-from ..models.network import parameter_shapes
 from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..weights.formats import QuantizedWeight
 from .gguf_writer import write_gguf
@@ -52,7 +51,7 @@ def convert(
         raise source.error("this is TAESANA, which GGUF would make no smaller; use the file as it is")
     network = _build(source, component)
     entries = plan(network, source, recipe, decoder_only)
-    loras = [read_lora(file, parameter_shapes(network), strength) for file, strength in lora_files]
+    loras = [read_lora(file, cast(Denoiser, network), strength) for file, strength in lora_files]
     for file in (*(version.path for version in source.sources), *(lora.path for lora in loras)):
         if target.exists() and target.samefile(file):
             raise SanaError(f"{target}: is a source, which is never overwritten; choose another name")

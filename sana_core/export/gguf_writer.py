@@ -80,7 +80,7 @@ def _bytes(entry: Entry) -> int:
 
 def _encoded(entry: Entry, source: Checkpoint, loras: Sequence[Lora]) -> Tensor:
     weight = source.tensors[entry.name]
-    changing = [lora for lora in loras if lora.changes(entry.name)]
+    changing = [lora for lora in loras if lora.reaches(entry.name)]
     rows = weight.dense().reshape(entry.shape[0], -1)[:, : math.prod(entry.shape[1:])]  # without padding
     rows = merged(entry.name, rows, changing)
     # Within float16's range, no block's scale can overflow either.

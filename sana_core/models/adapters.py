@@ -1,6 +1,5 @@
 """LoRA beside a layer. The layer's own weights never change, so they stay quantized and come back exactly."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 
 from ..devices.precision import at_least_float32
 from ..ops.convolution import conv
-from ..weights.low_rank import Difference, Factors, Lora
+from ..weights.low_rank import Change, Difference, Factors, Kronecker, Lora
 
 Owners = tuple[int, ...]  # LoRAs, by their place among those in use
 
@@ -41,27 +40,36 @@ class Strengths:
 
 @dataclass
 class LayerChanges:
-    """What any number of LoRAs do to one layer, by the number of the LoRA."""
+    """What any number of LoRAs do to one layer. Each change comes with the number of its LoRA."""
 
     outputs: int
-    factors: dict[int, Factors] = field(default_factory=dict)
-    differences: dict[str, dict[int, Difference]] = field(default_factory=lambda: defaultdict(dict))  # by parameter
+    factors: list[tuple[int, Factors]] = field(default_factory=list)
+    kroneckers: list[tuple[int, Kronecker]] = field(default_factory=list)
+    differences: dict[str, list[tuple[int, Difference]]] = field(default_factory=dict)  # by parameter
+
+    def add(self, owner: int, parameter: str, change: Change) -> None:
+        if isinstance(change, Factors):
+            self.factors.append((owner, change))
+        elif isinstance(change, Kronecker):
+            self.kroneckers.append((owner, change))
+        else:
+            self.differences.setdefault(parameter, []).append((owner, change))
 
 
 def changes_by_layer(loras: Sequence[Lora], shapes: Mapping[str, Sequence[int]]) -> dict[str, LayerChanges]:
-    changes: dict[str, LayerChanges] = {}
+    layers: dict[str, LayerChanges] = {}
     for owner, lora in enumerate(loras):
-        for name, factors in lora.factors.items():
-            layer = name.removesuffix(".conv_depth.weight" if factors.mixes_channels else ".weight")
-            changes.setdefault(layer, LayerChanges(shapes[name][0])).factors[owner] = factors
-        for name, difference in lora.differences.items():
-            layer, _, parameter = name.rpartition(".")
-            changes.setdefault(layer, LayerChanges(shapes[name][0])).differences[parameter][owner] = difference
-    return changes
+        for name, changes in lora.changes.items():
+            for change in changes:
+                layer, _, parameter = name.rpartition(".")
+                if isinstance(change, Factors) and change.mixes_channels:
+                    layer = layer.removesuffix(".conv_depth")
+                layers.setdefault(layer, LayerChanges(shapes[name][0])).add(owner, parameter, change)
+    return layers
 
 
 class Adapter(nn.Module):
-    """Low-rank factors side by side along the rank, and a stack of differences for each parameter."""
+    """Low-rank factors side by side along the rank, LoKr's pairs, and a stack of differences for each parameter."""
 
     up: Tensor | None
     down: Tensor | None
@@ -69,18 +77,22 @@ class Adapter(nn.Module):
     def __init__(self, changes: LayerChanges, strengths: Strengths, device: torch.device, dtype: torch.dtype) -> None:
         super().__init__()
         self._strengths, self._dtype = strengths, dtype
-        self._rank_owners = tuple(owner for owner, each in changes.factors.items() for _ in range(len(each.down)))
-        self._difference_owners = {parameter: tuple(own) for parameter, own in changes.differences.items()}
+        self._rank_owners = tuple(owner for owner, each in changes.factors for _ in range(len(each.down)))
+        self._difference_owners = {name: tuple(owner for owner, _ in own) for name, own in changes.differences.items()}
+        self._kronecker_owners = tuple(owner for owner, _ in changes.kroneckers)
         up = down = None
-        if factors := changes.factors.values():
+        if factors := [each for _, each in changes.factors]:
             scaled = [(each.up.float() * each.scale).expand(changes.outputs, -1) for each in factors]
             up = torch.cat(scaled, 1).to(device, dtype)
             down = torch.cat([each.down.float() for each in factors]).to(device, dtype)
         # Buffers move with the network. ComfyUI patches what the state dict lists, so they stay out of that.
         self.register_buffer("up", up, persistent=False)
         self.register_buffer("down", down, persistent=False)
+        for number, (_, pair) in enumerate(changes.kroneckers):
+            self.register_buffer(f"first_{number}", (pair.first * pair.scale).to(device, dtype), persistent=False)
+            self.register_buffer(f"second_{number}", pair.second.to(device, dtype), persistent=False)
         for parameter, differences in changes.differences.items():
-            stack = torch.stack([each.values.float() * each.scale for each in differences.values()])
+            stack = torch.stack([each.values.float() * each.scale for _, each in differences])
             are_matrices = parameter == "weight" and stack.ndim == 3
             stack = stack.to(device, dtype if are_matrices else at_least_float32(dtype))
             self.register_buffer(f"{parameter}_differences", stack, persistent=False)
@@ -92,6 +104,11 @@ class Adapter(nn.Module):
             narrow = conv(x, self.down) if self.down.ndim == 4 else F.linear(x, self.down.to(x.dtype))
             narrow.mul_(self._strengths.of(self._rank_owners, x.device))
             rows.addmm_(narrow.flatten(0, -2), self.up.to(x.dtype).T)
+        for number, owner in enumerate(self._kronecker_owners):
+            first, second = (getattr(self, f"{side}_{number}").to(x.dtype) for side in ("first", "second"))
+            # Each token, folded into a matrix, is multiplied from both sides. The product itself is never built.
+            folded = F.linear(x.reshape(len(rows), first.shape[1], -1), second)
+            rows.addcmul_((first @ folded).flatten(1), self._strengths.of((owner,), x.device))
         for weight, strength in self._differences("weight"):
             rows.addmm_(x.flatten(0, -2) * strength, weight.to(x.dtype).T)
         for bias, strength in self._differences("bias"):

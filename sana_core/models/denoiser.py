@@ -50,7 +50,7 @@ class Denoiser(Transformer):
 
     def use_loras(self, loras: Sequence[Lora]) -> None:
         """Put these in the place of the LoRAs in use. That costs nothing if only their strengths differ."""
-        if [id(each.factors) for each in loras] != [id(each.factors) for each in self.loras]:
+        if [id(each.changes) for each in loras] != [id(each.changes) for each in self.loras]:
             self._build_adapters(loras)
         self._strengths.set(tuple(each.strength for each in loras))
         self.loras = tuple(loras)

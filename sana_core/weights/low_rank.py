@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from torch import Tensor
 
 from ..errors import SanaError
@@ -22,6 +23,21 @@ class Factors:
         """Trainers put a full convolution beside the depthwise one, which no change of its weight can stand for."""
         return self.down.ndim == 4 and self.down.shape[1] > 1
 
+    def dense(self) -> Tensor:
+        return (self.up.float() * self.scale) @ self.down.float().flatten(1)
+
+
+@dataclass(frozen=True)
+class Kronecker:
+    """A weight changes by `scale` times the Kronecker product of two matrices."""
+
+    first: Tensor
+    second: Tensor
+    scale: float
+
+    def dense(self) -> Tensor:
+        return torch.kron(self.first * self.scale, self.second.contiguous())
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -30,16 +46,25 @@ class Difference:
     values: Tensor
     scale: float
 
+    @classmethod
+    def compact(cls, delta: Tensor) -> "Difference":
+        """Halve its memory. With the largest value scaled to 1, float16 keeps it to 70 dB."""
+        largest = float(delta.abs().max()) or 1.0
+        return cls((delta / largest).half(), largest)
+
+    def dense(self) -> Tensor:
+        return self.values.float().reshape(len(self.values), -1) * self.scale
+
+
+Change = Factors | Kronecker | Difference
+
 
 @dataclass(frozen=True, eq=False)
 class Lora:
-    """Changes, by the name of the tensor that they apply to."""
-
     file: FileVersion
     config: FileVersion  # PEFT keeps alpha beside the file.
     strength: float  # It multiplies every change. Copies at other strengths share the changes.
-    factors: dict[str, Factors]
-    differences: dict[str, Difference]
+    changes: dict[str, list[Change]]  # by the name of the tensor that they apply to
 
     @property
     def path(self) -> Path:
@@ -47,21 +72,16 @@ class Lora:
 
     @property
     def values(self) -> int:
-        low_rank = sum(each.up.numel() + each.down.numel() for each in self.factors.values())
-        return low_rank + sum(each.values.numel() for each in self.differences.values())
+        fields = (each for own in self.changes.values() for change in own for each in vars(change).values())
+        return sum(each.numel() for each in fields if isinstance(each, Tensor))
 
-    def changes(self, name: str) -> bool:
-        return self.strength != 0 and (name in self.factors or name in self.differences)
+    def reaches(self, name: str) -> bool:
+        return self.strength != 0 and name in self.changes
 
     def delta(self, name: str) -> Tensor | None:
         """Return what to add to a tensor, if anything, as a float32 matrix with one row for each output."""
-        if not self.changes(name):
+        if not self.reaches(name):
             return None
-        terms = []
-        if factors := self.factors.get(name):
-            if factors.mixes_channels:
-                raise SanaError(f"{self.path}: its change to {name} cannot be merged into weights; load it as a LoRA")
-            terms.append((factors.up.float() * factors.scale) @ factors.down.float().flatten(1))
-        if difference := self.differences.get(name):
-            terms.append(difference.values.float().reshape(len(difference.values), -1) * difference.scale)
-        return self.strength * sum(terms[1:], terms[0])
+        if any(isinstance(each, Factors) and each.mixes_channels for each in self.changes[name]):
+            raise SanaError(f"{self.path}: its change to {name} cannot be merged into weights; load it as a LoRA")
+        return self.strength * torch.stack([each.dense() for each in self.changes[name]]).sum(0)

@@ -38,11 +38,11 @@ def refusal(action, *args):
         (bytes(4096), "unfinished download"),
     ],
 )
-def test_what_came_in_place_of_the_file(tmp_path, content, cause):
+def test_what_came_in_place_of_the_file(pipeline, tmp_path, content, cause):
     file = tmp_path / "model.safetensors"
     file.write_bytes(content)
     lines = [refusal(open_component, place, Component.DENOISER) for place in (file, tmp_path)]
-    for line in (*lines, refusal(read_lora, file, {}), refusal(read_tokenizer, file)):
+    for line in (*lines, refusal(read_lora, file, pipeline._denoiser), refusal(read_tokenizer, file)):
         assert line.startswith(f"{file}: ")
         assert cause in line
 
@@ -134,7 +134,7 @@ def test_headers_that_claim_terabytes(tmp_path):
 
 
 @pytest.fixture(scope="module")
-def samples(tiny, tmp_path_factory):
+def samples(tiny, pipeline, tmp_path_factory):
     """Each kind of file: its bytes, and how to load it."""
     folder, weights = tmp_path_factory.mktemp("samples"), tensors_of(tiny / "diffusers/transformer")
     torch.save({"state_dict": weights}, folder / "a.pth")
@@ -154,7 +154,7 @@ def samples(tiny, tmp_path_factory):
         "gemma": (tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", loader(Component.GEMMA)),
         "safetensors": (next(tiny.glob("diffusers/vae/*.safetensors")), loader(Component.VAE)),
         "pth": (folder / "a.pth", loader(Component.DENOISER)),
-        "lora": (folder / "lora", lambda file: read_lora(file, {name: each.shape for name, each in weights.items()})),
+        "lora": (folder / "lora", lambda file: read_lora(file, pipeline._denoiser)),
     }
     return {kind: (file.read_bytes(), load) for kind, (file, load) in files.items()}
 
@@ -195,7 +195,7 @@ def test_a_bad_value_in_the_config_is_named(tmp_path, key, value):
     assert key in refusal(build_denoiser, open_component(folder, Component.DENOISER), torch.float32)
 
 
-def test_a_name_that_the_system_refuses(tmp_path):
+def test_a_name_that_the_system_refuses(pipeline, tmp_path):
     file = tmp_path / ("a" * 5000)
-    for line in (refusal(open_component, file, Component.VAE), refusal(read_lora, file, {})):
+    for line in (refusal(open_component, file, Component.VAE), refusal(read_lora, file, pipeline._denoiser)):
         assert "check" in line

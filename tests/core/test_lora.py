@@ -31,8 +31,8 @@ def weights(tiny):
 
 
 @pytest.fixture(scope="module")
-def shapes(weights):
-    return {name: tensor.shape for name, tensor in weights.items()}
+def denoiser(pipeline):
+    return pipeline._denoiser
 
 
 @pytest.fixture(scope="module")
@@ -179,20 +179,20 @@ def test_changing_loras_drops_the_graphs(tiny, tmp_path, factors):
         ("lora_unet_{}.lora_{}.weight", ("down", "up"), "_"),
     ],
 )
-def test_every_form_gives_the_same_deltas(tmp_path, factors, shapes, key, sides, dot):
+def test_every_form_gives_the_same_deltas(tmp_path, factors, denoiser, key, sides, dot):
     named = {module.replace(".", dot): pair for module, pair in factors.items()}
     alphas = {key.partition("}")[0].replace("{", module) + ".alpha": torch.tensor(3) for module in named}
-    lora = read_lora(write_lora(tmp_path / "a.sft", named, key, sides, extra=alphas), shapes, 2.0)
-    assert lora.factors.keys() == {f"{module}.weight" for module in factors}
+    lora = read_lora(write_lora(tmp_path / "a.sft", named, key, sides, extra=alphas), denoiser, 2.0)
+    assert lora.changes.keys() == {f"{module}.weight" for module in factors}
     for module, (down, up) in factors.items():
         assert relative_error(lora.delta(f"{module}.weight"), 3 * up.flatten(1) @ down.flatten(1)) < 1e-6
     assert lora.delta("caption_norm.weight") is None
 
 
-def test_nvidias_fused_names(tmp_path, shapes):
+def test_nvidias_fused_names(tmp_path, denoiser):
     down, up = torch.rand(2, 64), torch.rand(192, 2)
     file = write_lora(tmp_path / "a.sft", {"blocks_1_attn_qkv": (down, up)}, "lora_unet_{}.lora_{}.weight")
-    deltas = [read_lora(file, shapes).delta(f"transformer_blocks.1.attn1.to_{each}.weight") for each in "qkv"]
+    deltas = [read_lora(file, denoiser).delta(f"transformer_blocks.1.attn1.to_{each}.weight") for each in "qkv"]
     assert torch.allclose(torch.cat(deltas), up @ down)
 
 
@@ -200,11 +200,11 @@ def test_plain_sanas_time_embedding(tiny, tmp_path):
     folder = write_plain(tmp_path / "plain")
     file = write_lora(tmp_path / "a.sft", random_lora(tensors_of(folder), ["emb.timestep_embedder.linear_2"]))
     (lora,) = load(tiny, denoiser=folder, loras=[file])._denoiser.loras
-    assert list(lora.factors) == ["time_embed.timestep_embedder.linear_2.weight"]
+    assert list(lora.changes) == ["time_embed.timestep_embedder.linear_2.weight"]
 
 
 @pytest.mark.parametrize("outputs", [1, 320])
-def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny, tmp_path, shapes, outputs):
+def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny, tmp_path, denoiser, outputs):
     generator, module = torch.Generator().manual_seed(0), "transformer_blocks.1.ff.conv_depth"
     down, up = (torch.randn(*shape, generator=generator) / 5 for shape in ((2, 320, 3, 3), (outputs, 2, 1, 1)))
     file = write_lora(tmp_path / "a.sft", {module: (down, up)}, "lora_transformer.{}.lora_{}.weight", ("down", "up"))
@@ -216,7 +216,7 @@ def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny
     errors = [relative_error(latent_of(load(tiny, loras=each)) * LATENT_SCALE, expected) for each in ([file], [])]
     assert errors[0] < 1e-4 < 0.01 < errors[1]
     with pytest.raises(SanaError, match="cannot be merged"):
-        read_lora(file, shapes).delta(f"{module}.weight")
+        read_lora(file, denoiser).delta(f"{module}.weight")
 
 
 @pytest.mark.parametrize(
@@ -235,19 +235,19 @@ def test_a_full_convolution_beside_the_depthwise_one_runs_as_it_was_trained(tiny
         {"alpha": str(4 * 2**0.5), "ss_network_args": json.dumps({"rs_lora": "True"})},
     ],
 )
-def test_rank_2_with_alpha_8_only_in_the_header_is_scale_4(tmp_path, factors, shapes, metadata):
-    lora = read_lora(write_lora(tmp_path / "a.sft", factors, metadata=metadata), shapes)
-    assert {round(each.scale, 9) for each in lora.factors.values()} == {4}
+def test_rank_2_with_alpha_8_only_in_the_header_is_scale_4(tmp_path, factors, denoiser, metadata):
+    lora = read_lora(write_lora(tmp_path / "a.sft", factors, metadata=metadata), denoiser)
+    assert {round(each.scale, 9) for (each,) in lora.changes.values()} == {4}
 
 
 @pytest.mark.parametrize("prefix", ["net.", "pipe.dit.", "student.module._fsdp_wrapped_module."])
-def test_keys_under_any_prefix(tmp_path, factors, shapes, prefix):
-    plain = read_lora(write_lora(tmp_path / "a.sft", factors), shapes)
+def test_keys_under_any_prefix(tmp_path, factors, denoiser, prefix):
+    plain = read_lora(write_lora(tmp_path / "a.sft", factors), denoiser)
     other = {f"vae.decoder.{name}": [each * 2 for each in pair] for name, pair in factors.items()}
     wrapped = {prefix + name: pair for name, pair in factors.items()} | other
-    lora = read_lora(write_lora(tmp_path / "b.sft", wrapped), shapes)
-    assert lora.factors.keys() == plain.factors.keys()
-    assert all(torch.equal(lora.delta(name), plain.delta(name)) for name in plain.factors)
+    lora = read_lora(write_lora(tmp_path / "b.sft", wrapped), denoiser)
+    assert lora.changes.keys() == plain.changes.keys()
+    assert all(torch.equal(lora.delta(name), plain.delta(name)) for name in plain.changes)
 
 
 def test_loras_from_any_iterable(tiny, tmp_path, factors):
@@ -257,13 +257,13 @@ def test_loras_from_any_iterable(tiny, tmp_path, factors):
         assert torch.equal(latent_of(load(tiny, loras=loras)), expected)
 
 
-def test_rank_4_with_alpha_a_quarter_is_a_sixteenth(tmp_path, weights, shapes):
+def test_rank_4_with_alpha_a_quarter_is_a_sixteenth(tmp_path, weights, denoiser):
     file = write_lora(tmp_path / "a.sft", random_lora(weights, ["to_q"], rank=4), metadata={"alpha": "0.25"})
-    assert {each.scale for each in read_lora(file, shapes).factors.values()} == {1 / 16}
+    assert {each.scale for (each,) in read_lora(file, denoiser).changes.values()} == {1 / 16}
 
 
-def test_an_alpha_that_is_not_understood_is_not_passed_over_in_silence(tmp_path, factors, shapes, caplog):
-    read_lora(write_lora(tmp_path / "a.sft", factors, metadata={"alpha_of_mine": "3"}), shapes)
+def test_an_alpha_that_is_not_understood_is_not_passed_over_in_silence(tmp_path, factors, denoiser, caplog):
+    read_lora(write_lora(tmp_path / "a.sft", factors, metadata={"alpha_of_mine": "3"}), denoiser)
     assert "alpha_of_mine is not understood" in caplog.text
 
 
@@ -299,9 +299,9 @@ def test_whole_differences_give_the_fine_tune(tiny, tmp_path, request, caplog, w
         assert relative_error(latent_of(load(tiny, denoiser=tmp_path / "a.gguf")), expected) < 0.01
 
 
-def test_unmatched_keys_are_reported(tmp_path, factors, shapes, caplog):
+def test_unmatched_keys_are_reported(tmp_path, factors, denoiser, caplog):
     extra = {f"lora_te_layers_0_mlp_up_proj.lora_{side}.weight": torch.ones(2, 2) for side in ("down", "up")}
-    assert len(read_lora(write_lora(tmp_path / "a.sft", factors, extra=extra), shapes).factors) == len(factors)
+    assert len(read_lora(write_lora(tmp_path / "a.sft", factors, extra=extra), denoiser).changes) == len(factors)
     assert "left out lora_te_layers_0_mlp_up_proj.lora_down.weight (and 1 more)" in caplog.text
 
 
@@ -319,15 +319,18 @@ def pair(module=QUERY, width=64, value=1.0):
         ({f"{QUERY}.lora_A.weight": torch.ones(2, 64)}, "lacks its other half"),
         (pair() | {f"{QUERY}.alpha": torch.ones(2)}, "alpha .* is not a number"),
         (pair() | {f"{QUERY}.lora_A.second.weight": torch.ones(2, 64)}, "several adapters"),
-        (pair() | {f"{QUERY}.dora_scale": torch.ones(64)}, "DoRA"),
-        ({f"{QUERY}.lokr_w1": torch.ones(8, 8)}, "LoKr"),
+        (pair() | {f"{QUERY}.dora_scale": torch.ones(63)}, "another size of Sana"),
+        ({f"{QUERY}.lokr_w1": torch.ones(8, 8)}, "lacks its other half"),
+        ({f"{QUERY}.lokr_w1": torch.ones(8, 8), f"{QUERY}.lokr_w2": torch.ones(4, 16)}, "another size of Sana"),
+        ({f"{QUERY}.hada_w1_a": torch.ones(10**6, 1), f"{QUERY}.hada_w1_b": torch.ones(1, 10**6)}, "another size"),
+        ({f"{QUERY}.oft_blocks": torch.ones(8, 8, 8)}, "OFT adapters are not supported"),
         ({f"{QUERY}.weight": torch.ones(64, 64)}, "not a LoRA"),
     ],
 )
-def test_refusals(tmp_path, shapes, tensors, message):
+def test_refusals(tmp_path, denoiser, tensors, message):
     save_file(tensors, tmp_path / "bad.safetensors")
     with pytest.raises(SanaError, match=rf"bad\.safetensors: .*{message}"):
-        read_lora(tmp_path / "bad.safetensors", shapes)
+        read_lora(tmp_path / "bad.safetensors", denoiser)
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
