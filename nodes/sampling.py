@@ -9,6 +9,7 @@ from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
 from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
+from . import provenance
 from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, seed_input, share_input, steps_input, strength_input
 from .notices import say
 
@@ -26,6 +27,21 @@ def _as_sana_latent(latent: dict[str, Any]) -> dict[str, Any]:
     check_latent(samples, LATENT_CHANNELS)
     limits.check_size(samples.shape[3] * limits.CELL, samples.shape[2] * limits.CELL, len(samples))
     return {key: value for key, value in latent.items() if key != _RATIO_KEY} | {"samples": samples}
+
+
+def _origin(
+    model: Any, positive: list[Any], latent: dict[str, Any], prompts: provenance.Origin, settings: provenance.Record
+) -> provenance.Origin:
+    from .adapters.lora import loras_of
+    from .adapters.sampling import is_plain_job
+
+    height, width = (side * limits.CELL for side in latent["samples"].shape[2:])
+    record = prompts.record | settings | {"width": width, "height": height}
+    if loras := [[lora.path.name, lora.strength] for lora in loras_of(model) if lora.strength]:
+        record["loras"] = loras
+    is_from_noise = "strength" not in settings and "noise_mask" not in latent
+    is_complete = prompts.is_complete and is_from_noise and is_plain_job(model, positive)
+    return provenance.through([provenance.Origin(record, is_complete)], model, "diffusion_model")[0]
 
 
 class SanaSprintSampler(io.ComfyNode):
@@ -98,7 +114,12 @@ class SanaSprintSampler(io.ComfyNode):
             say(notice)
         steering = {"guidance": guidance} | negative_extras(negative or [], negative_scale)
         guided = [[text, extras | steering] for text, extras in positive]
-        return io.NodeOutput(latent | {"samples": sample(model, guided, latent, sigmas, seeds)})
+        samples, prompts = sample(model, guided, latent, sigmas, seeds), provenance.prompt_of(positive)
+        if len(steering) > 1:
+            prompts = provenance.with_negative(prompts, provenance.prompt_of(negative or []), negative_scale)
+        settings = {"steps": steps, "guidance": guidance} | ({"strength": strength} if strength < 1 else {})
+        origins = provenance.for_each(seeds, _origin(model, guided, latent, prompts, settings))
+        return io.NodeOutput(latent | {"samples": provenance.marked(samples, origins)})
 
 
 class SanaSprintSchedule(io.ComfyNode):

@@ -10,8 +10,22 @@ from ..sana_core import limits
 from ..sana_core.devices.precision import is_finite
 from ..sana_core.errors import SanaError
 from ..sana_core.pictures import writing
+from ..sana_core.pictures.parameters import parameters_text
+from . import provenance
 from .inputs import CATEGORY, check_choice, choice_input
 from .live.privacy import without_inline_sketches
+from .provenance import Origin
+
+
+def _encoded(image: Tensor, file_format: str, quality: int, notes: dict[str, Any], origin: Origin | None) -> bytes:
+    from ..sana_core.datasets.picture_files import RECORD_KEY
+
+    if file_format == "jpg":  # The page cannot open a JPEG's workflow.
+        notes = {key: note for key, note in notes.items() if key not in ("prompt", "workflow")}
+    if origin and origin.is_complete:
+        notes = notes | {RECORD_KEY: origin.record | {"defaults": []}}
+    parameters = parameters_text(origin.record, is_sprint=True) if origin else ""
+    return writing.encode(image.detach().float().cpu().numpy(), file_format, notes, quality, parameters)
 
 
 class SanaSprintSave(io.ComfyNode):
@@ -49,7 +63,7 @@ class SanaSprintSave(io.ComfyNode):
                     tooltip="Off writes no file: the picture is only sent to whoever queued the job.",
                 ),
             ],
-            outputs=[],
+            outputs=[io.Image.Output()],
             hidden=[io.Hidden.prompt, io.Hidden.extra_pnginfo],
             is_output_node=True,
         )
@@ -70,8 +84,13 @@ class SanaSprintSave(io.ComfyNode):
         quality = limits.check_whole("quality", quality, 1, 100)
         notes = without_inline_sketches(outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo))
         spoilt = [number for number, image in enumerate(images, 1) if image.numel() and not is_finite(image.float())]
-        sound = (image.detach().float().cpu().numpy() for number, image in enumerate(images, 1) if number not in spoilt)
-        files, saved = (writing.encode(image, format, notes, quality) for image in sound), []
+        origins = provenance.origins_of(images) if outputs.writes_metadata() else ()
+        files = (
+            _encoded(image, format, quality, notes, origins[place] if origins else None)
+            for place, image in enumerate(images)
+            if place + 1 not in spoilt
+        )
+        saved = []
         if keep:
             height, width = images[0].shape[:2] if len(images) else (0, 0)
             saved = outputs.save(files, format, filename_prefix, width, height)
@@ -82,4 +101,4 @@ class SanaSprintSave(io.ComfyNode):
                 f"picture {', '.join(map(str, spoilt[:20]))} of {len(images)} holds NaN or infinite values, so it is"
                 " not saved; check the node that made it, and try that in a higher precision"
             )
-        return io.NodeOutput(ui={"images": saved})
+        return io.NodeOutput(images, ui={"images": saved})

@@ -20,7 +20,10 @@ class SanaSprintTextEncode(io.ComfyNode):
             inputs=[
                 io.Clip.Input("clip", tooltip="From the Sana Sprint Gemma Loader."),
                 io.String.Input(
-                    "text", multiline=True, tooltip="English or Chinese, up to 299 tokens. (word:1.3) stresses a word."
+                    "text",
+                    multiline=True,
+                    dynamic_prompts=True,
+                    tooltip="English or Chinese, up to 299 tokens. (word:1.3) stresses a word.",
                 ),
                 io.Boolean.Input(
                     "use_instruction", default=True, optional=True, tooltip="Off for plain Sana's negative prompt."

@@ -31,6 +31,7 @@ from .sampling.denoising import Control, check_control_net, pictures_at_once
 from .sampling.noise import idle_variation_notice
 from .sampling.samplers import sampler_for
 from .settings import Location, ModelSettings, Settings
+from .text.habits import habit_notices
 from .text.prompt import encode_prompts
 from .weights.low_rank import Lora
 
@@ -153,6 +154,8 @@ class Pipeline:
             self._say_once("Sprint has no classifier-free guidance, so --cfg-scale is ignored; use --guidance")
 
     def _give_notices(self, request: Request) -> None:
+        for habit in chain(*map(habit_notices, {*request.prompts, request.negative_prompt})):
+            self._say_once(habit)
         if request.negative_prompt and not self.is_sprint and request.guidance <= 1:
             log.warning("The guidance is not above 1, so the negative prompt is ignored")
         if notice := untrained_area_notice(*request.drawn_size, self._denoiser.sizes.native_side):

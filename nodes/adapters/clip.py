@@ -17,6 +17,7 @@ from ...sana_core.runtime.finite import require_finite
 from ...sana_core.text import prompt
 from ...sana_core.text.instruction import INSTRUCTION
 from ...sana_core.text.tokenizer import Tokenizer, find_tokenizer
+from .. import provenance
 from ..checks.prompts import check_prompt, length_mark
 from ..notices import say
 from .foreign import TokenEntries
@@ -34,10 +35,11 @@ class SanaTokenizer:
 
     def tokenize_with_weights(
         self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any
-    ) -> dict[str, tuple[prompt.Tokens, bool]]:
+    ) -> dict[str, tuple[prompt.Tokens, provenance.Record]]:
         tokens = prompt.tokenize(self.core, text, instruction)
         check_prompt(text, kwargs)
-        return TokenEntries({_KEY: (tokens, bool(text.strip()))})
+        record = {"prompt": text} | ({} if instruction == INSTRUCTION else {"instruction": instruction})
+        return TokenEntries({_KEY: (tokens, record)})
 
 
 class SanaGemma(Holder):
@@ -45,12 +47,13 @@ class SanaGemma(Holder):
     disable_offload = True
     dtypes: frozenset[torch.dtype] = frozenset()
 
-    def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, bool]]) -> tuple[Tensor, Tensor]:
-        prompt_tokens, has_words = tokens[_KEY]
+    def encode_token_weights(self, tokens: dict[str, tuple[prompt.Tokens, provenance.Record]]) -> tuple[Tensor, Tensor]:
+        prompt_tokens, record = tokens[_KEY]
         rows, _ = prompt.encode(self.network, [prompt_tokens])
         text = rows.to(comfy.model_management.intermediate_device(), torch.float32)
         require_finite(self.network, text)
-        return text, length_mark(text, is_blank=not has_words)
+        origins = provenance.through([provenance.Origin(record)], self.sana_loaded_by(), "llm")
+        return provenance.marked(text, origins), length_mark(text, is_blank=not record["prompt"].strip())
 
     def set_clip_options(self, options: dict[str, Any]) -> None:
         if options.get("layer", -1) != -1:

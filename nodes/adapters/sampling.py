@@ -43,7 +43,7 @@ def sample(
     if len(seeds) > 1:
         model.make_ready(0)  # the size of a batch depends on the memory that is left
     size = pictures_at_once(model.model.diffusion_model, start, len(seeds))
-    is_plain = _is_plain(model, positive)
+    is_plain = is_plain_job(model, positive)
     run = _run_directly if is_plain else _run_in_comfyuis_loop
     steps = len(sigmas) - 1
     all_steps = steps * -(-len(seeds) // size)
@@ -78,7 +78,7 @@ def _check_is_sprint(model: Any) -> None:
         raise SanaError("this MODEL is plain Sana, not Sprint; use KSampler with euler, simple, 20 steps and cfg 4.5")
 
 
-def _is_plain(model: Any, positive: list[Any]) -> bool:
+def is_plain_job(model: Any, positive: list[Any]) -> bool:
     """A job is plain if ComfyUI's loop would only call the denoiser. Whatever we do not know counts against."""
     if len(positive) != 1 or not positive[0][1].keys() <= _PLAIN_EXTRAS:
         return False

@@ -21,7 +21,7 @@ from ...sana_core.pictures import fitting, sizes
 from ...sana_core.pictures.transfer import from_signed
 from ...sana_core.runtime.finite import require_finite
 from ...sana_core.runtime.float8 import apply_float8
-from .. import current_prompt
+from .. import current_prompt, provenance
 from ..checks.latents import check_crop, check_padding, check_pixel_counts
 from .opening import dtype_for, open_file
 from .patcher import Holder, manage, refuse_saving
@@ -87,7 +87,7 @@ class SanaVAE(comfy.sd.VAE):
         for picture, place in zip(pictures, result.split(1), strict=True):
             place.copy_(from_signed(picture))
             require_finite(self._network, picture)
-        return result
+        return provenance.marked(result, provenance.through(provenance.origins_of(latents), self.patcher, "vae"))
 
     def encode_pixels(self, pixels: Tensor, tile: int | None = None) -> Tensor:
         self._network.check_can_encode()

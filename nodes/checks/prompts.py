@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...sana_core.errors import SanaError
 from ...sana_core.limits import CELL
+from ...sana_core.text.habits import habit_notices
 from ..notices import say
 
 _LORA_TAG = re.compile(r"<lora:[^<>]+>", re.IGNORECASE)
@@ -20,6 +21,8 @@ def check_prompt(text: str, options: dict[str, Any]) -> None:
     """`options` are what a node gives the tokenizer beside the text."""
     if _LORA_TAG.search(text):
         say("<lora:name:0.8> in a prompt is read as text. Load the file with the Sana Sprint LoRA Loader.")
+    for notice in habit_notices(text):
+        say(notice)
     if any(map(_holds_a_tensor, options.values())):
         say("Sana's Gemma reads only text, so the pictures that this node gives it are left out.")
 

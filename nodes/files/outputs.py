@@ -1,7 +1,9 @@
 """Pictures on their way out of ComfyUI: into its output folder, or straight to a client."""
 
+import re
 import struct
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +18,12 @@ _PICTURE_EVENT = 1  # ComfyUI's binary message for a preview
 _JPEG, _PNG = 1, 2
 
 
+def writes_metadata() -> bool:
+    return not args.disable_metadata
+
+
 def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]:
-    if args.disable_metadata:
+    if not writes_metadata():
         return {}
     if prompt is None:
         return extras or {}
@@ -26,9 +32,20 @@ def workflow_notes(prompt: Any, extras: dict[str, Any] | None) -> dict[str, Any]
     return {"prompt": graph} | (extras or {})
 
 
+def _formatted_date(pattern: str) -> str:
+    """The page fills a date in as it queues a job, but not in a prefix from a link or from the API."""
+    now = datetime.now()
+    values = {"M": now.month, "d": now.day, "h": now.hour, "m": now.minute, "s": now.second}
+    pattern = re.sub(r"yyyy|yy", lambda found: str(now.year)[-len(found[0]) :], pattern)
+    return re.sub(r"([Mdhms])\1?", lambda found: str(values[found[1]]).zfill(len(found[0])), pattern)
+
+
 def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: int) -> list[dict[str, str]]:
     """Save under the names that Save Image gives, and return them as the frontend lists pictures."""
-    root = folder_paths.get_output_directory()
+    prefix, root = (
+        re.sub(r"%date:([^%]+)%", lambda found: _formatted_date(found[1]), prefix),
+        folder_paths.get_output_directory(),
+    )
     try:
         folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(prefix, root, width, height)
     except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder.

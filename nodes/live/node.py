@@ -5,6 +5,7 @@ from typing import Any
 from comfy_api.latest import io
 
 from ...sana_core.files.versions import FileVersion
+from .. import provenance
 from ..files.folders import input_file
 from ..inputs import CATEGORY, SIDES, guidance_input, seed_input, share_input, side_input, steps_input
 from . import jobs
@@ -61,4 +62,4 @@ class SanaSprintLive(io.ComfyNode):
             job.draw_frames(drawer, values)
             return io.NodeOutput(*jobs.blockers(2))
         picture, latent = drawer.draw(Settings.checked(values))
-        return io.NodeOutput(picture.to(vae.output_device), latent)
+        return io.NodeOutput(provenance.marked(picture.to(vae.output_device), provenance.origins_of(picture)), latent)

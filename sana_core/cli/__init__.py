@@ -67,6 +67,14 @@ def _parse(words: list[str]) -> argparse.Namespace:
         return parser.parse_args(words)
     words, given = sd_cpp_flags.split_off(words)
     args = parser.parse_args(words)
+    if args.source is not None:
+        from .from_picture import recorded_defaults
+
+        args.lora_folder = given.get("--lora-model-dir")
+        commands.choices["generate"].set_defaults(**recorded_defaults(args))
+        args = parser.parse_args(words)
+    if args.prompt is None and args.prompts is None:
+        commands.choices["generate"].error("one of the arguments -p/--prompt, --prompts and --from is required")
     sd_cpp_flags.apply(given, args)
     return args
 

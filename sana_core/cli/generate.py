@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from .. import limits
 from ..errors import SanaError, log
-from ..sampling.schedule import default_steps
 from ..settings import COMMAND_SEED, ModelSettings, Settings
 from ..text.lora_tags import split_lora_tags
 from . import sd_cpp_flags
@@ -29,7 +28,7 @@ _FILE_FLAGS = ("prompt_column", "encoding", "captions", "ray")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, add_source = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
+    add, add_source = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     add_source("--prompts", type=Path, metavar="FILE", help="one prompt a line; or JSON, CSV, TSV or Parquet")
     for setting in fields(Settings):
         kind, flags = setting.metadata["kind"], setting.metadata["flags"] or [f"--{setting.name.replace('_', '-')}"]
@@ -37,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add_flag: Any = add_source if setting.name == "prompt" else add
         add_flag(*flags, dest=setting.name, help=setting.metadata["help"], **reading)
     parser.set_defaults(**vars(Settings(prompt=None, seed=COMMAND_SEED)))
+    add("--from", dest="source", type=Path, metavar="PICTURE", help="draw it again; other flags override its settings")
     add("-o", "--output", type=Path, help="a picture's file, or a folder for --prompts (default: output.png, output)")
     add("--format", choices=["png", "jpg", "webp"], help="default: as -o ends, or png")
     add("--sampling-method", choices=["scm", "euler"], help="Sprint's is scm, and plain Sana's is euler")
@@ -132,18 +132,20 @@ def _draw_one(args: argparse.Namespace, settings: Settings) -> int:
     settings, model = replace(settings, prompt=prompt), replace(model_settings(args), loras=args.loras + loras)
     opened, hashes = InputPictures(settings).opened(settings)
     records = [record_of(with_seed(settings, seed), model, hashes) for seed in Request.checked(opened).seeds]
-    paths = output_paths(args.output, args.format, records, picture_paths(settings).values())
+    paths = output_paths(
+        args.output, args.format, records, filter(None, [args.source, *picture_paths(settings).values()])
+    )
     with closing(StageBars()) as bars:
         if settings.strength == 0:
-            pictures, steps = as_they_are(opened), None
+            pictures, is_sprint = as_they_are(opened), None
         else:
             pipeline = _load_pipeline(args.threads, args.sampling_method, model)
             pictures = pipeline(**vars(opened), progress=bars, output="iterator")
-            steps = default_steps(pipeline.is_sprint)
+            is_sprint = pipeline.is_sprint
         start = time.perf_counter()
         for picture, path, record in zip(pictures, paths, records, strict=True):
             log.debug("Drew %d x %d after %.3f s", *picture.size, time.perf_counter() - start)
-            save_picture(picture, path, record if args.writes_record else None, steps)
+            save_picture(picture, path, record if args.writes_record else None, is_sprint)
             bars.close()
             log.info("Saved %s", path)
     return 0

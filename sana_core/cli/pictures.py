@@ -14,7 +14,7 @@ def output_paths(
     output: Path | None, file_format: str | None, records: Sequence[Record], inputs: Iterable[Path]
 ) -> list[Path]:
     """Return fox.png, fox_2.png and so on, once it is clear that they can be written and nothing is lost."""
-    output = output or Path(f"output.{file_format or 'png'}")
+    output, inputs = output or Path(f"output.{file_format or 'png'}"), list(inputs)
     paths = numbered(output, len(records)) if output.name else [output]
     check_writable(output)
     check_writable(paths[-1])

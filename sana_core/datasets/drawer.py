@@ -8,7 +8,6 @@ from typing import Any
 from ..errors import SanaError, without_notices
 from ..limits import CELL
 from ..pipeline import Pipeline
-from ..sampling.schedule import default_steps
 from .fingerprints import lora_contents, model_contents
 from .input_pictures import InputPictures, as_they_are
 from .jobs import VARYING, Dataset, Job, without_a_row
@@ -30,7 +29,7 @@ class Drawer:
 
     def draw(self, jobs: Sequence[Job]) -> list[Fault]:
         """Return a fault for each job that failed. What is no line's own fault, such as a bad model, is an error."""
-        first, contents, steps = jobs[0], jobs[0].record.get(CONTENTS, {}), None
+        first, contents, is_sprint = jobs[0], jobs[0].record.get(CONTENTS, {}), None
         if first.settings.strength != 0 and self._pipeline is None:
             self._load(contents)
         varying: dict[str, Any] = {key: [getattr(job.settings, key) for job in jobs] for key in VARYING}
@@ -42,7 +41,7 @@ class Drawer:
             else:
                 pipeline, loras = self._with_loras(*first.loras)
                 drawn_from |= {CONTENTS: contents | {"loras": loras}} if loras else {}
-                pictures, steps = pipeline(**vars(settings)), default_steps(pipeline.is_sprint)
+                pictures, is_sprint = pipeline(**vars(settings)), pipeline.is_sprint
         except SanaError as error:
             if len(jobs) > 1:
                 return [fault for job in jobs for fault in self.draw([job])]  # This finds the bad line.
@@ -50,7 +49,7 @@ class Drawer:
                 raise
             return [(first.line, str(error))]
         for job, picture in zip(jobs, pictures, strict=True):
-            self.writer.write(replace(job, record=job.record | drawn_from), picture, steps)
+            self.writer.write(replace(job, record=job.record | drawn_from), picture, is_sprint)
         return []
 
     def _load(self, planned: Record) -> None:

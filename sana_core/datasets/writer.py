@@ -49,9 +49,9 @@ class Writer:
         self._threads = ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1), "sana-writer")
         self._waiting: deque[Future[None]] = deque()
 
-    def write(self, job: Job, picture: Image.Image, default_steps: int | None) -> None:
+    def write(self, job: Job, picture: Image.Image, is_sprint: bool | None) -> None:
         """A full disk stops the run, and a slow one does not fill the memory."""
-        self._waiting.append(self._threads.submit(self._save, job, picture, default_steps))
+        self._waiting.append(self._threads.submit(self._save, job, picture, is_sprint))
         most = max(2, min(64, _MOST_WAITING_PIXELS // (picture.width * picture.height)))
         while self._waiting and (self._waiting[0].done() or len(self._waiting) > most):
             self._waiting.popleft().result()
@@ -63,7 +63,7 @@ class Writer:
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _save(self, job: Job, picture: Image.Image, default_steps: int | None) -> None:
+    def _save(self, job: Job, picture: Image.Image, is_sprint: bool | None) -> None:
         if self._has_captions:
             save_caption(job)
-        save_picture(picture, job.path, job.record, default_steps)
+        save_picture(picture, job.path, job.record, is_sprint)

@@ -124,4 +124,7 @@ def _chunk(kind: bytes, *data: bytes) -> list[bytes]:
 
 
 def _text_chunk(key: str, text: str) -> list[bytes]:
-    return _chunk(b"tEXt", key.encode("latin-1", "replace").replace(b"\0", b"?")[:79] + b"\0" + text.encode("ascii"))
+    name = key.encode("latin-1", "replace").replace(b"\0", b"?")[:79] + b"\0"
+    if text.isascii():
+        return _chunk(b"tEXt", name + text.encode())
+    return _chunk(b"iTXt", name + bytes(4) + text.encode(errors="replace"))  # not compressed, and in no stated language

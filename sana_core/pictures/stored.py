@@ -7,7 +7,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import ExifTags, Image
+
+from .parameters import KEY as PARAMETERS
 
 _STARTS = (b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"RIFF")
 _PNG_END, _JPEG_END = b"IEND\xaeB`\x82", b"\xff\xd9"
@@ -24,6 +26,15 @@ def read_note(path: Path, key: str) -> Any:
                     return json.loads(picture.info.get(key, "null"))
                 texts = (text for text in picture.getexif().values() if isinstance(text, str))
                 return next((json.loads(text[len(key) + 1 :]) for text in texts if text.startswith(f"{key}:")), None)
+    except _UNREADABLE:
+        return None
+
+
+def read_parameters(path: Path) -> str | None:
+    try:
+        with Image.open(path) as picture:
+            comment = picture.getexif().get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.UserComment, b"")
+            return picture.info.get(PARAMETERS) or comment.partition(b"UNICODE\0")[2].decode("utf-16-be") or None
     except _UNREADABLE:
         return None
 

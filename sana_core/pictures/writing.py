@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from ..errors import SanaError, log
+from .parameters import KEY as PARAMETERS
 from .png import encode_png
 from .transfer import to_bytes
 
@@ -16,12 +17,15 @@ FORMATS = ("png", "jpg", "webp")
 DEFAULT_QUALITY = 95
 _LONGEST_SIDE = {"png": 2**31 - 1, "jpg": 65500, "webp": 16383}
 _JPEG_EXIF_BYTES = 65533
+_UNICODE = b"UNICODE\0"  # how EXIF marks a comment in UTF-16
 # ComfyUI keeps the API graph in EXIF's Model, and its other notes in Make and the tags below that.
 _MODEL_TAG = 0x0110
 _NOTE_TAGS = (*range(0x010F, 0x010A, -1), *range(0xD000, 0xE000))  # Tag 0x010A holds a number, and the rest are unused.
 
 
-def encode(pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY) -> bytes:
+def encode(
+    pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quality: int = DEFAULT_QUALITY, parameters: str = ""
+) -> bytes:
     """`pixels` is (height, width, channels): bytes, or floats from 0 to 1. Each note is kept as JSON."""
     if pixels.ndim != 3 or 0 in pixels.shape or pixels.shape[2] > 4:
         raise SanaError(
@@ -30,6 +34,8 @@ def encode(pixels: np.ndarray, file_format: str, notes: Mapping[str, Any], quali
     if max(pixels.shape[:2]) > _LONGEST_SIDE[file_format]:
         raise SanaError(f"{file_format} holds at most {_LONGEST_SIDE[file_format]} px a side; choose png")
     texts = {key: json.dumps(value) for key, value in notes.items()}
+    if parameters:
+        texts[PARAMETERS] = parameters.replace("\0", "")
     if file_format == "png":
         return encode_png(pixels, texts)
     image = Image.fromarray(to_bytes(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
@@ -46,9 +52,9 @@ def _by_pillow(image: Image.Image, file_format: str, texts: Mapping[str, str], q
         image.save(file, "WEBP", quality=quality, exif=exif)
         return file.getvalue()
     if len(exif) > _JPEG_EXIF_BYTES:
-        log.warning(
-            "The workflow or the prompt is too large for a JPEG file to hold, so it is left out; choose png or webp"
-        )
+        exif = _exif({key: text for key, text in texts.items() if key != PARAMETERS})  # A dataset needs its record.
+    if len(exif) > _JPEG_EXIF_BYTES:
+        log.warning("The notes or the prompt are too large for a JPEG file, so they are left out; choose png or webp")
         exif = b""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
@@ -61,5 +67,8 @@ def _exif(texts: Mapping[str, str]) -> bytes:
         raise SanaError(f"jpg and webp hold at most {len(_NOTE_TAGS):,} notes, not {len(texts):,}; choose png")
     exif, tags = Image.Exif(), iter(_NOTE_TAGS)
     for key, text in texts.items():
-        exif[_MODEL_TAG if key == "prompt" else next(tags)] = f"{key}:{text}"
+        if key == PARAMETERS:
+            exif[ExifTags.IFD.Exif] = {ExifTags.Base.UserComment: _UNICODE + text.encode("utf-16-be", "replace")}
+        else:
+            exif[_MODEL_TAG if key == "prompt" else next(tags)] = f"{key}:{text}"
     return exif.tobytes() if texts else b""

@@ -1,4 +1,4 @@
-"""Reading the weights in a prompt, such as (word:1.3). All other brackets are text."""
+"""Reading the weights in a prompt, such as (word:1.3). All other brackets are text, and so is one after a backslash."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ _BRACKET = re.compile(r"(?P<escape>\\?)(?P<bracket>[(（)）])")
 _LONGEST_ENDING = 40
 _ENDING = re.compile(r"[:：]\s*(?P<number>[-+－]?(\d+[.．。]?\d*|[.．]\d+))\s*$")
 _LAST_NUMBER = re.compile(r"(?<![a-zA-Z/\d.])(\d+(\.\d+)?)$")
-_RATIO_WORD = re.compile("ratio|aspect|format|scale|比")
+_RATIO_WORD = re.compile(r"((?<![a-z])(ratio|aspect|format|scale)( of| is)?|比[例率]?[为是]?)\W*$")
 _LARGEST_RATIO = 4
 _LARGEST_WHOLE_WEIGHT = 3  # after a space, a larger whole number is prose, as in (age: 8)
 
@@ -31,23 +31,18 @@ def split_weights(prompt: str) -> tuple[str, list[Emphasis]]:
     found: list[Emphasis] = []
     unclosed: list[re.Match[str]] = []
     for closing in _BRACKET.finditer(prompt):
-        if closing["bracket"] in _OPENING:
+        if closing["escape"]:
+            marks.add(closing.start())
+        elif closing["bracket"] in _OPENING:
             unclosed.append(closing)
-        elif unclosed:
-            opening = unclosed.pop()
-            emphasis = _emphasis_in(prompt, opening.end(), closing.start())
-            if emphasis is None:
-                continue
-            if opening["escape"] or closing["escape"]:
-                marks |= {each.start() for each in (opening, closing) if each["escape"]}
-            else:
-                marks |= {*range(opening.start(), emphasis.start), *range(emphasis.stop, closing.end())}
-                # A space just inside a bracket stays, unless there is one outside it too.
-                if prompt[opening.end()].isspace() and prompt[opening.start() - 1 : opening.start()].strip():
-                    marks.remove(opening.end())
-                if prompt[emphasis.stop].isspace() and prompt[closing.end() : closing.end() + 1].isalnum():
-                    marks.remove(emphasis.stop)
-                found.append(emphasis)
+        elif unclosed and (emphasis := _emphasis_in(prompt, (opening := unclosed.pop()).end(), closing.start())):
+            marks |= {*range(opening.start(), emphasis.start), *range(emphasis.stop, closing.end())}
+            # A space just inside a bracket stays, unless there is one outside it too.
+            if prompt[opening.end()].isspace() and prompt[opening.start() - 1 : opening.start()].strip():
+                marks.remove(opening.end())
+            if prompt[emphasis.stop].isspace() and prompt[closing.end() : closing.end() + 1].isalnum():
+                marks.remove(emphasis.stop)
+            found.append(emphasis)
     if not marks:
         return prompt, []
     if len(found) > MAX_WEIGHTS:
@@ -82,5 +77,5 @@ def _is_a_ratio_or_a_time(words: str, number: str) -> bool:
     before = _LAST_NUMBER.search(words)
     if before is None:
         return False
-    stands_as_a_ratio = before.start() == 0 or bool(_RATIO_WORD.search(words))
+    stands_as_a_ratio = before.start() == 0 or bool(_RATIO_WORD.search(words, 0, before.start()))
     return "." not in number or (stands_as_a_ratio and float(before[0]) < _LARGEST_RATIO)

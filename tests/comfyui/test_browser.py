@@ -296,3 +296,10 @@ def test_no_nodes_overlap_under_nodes_2(ui):
         boxes = [node.bounding_box() for node in ui.page.locator(".lg-node").all()]
         assert len(boxes) == len(template(name)["nodes"])
         assert overlapping([[box["x"], box["y"], box["width"], box["height"]] for box in boxes]) == [], name
+
+
+def test_text_encode_takes_dynamic_prompts(ui):
+    ui.load(template("install_check"))
+    ui.set_widgets(text="a {yellow|black} square on a blue background // note")
+    prompt = json.loads(Image.open(ui.run()).info["sana_sprint"])["prompt"]
+    assert prompt in [f"a {colour} square on a blue background " for colour in ("yellow", "black")]

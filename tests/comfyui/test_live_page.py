@@ -414,3 +414,21 @@ def test_it_goes_on_after_the_server_restarts(browser, comfyui_dir, tmp_path):
     with serve_miniature(comfyui_dir, tmp_path, server.port):
         live.until(lambda: shown(live.result()) == ("green", "triangle", "black"))
     live.page.close()
+
+
+def test_a_choice_is_held_while_the_seed_is(live):
+    def prompts_sent():
+        return [each["inputs"]["prompt"] for each in live.sent if "prompt" in each.get("inputs", {})]
+
+    live.type("a {red|green|yellow|black} circle")
+    live.press("Live")
+    live.settled()
+    live.page.locator("textarea:visible").first.press_sequentially(" on a white background // note", delay=40)
+    on_show, (colour,) = live.settled(), {each.split()[1] for each in prompts_sent()}
+    assert prompts_sent()[-1] == f"a {colour} circle on a white background " and shown(on_show)[0] == colour
+    assert json.loads(Image.open(live.keep()).info["sana_sprint"])["prompt"] == prompts_sent()[-1]
+    exported = live.page.evaluate(
+        "async () => Object.values((await app.graphToPrompt()).output).map(node => node.inputs.prompt)"
+    )
+    assert prompts_sent()[-1] in exported
+    live.until(lambda: live.press("New seed") or prompts_sent()[-1].split()[1] != colour)

@@ -7,9 +7,11 @@ import torch
 from diffusers import SanaTransformer2DModel
 from safetensors.torch import save_file
 
+from benchmarks.reference import draw, load_reference
 from sana_core import Pipeline
 from sana_core.checkpoints.folders import open_component
 from sana_core.checkpoints.lora import read_lora
+from sana_core.models.autoencoder import LATENT_SCALE
 from sana_core.models.components import Component
 from support.cli import run
 from support.compare import latent_of, relative_error
@@ -51,11 +53,17 @@ def as_if_trained(parameters):
         parameter.data += 0.15 * torch.randn_like(parameter)
 
 
-def by_lycoris(model, folder, settings):
+def applied(model, folder, settings):
     network = lycoris.create_lycoris(model, 1.0, **{"linear_dim": 2, "linear_alpha": 3, "preset": "full"} | settings)
     network.apply_to()
     as_if_trained(network.parameters())
     network.save_weights(str(folder / "adapter.safetensors"), torch.float32, {})
+    return network
+
+
+def by_lycoris(model, folder, settings):
+    """Its merge applies a LoKr's or a LoHa's alpha twice, and its training once. So here alpha is the rank."""
+    network = applied(model, folder, settings if settings["algo"] == "locon" else {"linear_alpha": 2} | settings)
     network.restore()
     network.merge_to(1.0)
     return folder / "adapter.safetensors"
@@ -104,6 +112,15 @@ def test_it_equals_its_makers_merged_weights(tiny, tmp_path, caplog, record_prop
     assert run("convert", tiny / files, "--lora", f"{file}:-0.4", "--type", "bf16", "-o", tmp_path / "merged.gguf") == 0
     converted = Pipeline.load(tiny / "diffusers", denoiser=tmp_path / "merged.gguf", device="cpu")
     assert relative_error(latent_of(converted), expected) < 0.015
+
+
+@pytest.mark.parametrize("kind", BY_LYCORIS)
+def test_it_draws_what_lycoris_draws_as_it_trains(tiny, tmp_path, kind):
+    reference = load_reference(tiny / "diffusers", torch.float32)
+    applied(reference.transformer, tmp_path, BY_LYCORIS[kind])
+    expected = draw(reference, "a red fox", width=96, height=64, output_type="latent")
+    ours = Pipeline.load(tiny / "diffusers", loras=tmp_path / "adapter.safetensors", device="cpu")
+    assert relative_error(latent_of(ours) * LATENT_SCALE, expected) < 1e-3
 
 
 @pytest.mark.parametrize(("fused", "members"), [("attn1.to_qkv", "qkv"), ("attn2.to_kv", "kv")])

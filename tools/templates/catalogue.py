@@ -188,6 +188,28 @@ def plain_sana() -> Workflow:
     return _save(flow, vae, latent)
 
 
+def open_webui() -> Workflow:
+    """It reads pictures only from the stock save nodes. The stock empty latent takes any size that it may send."""
+    flow = Workflow("Open WebUI", "", "")
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    positive, empty = _prompt(flow, clip), flow.add("EmptyLatentImage")
+    latent = flow.add("SanaSprintSampler", model=model, positive=positive, latent_image=empty)
+    flow.add("SaveImage", images=flow.add("SanaSprintDecode", vae=vae, samples=latent))
+    return flow
+
+
+def sillytavern() -> Workflow:
+    """Its steps and scale are left out, as their defaults suit other models."""
+    flow = Workflow("SillyTavern", "", "")
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    prompts = {"positive": _prompt(flow, clip, "%prompt%")}
+    prompts["negative"] = flow.add("SanaSprintTextEncode", "Negative prompt", clip=clip, text="%negative_prompt%")
+    empty = flow.add("EmptyLatentImage", width="%width%", height="%height%")
+    return _save(
+        flow, vae, flow.add("SanaSprintSampler", None, model=model, latent_image=empty, seed="%seed%", **prompts)
+    )
+
+
 def catalogue() -> dict[str, Workflow]:
     return {
         "text_to_image": text_to_image(DEFAULT_PACKAGE, "0.6B, GGUF: start here"),
@@ -211,4 +233,6 @@ def api_only() -> dict[str, Workflow]:
     return {
         "text_to_image_bf16_0.6b": text_to_image("sprint-0.6b", "0.6B, BF16"),
         "sampler_custom_advanced": sampler_custom_advanced(),
+        "open_webui": open_webui(),
+        "sillytavern": sillytavern(),
     }

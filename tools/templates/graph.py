@@ -38,7 +38,7 @@ class Workflow:
 
     def add(self, node_type: str, title: str | None = None, **inputs: Any) -> Output:
         kind = KINDS[node_type]
-        if inputs.keys() - kind.widgets.keys() != set(kind.sockets.split()):
+        if inputs.keys() - kind.widgets.keys() - set(kind.spare_sockets.split()) != set(kind.sockets.split()):
             raise ValueError(f"{node_type} takes links to {kind.sockets!r}, and the widgets {list(kind.widgets)}")
         self.nodes.append(node := Node(len(self.nodes) + 1, node_type, title, kind.widgets | inputs))
         return Output(node)

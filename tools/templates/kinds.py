@@ -11,7 +11,7 @@ class Kind:
     outputs: str
     widgets: dict[str, Any] = field(default_factory=dict)  # in order, with their usual values
     room: int = 0  # extra height, for a text box or a picture
-    spare_sockets: str = ""  # optional ones, which no template connects
+    spare_sockets: str = ""  # optional ones, which only graphs for the API connect
     width: int = 280
     has_seed_control: bool = True
 
@@ -54,7 +54,7 @@ KINDS = {
     "SanaSprintSave": Kind(
         "Sana Sprint Save",
         "images",
-        "",
+        "IMAGE",
         {"filename_prefix": "SanaSprint", "format": "png", "quality": 95, "keep": True},
         _PICTURE,
     ),
@@ -103,6 +103,7 @@ KINDS = {
     "SamplerCustomAdvanced": Kind(
         "Sampler Custom Advanced", "noise guider sampler sigmas latent_image", "LATENT LATENT"
     ),
+    "SaveImage": Kind("Save Image", "images", "", {"filename_prefix": "SanaSprint"}),
     "SetLatentNoiseMask": Kind("Set Latent Noise Mask", "samples mask", "LATENT"),
     "VAEDecode": Kind("VAE Decode", "samples vae", "IMAGE"),
 }

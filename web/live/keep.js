@@ -1,5 +1,6 @@
 // Keep: an ordinary job draws the frame again without loss, and saves it with the workflow that it came from.
 import { api } from "../../../scripts/api.js";
+import { asDrawn } from "./choices.js";
 import { upload } from "./sketches.js";
 import { drawAlike, exportUpstream } from "./upstream.js";
 
@@ -14,7 +15,7 @@ function graphOf({ upstream: { graph, key }, values }) {
   const saving = { images: [key, 0], filename_prefix: "SanaSprintLive", kept_at: Date.now() };
   return {
     ...graph,
-    [key]: { ...graph[key], inputs: { ...values, ...graph[key].inputs } },
+    [key]: { ...graph[key], inputs: { ...asDrawn(values), ...graph[key].inputs } },
     [SAVE_KEY]: { class_type: "SanaSprintSave", inputs: saving },
   };
 }

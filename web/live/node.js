@@ -1,7 +1,8 @@
 // Gives the Live node its sketch widget, and ties the widget's life to the node's.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
-import { ACTIVE } from "../widgets.js";
+import { ACTIVE, widgetOf } from "../widgets.js";
+import { PROMPTS, withChoicesMade } from "./choices.js";
 import { Studio, liveStudios } from "./studio.js";
 
 const NODE_SIZE = [680, 680];
@@ -54,6 +55,9 @@ app.registerExtension({
   nodeCreated(node) {
     if (node.comfyClass !== "SanaSprintLive") return;
     keepPromptsLow(node);
+    for (const prompt of PROMPTS.map((name) => widgetOf(node, name))) {
+      prompt.serializeValue = () => withChoicesMade(String(prompt.value), widgetOf(node, "seed").value);
+    }
     node.setSize(NODE_SIZE);
   },
 });

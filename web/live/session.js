@@ -1,5 +1,6 @@
 // From switching Live on to switching it off: watch the node, send what changes, and hand on the frames.
 import { toast } from "../messages.js";
+import { asDrawn } from "./choices.js";
 import { Connection } from "./connection.js";
 import { FrameRate } from "./frame_rate.js";
 import { drawAlike, exportUpstream, workflowFingerprint } from "./upstream.js";
@@ -127,8 +128,8 @@ export class Session {
     const widgets = (this.#node.widgets ?? []).filter((widget) => widget.serialize !== false);
     const values = Object.fromEntries(widgets.map((widget) => [widget.name, widget.value]));
     values.sketch = sketch.dataUrl ?? sketch.name;
-    const own = Object.entries(values).filter(([name]) => !(name in upstream.graph[upstream.key].inputs));
-    const sent = this.#lastSent?.upstream === upstream ? this.#lastSent.values : undefined;
+    const own = Object.entries(asDrawn(values)).filter(([name]) => !(name in upstream.graph[upstream.key].inputs));
+    const sent = this.#lastSent?.upstream === upstream ? asDrawn(this.#lastSent.values) : undefined;
     const changes = own.filter(([name, value]) => !Object.is(sent?.[name], value));
     if (sent && !changes.length) return;
     const id = ++this.#lastId;

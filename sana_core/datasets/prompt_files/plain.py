@@ -1,10 +1,11 @@
-"""A prompt on each line, or a JSON object in its place."""
+"""A prompt on each line, or a JSON object or flags in its place."""
 
 import json
 import re
 from collections.abc import Iterable, Iterator
 
 from .decoding import UNDECODED, Line
+from .flag_lines import flag_row, is_a_flag_line
 from .json_documents import entries_in
 from .rows import Columns, Row, is_comment
 from .values import clean
@@ -27,5 +28,7 @@ def plain_rows(lines: Iterable[Line], columns: Columns, is_all_json: bool) -> It
                 yield Row(number, fault=f"it is not valid JSON ({getattr(error, 'msg', 'too large')}); fix it")
             else:
                 yield from (columns.row(number, entry) for entry in entries_in(value, columns))
+        elif is_a_flag_line(text):
+            yield flag_row(number, text, columns)
         elif text:
             yield Row(number, {"prompt": text})

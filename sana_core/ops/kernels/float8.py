@@ -8,7 +8,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import float8
-from ..cuda import rms_norm
+from ..cuda.norms import rms_norm
 from ..float8 import Float8, Float8Block
 from .launch import await_inputs, blocks, launch, padded
 from .tiled_conv import convolve, tile_for
