@@ -71,6 +71,8 @@ def other_uses(bench: Bench, pipeline: Pipeline, reference: Any) -> None:
     photo: Image.Image = pipeline(new_prompt())[0]
     # Both make one model call: Diffusers drops one of two steps, and so does our schedule.
     bench.ours("image-to-image", lambda: pipeline(new_prompt(), image=photo, strength=0.5))
+    bench.ours("edit", lambda: pipeline(new_prompt(), source_prompt=new_prompt(), image=photo))
+    bench.ours("seamless", lambda: pipeline(new_prompt(), seamless="both"))
     bench.ours("known negative prompt", lambda: pipeline(new_prompt(), negative_prompt="blurry, out of focus"))
     bench.ours("one weight", lambda: pipeline(f"({new_prompt()}:1.3)"))
     bench.ours("8 prompts", lambda: pipeline([new_prompt() for _ in range(8)]))

@@ -3,6 +3,7 @@
 from comfy_api.latest import ComfyExtension, io
 
 from . import current_prompt, notices
+from .editing import SanaSprintEdit
 from .files import downloads, routes
 from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
 from .live import socket
@@ -12,6 +13,7 @@ from .loaders import (
     SanaSprintDenoiserLoader,
     SanaSprintGemmaLoader,
     SanaSprintLoraLoader,
+    SanaSprintNoiseLoraLoader,
     SanaSprintVAELoader,
 )
 from .migration import incoming
@@ -24,10 +26,12 @@ NODES: list[type[io.ComfyNode]] = [
     SanaSprintGemmaLoader,
     SanaSprintVAELoader,
     SanaSprintLoraLoader,
+    SanaSprintNoiseLoraLoader,
     SanaSprintControlNetLoader,
     SanaSprintTextEncode,
     SanaSprintEmptyLatent,
     SanaSprintSampler,
+    SanaSprintEdit,
     SanaSprintSchedule,
     SanaSprintEncode,
     SanaSprintDecode,

@@ -14,8 +14,8 @@ LATENT_CHANNELS = 32
 SIDES = ("width", "height")
 
 
-def steps_input(most: int = limits.MAX_STEPS) -> io.Int.Input:
-    return io.Int.Input("steps", default=schedule.DEFAULT_STEPS, min=1, max=most, tooltip="Sprint is made for 1 to 4.")
+def steps_input(most: int = limits.MAX_STEPS, default: int = schedule.DEFAULT_STEPS) -> io.Int.Input:
+    return io.Int.Input("steps", default=default, min=1, max=most, tooltip="Sprint is made for 1 to 4.")
 
 
 def guidance_input(remark: str = "") -> io.Float.Input:

@@ -9,7 +9,10 @@ from torch import Tensor
 from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.limits import CELL
+from ..sana_core.models.wrapping import WRAPS
 from ..sana_core.pictures import fitting, sizes
+from .adapters.seamless import KEY as SEAMLESS
+from .adapters.seamless import with_seamless
 from .inputs import CATEGORY, LATENT_CHANNELS, SIDES, check_choice, choice_input, side_input
 from .notices import say
 from .ratios import CUSTOM, SIZES
@@ -24,6 +27,13 @@ def _vae_input() -> io.Vae.Input:
 def check_vae(vae: Any) -> None:
     if (getattr(vae, "latent_channels", None), getattr(vae, "downscale_ratio", None)) != (LATENT_CHANNELS, CELL):
         raise SanaError("this VAE is from another model; connect the Sana Sprint VAE Loader")
+
+
+def _is_ours(vae: Any, seamless: str) -> bool:
+    """Another pack's DC-AE has only the stock methods."""
+    if seamless != "off" and not hasattr(vae, "decode_latents"):
+        raise SanaError("this VAE cannot make a picture seamless; connect the Sana Sprint VAE Loader")
+    return hasattr(vae, "decode_latents")
 
 
 class SanaSprintEmptyLatent(io.ComfyNode):
@@ -75,12 +85,16 @@ class SanaSprintEncode(io.ComfyNode):
                     "crop keeps the proportions. stretch keeps the edges, so that a mask stays in place."
                     " trained also scales to the area that the model was trained on.",
                 ),
+                choice_input(
+                    "seamless", list(WRAPS), "The sides on which the picture repeats. The latent carries it on."
+                ),
             ],
             outputs=[io.Latent.Output()],
         )
 
     @classmethod
-    def execute(cls, vae: Any, pixels: Tensor, fit: str = "crop") -> io.NodeOutput:
+    def execute(cls, vae: Any, pixels: Tensor, fit: str = "crop", seamless: str = "off") -> io.NodeOutput:
+        check_choice("seamless", seamless, list(WRAPS))
         check_vae(vae)
         check_choice("fit", fit, _FITS)
         width, height = sizes.nearest_size(pixels.shape[2], pixels.shape[1])
@@ -88,9 +102,10 @@ class SanaSprintEncode(io.ComfyNode):
             native_side = getattr(vae, "native_side", limits.DEFAULT_SIDE)
             width, height = sizes.with_trained_area(pixels.shape[2], pixels.shape[1], native_side)
         limits.check_size(width, height, len(pixels))
-        fitted = (fitting.stretch if fit == "stretch" else fitting.crop)(pixels, width, height)
-        encode = getattr(vae, "encode_pixels", vae.encode)  # Another pack's DC-AE has only the stock method.
-        return io.NodeOutput({"samples": encode(fitted)})
+        keeps_edges = fit == "stretch" or seamless != "off"
+        fitted = (fitting.stretch if keeps_edges else fitting.crop)(pixels, width, height)
+        samples = vae.encode_pixels(fitted, wrap=WRAPS[seamless]) if _is_ours(vae, seamless) else vae.encode(fitted)
+        return io.NodeOutput(with_seamless({"samples": samples}, seamless))
 
 
 class SanaSprintDecode(io.ComfyNode):
@@ -108,4 +123,7 @@ class SanaSprintDecode(io.ComfyNode):
     @classmethod
     def execute(cls, vae: Any, samples: dict[str, Any]) -> io.NodeOutput:
         check_vae(vae)
-        return io.NodeOutput(vae.decode(samples["samples"]))
+        latents, seamless = samples["samples"], samples.get(SEAMLESS, "off")
+        return io.NodeOutput(
+            vae.decode_latents(latents, WRAPS[seamless]) if _is_ours(vae, seamless) else vae.decode(latents)
+        )

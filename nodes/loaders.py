@@ -179,3 +179,25 @@ class SanaSprintLoraLoader(_Loader):
         return io.NodeOutput(
             with_lora(model, fingerprints.watched_path(_FOLDERS["lora_name"], lora_name), strength_model)
         )
+
+
+class SanaSprintNoiseLoraLoader(_Loader):
+    @classmethod
+    def define_schema(cls) -> io.Schema:
+        return io.Schema(
+            node_id="SanaSprintNoiseLoraLoader",
+            display_name="Sana Sprint Noise LoRA Loader",
+            category=CATEGORY,
+            description="Adds HyperNoise, which improves the noise that a picture starts from, at one more step.",
+            inputs=[
+                io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from a LoRA loader."),
+                _file_input("lora_name"),
+            ],
+            outputs=[io.Model.Output()],
+        )
+
+    @classmethod
+    def execute(cls, model: Any, lora_name: str) -> io.NodeOutput:
+        from .adapters.lora import with_lora
+
+        return io.NodeOutput(with_lora(model, fingerprints.watched_path(LORA_FOLDER, lora_name), 1, is_for_noise=True))

@@ -7,13 +7,27 @@ from comfy_api.latest import io
 
 from ..sana_core import limits
 from ..sana_core.models.autoencoder import check_latent
+from ..sana_core.models.wrapping import WRAPS
 from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import idle_variation_notice, seeds_for
 from . import provenance
-from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, seed_input, share_input, steps_input, strength_input
+from .adapters.seamless import KEY as SEAMLESS
+from .adapters.seamless import with_seamless
+from .inputs import (
+    CATEGORY,
+    LATENT_CHANNELS,
+    check_choice,
+    choice_input,
+    guidance_input,
+    seed_input,
+    share_input,
+    steps_input,
+    strength_input,
+)
 from .notices import say
 
 _VARIATION_SEED = 1000  # away from the small seeds that people type
+_SEAMLESS = ("auto", *WRAPS)
 _RATIO_KEY = "downscale_ratio_spacial"
 
 
@@ -37,8 +51,11 @@ def _origin(
 
     height, width = (side * limits.CELL for side in latent["samples"].shape[2:])
     record = prompts.record | settings | {"width": width, "height": height}
-    if loras := [[lora.path.name, lora.strength] for lora in loras_of(model) if lora.strength]:
-        record["loras"] = loras
+    for lora in loras_of(model):
+        if lora.is_for_noise:
+            record["noise_lora"] = lora.path.name
+        elif lora.strength:
+            record.setdefault("loras", []).append([lora.path.name, lora.strength])
     is_from_noise = "strength" not in settings and "noise_mask" not in latent
     is_complete = prompts.is_complete and is_from_noise and is_plain_job(model, positive)
     return provenance.through([provenance.Origin(record, is_complete)], model, "diffusion_model")[0]
@@ -84,6 +101,11 @@ class SanaSprintSampler(io.ComfyNode):
                     "0 is the seed's picture, and 1 the variation seed's. Above 0, a batch shares one seed.",
                     optional=True,
                 ),
+                choice_input(
+                    "seamless",
+                    _SEAMLESS,
+                    "The sides on which the picture repeats without a seam. auto follows the latent.",
+                ),
             ],
             outputs=[io.Latent.Output()],
         )
@@ -93,7 +115,7 @@ class SanaSprintSampler(io.ComfyNode):
         cls, model: Any, positive: list[Any], latent_image: dict[str, Any],
         seed: int, steps: int, guidance: float, strength: float,
         negative: list[Any] | None = None, negative_scale: float = schedule.DEFAULT_NEGATIVE_SCALE,
-        variation_seed: int = _VARIATION_SEED, variation_strength: float = 0.0,
+        variation_seed: int = _VARIATION_SEED, variation_strength: float = 0.0, seamless: str = "auto",
     ) -> io.NodeOutput:  # fmt: skip
         limits.check_seed(seed)
         limits.check_seed(variation_seed, "variation seed")
@@ -102,6 +124,8 @@ class SanaSprintSampler(io.ComfyNode):
         limits.check_variation_strength(variation_strength)
         sigmas = schedule.flow_sigmas(schedule.angles(steps, strength))
         latent = _as_sana_latent(latent_image)
+        check_choice("seamless", seamless, _SEAMLESS)
+        seamless = latent.get(SEAMLESS, "off") if seamless == "auto" else seamless
         if strength == 0:
             say("At strength 0 the sampler does nothing, and hands on its latent as it is.", every_time=True)
             return io.NodeOutput(latent)
@@ -112,14 +136,17 @@ class SanaSprintSampler(io.ComfyNode):
         seeds = seeds_for(seed, places if len(places) == count else range(count), variation_seed, variation_strength)
         if notice := idle_variation_notice(seeds):
             say(notice)
-        steering = {"guidance": guidance} | negative_extras(negative or [], negative_scale)
-        guided = [[text, extras | steering] for text, extras in positive]
+        avoiding = negative_extras(negative or [], negative_scale)
+        guided = [[text, extras | avoiding | {"guidance": guidance, SEAMLESS: seamless}] for text, extras in positive]
         samples, prompts = sample(model, guided, latent, sigmas, seeds), provenance.prompt_of(positive)
-        if len(steering) > 1:
+        if avoiding:
             prompts = provenance.with_negative(prompts, provenance.prompt_of(negative or []), negative_scale)
-        settings = {"steps": steps, "guidance": guidance} | ({"strength": strength} if strength < 1 else {})
+        settings: dict[str, Any] = {"steps": steps, "guidance": guidance} | (
+            {"strength": strength} if strength < 1 else {}
+        )
+        settings |= {} if seamless == "off" else {"seamless": seamless}
         origins = provenance.for_each(seeds, _origin(model, guided, latent, prompts, settings))
-        return io.NodeOutput(latent | {"samples": provenance.marked(samples, origins)})
+        return io.NodeOutput(with_seamless(latent | {"samples": provenance.marked(samples, origins)}, seamless))
 
 
 class SanaSprintSchedule(io.ComfyNode):

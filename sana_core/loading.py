@@ -56,7 +56,10 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
     paths = located(settings, fetch)
     files = _open_all(paths, Access.for_loading(settings.mmap))
     built = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], settings.native_side)
-    built.use_loras(read_loras(built, settings.loras))
+    noise_loras = (
+        [] if settings.noise_lora is None else [read_lora(Path(settings.noise_lora), built, is_for_noise=True)]
+    )
+    built.use_loras([*read_loras(built, settings.loras), *noise_loras])
     gemma = build_gemma(files[Component.GEMMA], dtypes[Component.GEMMA])
     autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])
     _check_channels(files[Component.GEMMA], Component.GEMMA, gemma.sizes.width, built.sizes.text_width)

@@ -26,10 +26,9 @@ from .request import Request, Source
 from .runtime.chosen_loras import ChosenLoras
 from .runtime.finite import FiniteChecks
 from .runtime.runner import runner_of
-from .sampling import engine, masks
+from .sampling import editing, engine, masks
 from .sampling.denoising import Control, check_control_net, pictures_at_once
 from .sampling.noise import idle_variation_notice
-from .sampling.samplers import sampler_for
 from .settings import Location, ModelSettings, Settings
 from .text.habits import habit_notices
 from .text.prompt import encode_prompts
@@ -43,7 +42,9 @@ class Pipeline:
 
     def __init__(self, model: Model) -> None:
         self._denoiser, self._gemma, self._tokenizer, self._vae, self._control_net, self._settings = model
-        self._loras, self._lock = ChosenLoras(model.denoiser.loras), lock_for(model.denoiser.device)
+        self._loras = ChosenLoras([lora for lora in model.denoiser.loras if not lora.is_for_noise])
+        self._noise_loras = [lora for lora in model.denoiser.loras if lora.is_for_noise]
+        self._lock = lock_for(model.denoiser.device)
         self._notices_given: set[str] = set()
 
     @classmethod
@@ -78,7 +79,7 @@ class Pipeline:
         - "tensor": floats (pictures, height, width, 3) from 0 to 1, on the CPU.
         - "latent": floats (pictures, 32, height / 32, width / 32) in the sampler's scale, on the CPU.
         """
-        loras, given = self._loras.get(), Settings(prompt, **settings)
+        loras, given = [*self._loras.get(), *self._noise_loras], Settings(prompt, **settings)
         request = Request.checked(given, self._denoiser.sizes)
         if not isinstance(output, str) or output not in ("pil", "tensor", "iterator", "latent"):
             raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor', 'iterator' or 'latent'")
@@ -145,6 +146,7 @@ class Pipeline:
             ("variation seed", settings.variation_seed, "variation strength", settings.variation_strength),
             ("negative scale", settings.negative_scale, "negative prompt", settings.negative_prompt or None),
             ("control strength", settings.control_strength, "control image", settings.control_image),
+            ("edit scale", settings.edit_scale, "source prompt", settings.source_prompt),
         ):
             if value is not None and given is None:
                 self._say_once(f"The {name} is ignored, as there is no {needed}.")
@@ -184,6 +186,8 @@ class Pipeline:
         hints = self._hints(request, checks, progress)
         if self._has_classifier_free_guidance(request):
             batch_size = max(1, batch_size // 2)
+        elif request.source_prompts:
+            batch_size = max(1, batch_size // editing.CALLS_FOR_A_PICTURE)
         for batch in engine.batches(start, mask, request.sigmas, request.seeds, batch_size):
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures)
@@ -193,11 +197,11 @@ class Pipeline:
             if hints is not None and self._control_net is not None:
                 controls.append(Control(self._control_net, batch.rows_of(hints), request.control_strength))
             self._denoiser.use_loras(loras)  # Another call may have had a turn since the last batch.
-            latents = self._sample(batch.on(device), conditioning, controls, progress)
+            latents = self._sample(request, batch.on(device), conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             if decodes:
                 decoded = inference.decode(
-                    self._vae, latents / LATENT_SCALE, request.tile_size, partial(progress, "decode")
+                    self._vae, latents / LATENT_SCALE, request.tile_size, partial(progress, "decode"), request.wrap
                 )
                 yield self._checked(decoded, batch.pictures, request, checks)
             else:
@@ -234,36 +238,47 @@ class Pipeline:
         latents = {}
         for source in dict.fromkeys(sources):
             signed = upload(fitting.stretch(source.pixels, *request.drawn_size), self._vae.device) * 2 - 1
-            latent = inference.encode(self._vae, signed, request.tile_size, partial(progress, "encode"))
+            latent = inference.encode(self._vae, signed, request.tile_size, partial(progress, "encode"), request.wrap)
             latents[source] = latent.float() * LATENT_SCALE
             checks.add(self._vae, latent)
         return torch.cat([latents[source] for source in sources])
 
-    def _conditioning(self, request: Request, places: Iterable[int]) -> Conditioning:
+    def _conditioning(self, request: Request, places: range) -> Conditioning:
         prompts = [(request.prompts[place], request.instruction) for place in places]
         if self._has_classifier_free_guidance(request):
             prompts += [(request.negative_prompt, "")] * len(prompts)
+        if request.source_prompts:
+            prompts[:0] = [(request.source_prompts[place], request.instruction) for place in places]
         text, lengths = encode_prompts(self._gemma, self._tokenizer, prompts)
-        conditioning = Conditioning.of(text, request.guidance, lengths)
+        conditioning = Conditioning.of(text, request.guidance, lengths)._replace(wrap=request.wrap)
         if self.is_sprint and request.negative_prompt.strip() and request.negative_scale > 1:
             negative, _ = encode_prompts(self._gemma, self._tokenizer, [(request.negative_prompt, request.instruction)])
-            return conditioning.away_from(negative, request.negative_scale)
+            scales = torch.full_like(conditioning.guidance, request.negative_scale)
+            scales[: -len(places)] = 1  # An edit's source is taken as it is.
+            return conditioning.away_from(negative, scales)
         return conditioning
 
     def _sample(
-        self, batch: engine.Batch, conditioning: Conditioning, controls: Sequence[Control], progress: Progress
+        self,
+        request: Request,
+        batch: engine.Batch,
+        conditioning: Conditioning,
+        controls: Sequence[Control],
+        progress: Progress,
     ) -> Tensor:
-        steps = len(batch.sigmas) - 1
-        denoise = engine.guided(self._denoiser, conditioning, batch.sigmas, controls)
+        def on_step(step: int, *_: Tensor) -> None:
+            progress("sample", (step + 1) / (len(batch.sigmas) - 1))
+
         progress("sample", 0)
-        sampler = sampler_for(self._denoiser.sizes)
-        return batch.sample(sampler, denoise, lambda step, *_: progress("sample", (step + 1) / steps))
+        if request.source_prompts:
+            return editing.edit(self._denoiser, batch, conditioning, request.edit_scale, on_step, controls)
+        return engine.sample(self._denoiser, batch, conditioning, on_step, controls)
 
 
 def _finished(picture: Tensor, request: Request, place: int) -> Tensor:
     """Return a decoded picture at the size that was asked for, over what the mask keeps."""
-    if request.sources is None:
-        return from_signed(fitting.cover(picture, *request.size))
+    if request.sources is None:  # A crop would cut off the edges that meet.
+        return from_signed((fitting.stretch if any(request.wrap) else fitting.cover)(picture, *request.size))
     source = request.sources[place]
     pixels = fitting.stretch(from_signed(picture), *request.size)  # back over its source, edge to edge
     if source.mask is None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from . import limits
 from .errors import SanaError
 from .models.transformer import DenoiserSizes
+from .models.wrapping import Wrap, wrap_named
 from .pictures import fitting, reading, sizes
 from .pictures.masks import to_mask
 from .pictures.sizes import Size
@@ -43,6 +44,9 @@ class Request:
     control_strength: float
     instruction: str
     tile_size: int | None
+    wrap: Wrap
+    source_prompts: list[str] | None  # They make it an edit.
+    edit_scale: float
 
     @classmethod
     def checked(cls, settings: Settings, model: DenoiserSizes | None = None) -> "Request":
@@ -52,11 +56,14 @@ class Request:
             cfg_scale = limits.check_number("cfg_scale (--cfg-scale)", settings.cfg_scale, 0, limits.MAX_GUIDANCE)
             guidance = cfg_scale if model and not model.is_sprint else guidance
         batch_size = limits.check_whole("batch size", settings.batch_size, 1, limits.MAX_BATCH)
+        is_edit = settings.source_prompt is not None
         strength = _strength(settings.strength, settings.image, settings.mask)
-        sigmas = _sigmas(settings.steps, strength, settings.angles, model)
+        sigmas = _edit_sigmas(settings, model) if is_edit else _sigmas(settings.steps, strength, settings.angles, model)
         if settings.tile_size is not None:
             limits.check_whole("tile size", settings.tile_size, limits.CELL, limits.MAX_SIDE)
         prompts = _prompts(settings.prompt)
+        if is_edit and len(prompts) == 1:  # One prompt serves all the frames of a clip.
+            prompts *= max(1, len(reading.as_list(settings.image)))
         if not isinstance(settings.negative_prompt, str | None):
             raise SanaError(f"negative_prompt must be one text, not {type(settings.negative_prompt).__name__}")
 
@@ -86,13 +93,16 @@ class Request:
 
         sources = None
         # At strength 1 nothing of the picture is left, unless there is a mask or custom angles start lower.
-        if pictures and (masks or strength < 1 or sigmas[0] < 1):
+        if pictures and (masks or is_edit or strength < 1 or sigmas[0] < 1):
             sources = _repeated(_sources(pictures, masks, size, len(prompts)), batch_size)
         negative_scale = _or_else(settings.negative_scale, schedule.DEFAULT_NEGATIVE_SCALE)
         control_strength = _or_else(settings.control_strength, 1)
+        seeds = checked_seeds(settings, len(prompts), batch_size)
+        if is_edit and _is_one_number(settings.seed):  # They share their noise, so that a clip does not flicker.
+            seeds = seeds[:batch_size] * len(prompts)
         return cls(
             prompts=_repeated(prompts, batch_size),
-            seeds=checked_seeds(settings, len(prompts), batch_size),
+            seeds=seeds,
             sources=sources,
             size=size,
             drawn_size=drawn_size,
@@ -104,6 +114,9 @@ class Request:
             control_strength=limits.check_number("control strength", control_strength, 0, limits.MAX_CONTROL_STRENGTH),
             instruction=settings.instruction,
             tile_size=None if settings.tile_size is None else int(settings.tile_size),
+            wrap=wrap_named(_or_else(settings.seamless, "off")),
+            source_prompts=_repeated(_source_prompts(settings, len(prompts)), batch_size) if is_edit else None,
+            edit_scale=limits.check_number("edit scale", _or_else(settings.edit_scale, 1), 0, limits.MAX_EDIT_SCALE),
         )
 
     @property
@@ -136,6 +149,26 @@ def _sigmas(steps: Any, strength: float, angles: Any, model: DenoiserSizes | Non
     if angles is not None:
         raise SanaError("angles (--sigmas) are Sprint's schedule, and this Sana is not Sprint; give steps instead")
     return schedule.shifted_sigmas(steps, strength, schedule.shift_for(model.native_side))
+
+
+def _edit_sigmas(settings: Settings, model: DenoiserSizes | None) -> list[float]:
+    if settings.image is None:
+        raise SanaError("a source prompt describes a picture to edit; give one (-i), or leave the source prompt out")
+    if model and not model.is_sprint:
+        raise SanaError("editing needs Sprint, and this is plain Sana; use Sprint, or leave the source prompt out")
+    if settings.angles is not None:
+        return _sigmas(None, _or_else(settings.strength, 1), settings.angles, model)
+    steps, strength = _or_else(settings.steps, schedule.EDIT_STEPS), _or_else(settings.strength, schedule.EDIT_STRENGTH)
+    return schedule.flow_sigmas(schedule.edit_angles(steps, strength))
+
+
+def _source_prompts(settings: Settings, count: int) -> list[str]:
+    prompts = _prompts(settings.source_prompt)
+    if len(prompts) not in (1, count):
+        raise SanaError(f"there are {len(prompts)} source prompts for {count} pictures; give one, or one for each")
+    if not all(map(str.strip, prompts)):
+        raise SanaError("the source prompt is empty; describe the picture as it is now")
+    return prompts * (count // len(prompts))
 
 
 def _is_a_list(value: Any) -> bool:

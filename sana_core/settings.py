@@ -27,11 +27,13 @@ class Settings:
     seed: Any = _setting(0, int, f"negative for a random one (default: {COMMAND_SEED})", "-s --seed")
     width: int | None = _setting(None, int, "a multiple of 32 (default: as the model or the picture)", "-W --width")
     height: int | None = _setting(None, int, "likewise", "-H --height")
-    steps: int | None = _setting(None, int, "Sprint is made for 1 to 4 (default: 2, and 20 for plain Sana)")
+    steps: int | None = _setting(None, int, "Sprint is made for 1 to 4 (default: 2; 4 in an edit; 20 for plain Sana)")
     guidance: float = _setting(DEFAULT_GUIDANCE, float, "trained on 4 to 5 (default: 4.5)")
     cfg_scale: float | None = _setting(None, float, "plain Sana's guidance (default: --guidance)", in_rows=False)
     image: Any = _setting(None, Path, "a picture to start from", "-i --init-img")
-    strength: float | None = _setting(None, float, "0 keeps that picture and 1 ignores it (default: 0.75)")
+    strength: float | None = _setting(
+        None, float, "0 keeps that picture and 1 ignores it (default: 0.75, or 0.7 in an edit)"
+    )
     angles: Any = _setting(None, list, "falling angles in place of --steps, such as 1.5708,1.3,0", "--sigmas")
     mask: Any = _setting(None, Path, "white, or erased, where the picture is to be repainted")
     trained_size: bool = _setting(False, bool, "draw at the nearest trained size, then resize", in_rows=False)
@@ -40,6 +42,9 @@ class Settings:
     variation_strength: float | None = _setting(None, float, "from 0 to 1: how far each picture strays from --seed's")
     control_image: Any = _setting(None, Path, "what --control-net is to follow, such as a scribble")
     control_strength: float | None = _setting(None, float, "how closely to follow it (default: 1)")
+    source_prompt: Any = _setting(None, str, "what the picture of -i shows now, to edit it into what -p says")
+    edit_scale: float | None = _setting(None, float, "how far an edit goes (default: 1)")
+    seamless: str | None = _setting(None, str, "x, y or both: the sides on which the picture repeats without a seam")
     instruction: str = _setting(INSTRUCTION, str, "what Gemma reads before the prompt, or nothing", in_rows=False)
     batch_size: int = _setting(1, int, "pictures to draw; each has the next seed", "-b --batch-count", in_rows=False)
     tile_size: int | None = _setting(None, int, "hold the autoencoder to the memory of such a side", in_rows=False)
@@ -64,6 +69,7 @@ class ModelSettings:
     native_side: int | None = None  # A plain Sana was trained on this side, which its file may not say.
     mmap: bool = False  # The weights stay in their files, which must then not change.
     offload: bool = False  # No large weight stays on the GPU.
+    noise_lora: Location = None
 
     def __post_init__(self) -> None:
         for name, path in self.paths().items():

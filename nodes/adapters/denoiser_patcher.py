@@ -1,10 +1,12 @@
 """What other nodes do to the denoiser's weights: LoRAs, merges, training. Each works, or is refused."""
 
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor
 
 from ...sana_core.checkpoints.checkpoint import without_ones
+from ...sana_core.checkpoints.lora import refuse_hypernoise
 from ...sana_core.errors import SanaError
 from ...sana_core.hub.comfyui import LORA_FOLDER
 from .. import current_prompt
@@ -34,7 +36,9 @@ class DenoiserPatcher(SanaPatcher):
             clone._lora_node = self._lora_node
         else:
             self.check_lora_was_added()
-            if _names_a_lora(node):
+            if loras := _named_loras(node):
+                for file in loras if node["class_type"] != "SanaSprintNoiseLoraLoader" else ():
+                    refuse_hypernoise(file)
                 clone._lora_node = (ids, current_prompt.title_of(node), self._changes())
         return clone
 
@@ -102,6 +106,6 @@ class DenoiserPatcher(SanaPatcher):
                 raise SanaError("these two models differ in size, so they cannot be merged; use two of the same size")
 
 
-def _names_a_lora(node: current_prompt.Node) -> bool:
+def _named_loras(node: current_prompt.Node) -> list[Path]:
     names = (value for name, value in node.get("inputs", {}).items() if "lora" in name and isinstance(value, str))
-    return any(folders.find(LORA_FOLDER, name) for name in names)
+    return [file for name in names if (file := folders.find(LORA_FOLDER, name))]

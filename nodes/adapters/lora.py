@@ -17,11 +17,13 @@ from ...sana_core.weights.low_rank import Lora
 LORAS = "sana_loras"  # the key in transformer_options
 
 
-def with_lora(model: Any, path: Path, strength: float) -> Any:
+def with_lora(model: Any, path: Path, strength: float, is_for_noise: bool = False) -> Any:
     denoiser = getattr(model.model, "diffusion_model", None)
     if not isinstance(denoiser, Denoiser):
         raise SanaError("this MODEL is not Sana; connect the Sana Sprint Denoiser Loader, or use the stock LoRA loader")
-    lora = read_lora(path, denoiser, strength)
+    lora = read_lora(path, denoiser, strength, is_for_noise)
+    if is_for_noise and any(each.is_for_noise for each in loras_of(model)):
+        raise SanaError("this MODEL has a noise LoRA already; use one Sana Sprint Noise LoRA Loader")
     clone = model.clone()
     add_lora(clone, lora)
     return clone
@@ -32,7 +34,7 @@ def loras_of(model: Any) -> tuple[Lora, ...]:
 
 
 def has_active_lora(model: Any) -> bool:
-    return any(lora.strength for lora in loras_of(model))
+    return any(lora.strength and not lora.is_for_noise for lora in loras_of(model))
 
 
 def add_lora(model: Any, lora: Lora) -> None:

@@ -21,6 +21,7 @@ from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.components import Component
 from ...sana_core.models.conditioning import Conditioning
 from ...sana_core.models.denoiser import Denoiser
+from ...sana_core.models.wrapping import WRAPS
 from ...sana_core.runtime.finite import require_finite
 from ...sana_core.runtime.float8 import apply_float8
 from ...sana_core.sampling import schedule
@@ -34,6 +35,8 @@ from .foreign_patches import WRAPPER_KEY, check_layer_patches
 from .lora import LORAS, has_active_lora
 from .opening import dtype_for, open_file
 from .patcher import SanaPatcher, manage, refuse_saving
+from .seamless import KEY as SEAMLESS
+from .seamless import PaddingWatch
 from .stock_sampling import around_sampling
 
 NEGATIVE, NEGATIVE_SCALE = "sana_negative", "sana_negative_scale"  # in the extras of a positive conditioning
@@ -78,6 +81,7 @@ class SanaModel(comfy.model_base.BaseModel):
         config.unet_config = Entries(config.unet_config)
         denoiser.__class__ = HostedDenoiser
         self.diffusion_model = denoiser
+        self.padding_watch = PaddingWatch()
         self.latent_format.native_side = sizes.native_side
 
     def extra_conds(self, **kwargs: Any) -> dict[str, Any]:
@@ -91,7 +95,7 @@ class SanaModel(comfy.model_base.BaseModel):
         if NEGATIVE in kwargs:
             scale = torch.tensor([float(kwargs[NEGATIVE_SCALE])])
             conds |= {NEGATIVE: regular(kwargs[NEGATIVE]), NEGATIVE_SCALE: regular(scale)}
-        return conds
+        return conds | {SEAMLESS: comfy.conds.CONDConstant(kwargs.get(SEAMLESS, "off"))}
 
     def _apply_model(
         self, x: Tensor, t: Tensor, c_concat: Any, c_crossattn: Tensor, control: Any, options: dict[str, Any],
@@ -101,7 +105,8 @@ class SanaModel(comfy.model_base.BaseModel):
         self.diffusion_model.use_loras(options.get(LORAS, ()))
         # The stock method would round the latent and the guidance to the network's precision.
         lengths = torch.full((len(x),), c_crossattn.shape[1], dtype=torch.int32)
-        conditioning = Conditioning(c_crossattn, lengths, guidance)
+        conditioning = Conditioning(c_crossattn, lengths, guidance, wrap=WRAPS[kwargs.get(SEAMLESS, "off")])
+        self.padding_watch.check(conditioning.wrap)
         if NEGATIVE in kwargs:
             conditioning = conditioning.away_from(kwargs[NEGATIVE], kwargs[NEGATIVE_SCALE])
         return denoise(self.diffusion_model, x, t, conditioning, (control or {}).get(CONTROLS, ()))

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import comfy.model_management
 import comfy.sample
@@ -10,12 +11,14 @@ import comfy.samplers
 import latent_preview
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from ...sana_core.devices.hardware import CPU, upload
 from ...sana_core.errors import SanaError
 from ...sana_core.models.autoencoder import LATENT_SCALE
 from ...sana_core.models.conditioning import Conditioning
-from ...sana_core.sampling import engine, masks, samplers
+from ...sana_core.models.wrapping import WRAPS
+from ...sana_core.sampling import editing, engine, masks, samplers
 from ...sana_core.sampling.denoising import pictures_at_once
 from ...sana_core.sampling.noise import Noise, Seed
 from ...sana_core.sampling.schedule import DEFAULT_GUIDANCE
@@ -25,13 +28,24 @@ from .control import SanaControl
 from .foreign_patches import is_wrapped
 from .lora import LORAS, loras_of
 from .model import NEGATIVE, NEGATIVE_SCALE, SanaModel
+from .seamless import KEY as SEAMLESS
 
-_PLAIN_EXTRAS = {"pooled_output", "guidance", NEGATIVE, NEGATIVE_SCALE}
+_PLAIN_EXTRAS = {"pooled_output", "guidance", NEGATIVE, NEGATIVE_SCALE, SEAMLESS}
 _MODEL_CHANGES = ("object_patches", "callbacks", "injections", "additional_models", "hook_patches")
 
 
+class Edit(NamedTuple):
+    source: list[Any]  # the conditioning that describes the picture as it is
+    scale: float
+
+
 def sample(
-    model: Any, positive: list[Any], latent: dict[str, Any], sigmas: Sequence[float], seeds: Sequence[Seed]
+    model: Any,
+    positive: list[Any],
+    latent: dict[str, Any],
+    sigmas: Sequence[float],
+    seeds: Sequence[Seed],
+    edit: Edit | None = None,
 ) -> Tensor:
     _check_is_sprint(model.model)
     start, mask = latent["samples"].float(), latent.get("noise_mask")
@@ -43,8 +57,13 @@ def sample(
     if len(seeds) > 1:
         model.make_ready(0)  # the size of a batch depends on the memory that is left
     size = pictures_at_once(model.model.diffusion_model, start, len(seeds))
-    is_plain = is_plain_job(model, positive)
-    run = _run_directly if is_plain else _run_in_comfyuis_loop
+    run: Callable[..., Tensor] = _run_directly if is_plain_job(model, positive) else _run_in_comfyuis_loop
+    if edit is not None:
+        if not (is_plain_job(model, positive) and is_plain_job(model, edit.source)):
+            raise SanaError(
+                "an edit takes two plain prompts and LoRAs, but no areas, ControlNet or patches; bypass those"
+            )
+        run, size = partial(_edit, edit), max(1, size // editing.CALLS_FOR_A_PICTURE)
     steps = len(sigmas) - 1
     all_steps = steps * -(-len(seeds) // size)
     report = latent_preview.prepare_callback(model, all_steps)
@@ -88,22 +107,45 @@ def is_plain_job(model: Any, positive: list[Any]) -> bool:
     return not is_wrapped(model) and not any(getattr(model, name) for name in _MODEL_CHANGES)
 
 
+def _ready(model: Any, prompts: list[Any], batch: engine.Batch) -> Conditioning:
+    """Load the model. Return each of the prompts for each picture, with the extras of the last."""
+    denoiser, device, extras = model.model.diffusion_model, model.load_device, prompts[-1][1]
+    for text, own in prompts:
+        denoiser.check_inputs(batch.start, text)
+        check_positive({"cross_attn": text, **own}, batch.start.shape[2:])
+    model.make_ready(len(prompts) * model.model.memory_required(batch.start.shape))
+    denoiser.use_loras(loras_of(model))
+    rows = [row for text, _ in prompts for row in upload(batch.rows_of(text), device)]
+    lengths = upload(torch.tensor(list(map(len, rows)), dtype=torch.int32), device)
+    conditioning = Conditioning.of(
+        pad_sequence(rows, batch_first=True), extras.get("guidance", DEFAULT_GUIDANCE), lengths
+    )
+    if NEGATIVE in extras:
+        conditioning = conditioning.away_from(upload(batch.rows_of(extras[NEGATIVE]), device), extras[NEGATIVE_SCALE])
+    model.model.padding_watch.check(wrap := WRAPS[extras.get(SEAMLESS, "off")])
+    return conditioning._replace(wrap=wrap)
+
+
+def _scaled(model: Any, batch: engine.Batch) -> engine.Batch:
+    return replace(batch, start=batch.start * LATENT_SCALE).on(model.load_device)
+
+
+def _unscaled(model: Any, latents: Tensor) -> Tensor:
+    return model.model.process_latent_out(latents.to(comfy.model_management.intermediate_device()))
+
+
 def _run_directly(
     model: Any, positive: list[Any], batch: engine.Batch, seed: int, on_step: Callable[..., None]
 ) -> Tensor:
-    ((text, extras),), denoiser = positive, model.model.diffusion_model
-    denoiser.check_inputs(batch.start, text)
-    check_positive({"cross_attn": text, **extras}, batch.start.shape[2:])
-    model.make_ready(model.model.memory_required(batch.start.shape))
-    denoiser.use_loras(loras_of(model))
-    device = model.load_device
-    conditioning = Conditioning.of(upload(batch.rows_of(text), device), extras.get("guidance", DEFAULT_GUIDANCE))
-    if NEGATIVE in extras:
-        conditioning = conditioning.away_from(upload(batch.rows_of(extras[NEGATIVE]), device), extras[NEGATIVE_SCALE])
-    batch = batch.on(device)
-    scaled = replace(batch, start=batch.start * LATENT_SCALE)
-    latents = scaled.sample(samplers.scm, engine.guided(denoiser, conditioning, batch.sigmas), on_step)
-    return model.model.process_latent_out(latents.to(comfy.model_management.intermediate_device()))
+    conditioning = _ready(model, positive, batch)
+    return _unscaled(model, engine.sample(model.model.diffusion_model, _scaled(model, batch), conditioning, on_step))
+
+
+def _edit(
+    edit: Edit, model: Any, positive: list[Any], batch: engine.Batch, seed: int, on_step: Callable[..., None]
+) -> Tensor:
+    prompts, denoiser = _ready(model, edit.source + positive, batch), model.model.diffusion_model
+    return _unscaled(model, editing.edit(denoiser, _scaled(model, batch), prompts, edit.scale, on_step))
 
 
 def _run_in_comfyuis_loop(
@@ -111,7 +153,11 @@ def _run_in_comfyuis_loop(
 ) -> Tensor:
     batch = batch.on(CPU)
     own = [[batch.rows_of(text), _extras_for(batch, extras)] for text, extras in positive]
-    first_noise, sigmas = batch.noise.like(batch.start), torch.tensor(batch.sigmas)
+    if any(lora.is_for_noise for lora in loras_of(model)):
+        first_noise = engine.first_noise(model.model.diffusion_model, batch, _ready(model, positive[:1], batch))
+    else:
+        first_noise = batch.noise.like(batch.start)
+    sigmas = torch.tensor(batch.sigmas)
     return comfy.sample.sample_custom(
         model, first_noise, 1.0, scm_sampler(batch.noise), sigmas, own, [], batch.start,
         noise_mask=batch.mask, callback=on_step, seed=seed,

@@ -11,6 +11,7 @@ from ..checks.prompts import check_positive, has_words
 from ..notices import say
 from .control import prepare_controls
 from .foreign_patches import check_model, noticing_idle_guidance
+from .lora import loras_of
 
 _IDLE_SIGMA = 0.05  # of the first sigma; a step from so little noise changes nothing
 
@@ -37,6 +38,8 @@ def around_sampling(
             _check_guidance(guider)
         if len(sigmas) > 1:
             check_start(latent, mask, float(sigmas[0]))
+        if any(lora.is_for_noise for lora in loras_of(guider.model_patcher)):
+            say("A noise LoRA acts only in the Sana Sprint Sampler, so it has no effect here.")
         check_stock_mask(mask)
         check_drawn_size(latent, sizes.native_side)
     for conds in guider.conds.values():

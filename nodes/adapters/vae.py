@@ -17,6 +17,7 @@ from ...sana_core.devices.host_memory import check_pictures_fit
 from ...sana_core.limits import CELL
 from ...sana_core.models.autoencoder import Autoencoder, check_latent
 from ...sana_core.models.components import Component
+from ...sana_core.models.wrapping import NO_WRAP, Wrap
 from ...sana_core.pictures import fitting, sizes
 from ...sana_core.pictures.transfer import from_signed
 from ...sana_core.runtime.finite import require_finite
@@ -25,6 +26,7 @@ from .. import current_prompt, provenance
 from ..checks.latents import check_crop, check_padding, check_pixel_counts
 from .opening import dtype_for, open_file
 from .patcher import Holder, manage, refuse_saving
+from .seamless import PaddingWatch, wrap_of
 
 _DEFAULT_TILE = 512
 _ROOMY_SIDE = 1024  # tiling a larger picture is cheaper than evicting the other models for it
@@ -46,6 +48,7 @@ class SanaVAE(comfy.sd.VAE):
             logging.getLogger().removeFilter(_not_about_missing_weights)
         self._network = network
         self.first_stage_model = Holder(network)
+        self.first_stage_model.padding_watch = PaddingWatch()
         self.latent_channels = network.latent_channels
         self.native_side = network.native_side
         self.downscale_ratio = self.upscale_ratio = CELL
@@ -62,10 +65,10 @@ class SanaVAE(comfy.sd.VAE):
         return clone
 
     def decode(self, samples_in: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return self._decode(samples_in, None)
+        return self.decode_latents(samples_in, wrap_of(samples_in))
 
     def decode_tiled(self, samples: Tensor, tile_x: int | None = None, *args: Any, **kwargs: Any) -> Tensor:
-        return self._decode(samples, tile_x * CELL if tile_x else _DEFAULT_TILE)
+        return self.decode_latents(samples, wrap_of(samples), tile_x * CELL if tile_x else _DEFAULT_TILE)
 
     def encode(self, pixel_samples: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         check_padding(pixel_samples)
@@ -75,21 +78,22 @@ class SanaVAE(comfy.sd.VAE):
         check_padding(pixel_samples)
         return self.encode_pixels(pixel_samples, tile_x or _DEFAULT_TILE)
 
-    def _decode(self, latents: Tensor, tile: int | None) -> Tensor:
+    def decode_latents(self, latents: Tensor, wrap: Wrap, tile: int | None = None) -> Tensor:
+        self.first_stage_model.padding_watch.check(wrap)
         check_latent(latents, self.latent_channels)
         if not current_prompt.sources_of_type(current_prompt.running_node(), "MODEL"):  # else it has just sampled
             check_pixel_counts(latents)
         height, width = (side * CELL for side in latents.shape[2:])
         check_pictures_fit(len(latents), width, height)
         self._load(height, width, tile)
-        pictures = inference.decode(self._network, latents, tile, _progress_bar())
+        pictures = inference.decode(self._network, latents, tile, _progress_bar(), wrap)
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
             place.copy_(from_signed(picture))
             require_finite(self._network, picture)
         return provenance.marked(result, provenance.through(provenance.origins_of(latents), self.patcher, "vae"))
 
-    def encode_pixels(self, pixels: Tensor, tile: int | None = None) -> Tensor:
+    def encode_pixels(self, pixels: Tensor, tile: int | None = None, wrap: Wrap = NO_WRAP) -> Tensor:
         self._network.check_can_encode()
         pixels = pixels[..., :3] if pixels.shape[-1] >= 3 else pixels[..., :1].expand(-1, -1, -1, 3)
         # The stock crop, which the mask nodes count on, would leave nothing of a side under one cell.
@@ -98,7 +102,7 @@ class SanaVAE(comfy.sd.VAE):
         check_crop(pixels.shape[2], pixels.shape[1])
         pixels = self.vae_encode_crop_pixels(pixels)
         self._load(pixels.shape[1], pixels.shape[2], tile)
-        latents = inference.encode(self._network, pixels * 2 - 1, tile, _progress_bar())
+        latents = inference.encode(self._network, pixels * 2 - 1, tile, _progress_bar(), wrap)
         require_finite(self._network, latents)
         return latents.float().to(self.output_device)
 

@@ -10,6 +10,7 @@ from ..devices.hardware import ROOMY_BYTES, is_out_of_memory, upload
 from ..errors import log
 from ..limits import CELL, check_size
 from ..models.autoencoder import Autoencoder, Stage, check_latent
+from ..models.wrapping import NO_WRAP, Wrap
 from ..runtime.runner import AUTOENCODER_GRAPHS, runner_of
 from . import tiling
 
@@ -24,7 +25,7 @@ _TILE_SHARE = 0.35
 
 
 def decode(
-    vae: Autoencoder, latents: Tensor, tile: int | None = None, progress: Progress | None = None
+    vae: Autoencoder, latents: Tensor, tile: int | None = None, progress: Progress | None = None, wrap: Wrap = NO_WRAP
 ) -> Iterator[Tensor]:
     """Yield each unscaled latent as a picture (1, height, width, 3) from -1 to 1, on the network's device.
 
@@ -33,14 +34,16 @@ def decode(
     check_latent(latents, vae.latent_channels)
     check_size(latents.shape[3] * CELL, latents.shape[2] * CELL, len(latents))
     cells = None if tile is None else max(1, tile // CELL) ** 2
-    return _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress)
+    return _run_each(vae, vae.decoder_stages(), latents.permute(0, 2, 3, 1), cells, progress, wrap)
 
 
-def encode(vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress: Progress | None = None) -> Tensor:
+def encode(
+    vae: Autoencoder, pictures: Tensor, tile: int | None = None, progress: Progress | None = None, wrap: Wrap = NO_WRAP
+) -> Tensor:
     """Turn pictures (batch, height, width, 3) from -1 to 1 into unscaled latents, on the network's device."""
     vae.check_can_encode()
     check_size(pictures.shape[2], pictures.shape[1], len(pictures))
-    latents = _run_each(vae, vae.encoder_stages(), pictures, None if tile is None else tile**2, progress)
+    latents = _run_each(vae, vae.encoder_stages(), pictures, None if tile is None else tile**2, progress, wrap)
     return torch.cat(list(latents)).permute(0, 3, 1, 2).contiguous()
 
 
@@ -81,7 +84,12 @@ def _room(vae: Autoencoder) -> tuple[int | None, bool]:
 
 
 def _run_each(
-    vae: Autoencoder, stages: Sequence[Stage], batch: Tensor, tile_cells: int | None, progress: Progress | None
+    vae: Autoencoder,
+    stages: Sequence[Stage],
+    batch: Tensor,
+    tile_cells: int | None,
+    progress: Progress | None,
+    wrap: Wrap,
 ) -> Iterator[Tensor]:
     """Pictures run one at a time. One fills a GPU already, and so its result cannot depend on its batch."""
     room, done = cache(partial(_room, vae)), 0.0
@@ -102,9 +110,9 @@ def _run_each(
             budget = min(limit, _values_that_fit(free, whole, vae.dtype))
             try:
                 if not (is_roomy and runner_of(vae).graphs.usable_on(vae.device) and budget == whole <= _USUAL_VALUES):
-                    return _run_in(vae.dtype, stages, item, budget, report)
-                run_whole = partial(_run_in, vae.dtype, stages, budget=whole, report=lambda *_: None)
-                result = runner_of(vae).graphs.run(run_whole, [item])
+                    return _run_in(vae.dtype, stages, item, budget, report, wrap)
+                run_whole = partial(_run_in, vae.dtype, stages, budget=whole, report=lambda *_: None, wrap=wrap)
+                result = runner_of(vae).graphs.run(run_whole, [item], context=wrap)
                 report(len(stages))
                 return result
             except (RuntimeError, MemoryError) as error:
@@ -117,5 +125,7 @@ def _run_each(
         yield runner_of(vae).run(partial(run, upload(item, vae.device)))
 
 
-def _run_in(dtype: torch.dtype, stages: Sequence[Stage], x: Tensor, budget: int, report: tiling.Report) -> Tensor:
-    return tiling.run(stages, x.to(dtype).contiguous(), budget, report)
+def _run_in(
+    dtype: torch.dtype, stages: Sequence[Stage], x: Tensor, budget: int, report: tiling.Report, wrap: Wrap
+) -> Tensor:
+    return tiling.run(stages, x.to(dtype).contiguous(), budget, report, wrap)

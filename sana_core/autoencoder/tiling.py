@@ -1,9 +1,10 @@
 """Running an autoencoder's stages in bounded memory, with the same result as running them whole.
 
 Local stages run on tiles with a halo as wide as they can see. A global stage runs in bands, twice: first to add
-up its sums, then as a local stage.
+up its sums, then as a local stage. A seamless picture's halo comes from its opposite edge.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
@@ -16,8 +17,8 @@ import torch
 from torch import Tensor
 
 from ..models.autoencoder import GlobalStage, Stage
+from ..models.wrapping import NO_WRAP, Span, Wrap, window
 
-Span = tuple[int, int]
 Report = Callable[[float], None]  # It gets the share of a stage that has just been done.
 
 
@@ -37,38 +38,41 @@ def peak_values(stages: Sequence[Stage], cells: int) -> int:
     return peak
 
 
-def run(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -> Tensor:
+def run(stages: Sequence[Stage], x: Tensor, budget: int, report: Report, wrap: Wrap = NO_WRAP) -> Tensor:
     """Apply the stages to (batch, height, width, channels), holding about `budget` values for each picture."""
     if peak_values(stages, x.shape[1] * x.shape[2]) <= budget:
-        for stage in stages:
-            x = stage(x)
-            report(1)
-        return x
+        if not any(wrap):
+            for stage in stages:
+                x = stage(x)
+                report(1)
+            return x
+        budget = sys.maxsize  # A halo adds little to a picture that fits, so it stays one tile.
     for is_global, neighbours in groupby(stages, lambda stage: isinstance(stage, GlobalStage)):
         if is_global:
             for stage in neighbours:
-                x = _in_bands(cast(GlobalStage, stage), x, budget, report)
+                x = _in_bands(cast(GlobalStage, stage), x, budget, report, wrap)
         else:
-            x = _in_tiles(list(neighbours), x, budget, report)
+            x = _in_tiles(list(neighbours), x, budget, report, wrap)
     return x
 
 
-def _in_bands(stage: GlobalStage, x: Tensor, budget: int, report: Report) -> Tensor:
+def _in_bands(stage: GlobalStage, x: Tensor, budget: int, report: Report, wrap: Wrap) -> Tensor:
     height, width = x.shape[1:3]
     rows = budget // (stage.footprint * width)
-    if rows >= height:
+    if rows >= height and not any(wrap):
         return run([stage], x, budget, report)
     bands = _spans(height, max(stage.reach, rows - 2 * stage.reach), 1)
-    partial_sums = []
+    partial_sums, (left, right) = [], _widened((0, width), stage.reach, width, wrap.columns)
     for start, stop in bands:
-        top, bottom = _widened((start, stop), stage.reach, height)
-        partial_sums.append(stage.sums(x[:, top:bottom].contiguous(), slice(start - top, stop - top)))
+        top, bottom = _widened((start, stop), stage.reach, height, wrap.rows)
+        band = window(x, (top, bottom), (left, right)).contiguous()
+        partial_sums.append(stage.sums(band, slice(start - top, stop - top), slice(-left, width - left)))
         report(0)
     step = _Step(partial(stage, sums=torch.stack(partial_sums).sum(0)), stage.zoom, stage.reach)
-    return _assemble([step], x, bands, [(0, width)], report)
+    return _assemble([step], x, bands, [(0, width)], report, wrap)
 
 
-def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -> Tensor:
+def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, report: Report, wrap: Wrap) -> Tensor:
     steps: list[_Step] = []
     for stage in reversed(stages):
         steps.insert(0, _Step(stage, stage.zoom, stage.halo(steps[0].halo if steps else 0)))
@@ -76,7 +80,7 @@ def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -
     height, width = x.shape[1:3]
 
     def fits(down: list[Span], across: list[Span]) -> bool:
-        return _tile_peak(stages, steps, down, across) <= budget
+        return _tile_peak(stages, steps, down, across, wrap) <= budget
 
     down, across = [(0, height)], [(0, width)]
     least = -(-max(steps[0].halo, 1) // unit) * unit  # smaller tiles would be nearly all halo
@@ -85,13 +89,16 @@ def _in_tiles(stages: Sequence[Stage], x: Tensor, budget: int, report: Report) -
             down = _spans(height, tall - unit, unit)
         else:
             across = _spans(width, wide - unit, unit)
-    return _assemble(steps, x, down, across, report)
+    return _assemble(steps, x, down, across, report, wrap)
 
 
-def _tile_peak(stages: Sequence[Stage], steps: Sequence[_Step], down: list[Span], across: list[Span]) -> float:
+def _tile_peak(
+    stages: Sequence[Stage], steps: Sequence[_Step], down: list[Span], across: list[Span], wrap: Wrap
+) -> float:
     peak, zoom = 0.0, 1.0
+    halos = [2 if wraps else min(2, len(spans) - 1) for spans, wraps in zip((down, across), wrap, strict=True)]
     for stage, step in zip(stages, steps, strict=True):
-        sides = (_longest(spans) * zoom + min(2, len(spans) - 1) * step.halo for spans in (down, across))
+        sides = (_longest(spans) * zoom + count * step.halo for spans, count in zip((down, across), halos, strict=True))
         peak, zoom = max(peak, prod(sides) * stage.footprint), zoom * float(step.zoom)
     return peak
 
@@ -107,18 +114,21 @@ def _spans(size: int, most: int, unit: int) -> list[Span]:
     return list(pairwise(units * piece // count * unit for piece in range(count + 1)))
 
 
-def _widened(span: Span, halo: int, size: int) -> Span:
-    return max(0, span[0] - halo), min(size, span[1] + halo)
+def _widened(span: Span, halo: int, size: int, wraps: bool) -> Span:
+    start, stop = span[0] - halo, span[1] + halo
+    return (start, stop) if wraps else (max(0, start), min(size, stop))
 
 
-def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[Span], report: Report) -> Tensor:
+def _assemble(
+    steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[Span], report: Report, wrap: Wrap
+) -> Tensor:
     zoom = prod(step.zoom for step in steps)
     share = 1 / (len(down) * len(across))
     result = None
     for rows, columns in product(down, across):
         piece = x
-        for step, window in zip([*steps, None], _windows(steps, x, rows, columns), strict=True):
-            piece = piece[window]
+        for step, spans in zip([*steps, None], _windows(steps, x, rows, columns, wrap), strict=True):
+            piece = window(piece, *spans)
             if step:
                 piece = step.apply(piece.contiguous())
                 report(share)
@@ -132,19 +142,18 @@ def _assemble(steps: Sequence[_Step], x: Tensor, down: list[Span], across: list[
     return result
 
 
-def _windows(steps: Sequence[_Step], x: Tensor, rows: Span, columns: Span) -> Iterator[tuple[slice, slice, slice]]:
+def _windows(steps: Sequence[_Step], x: Tensor, rows: Span, columns: Span, wrap: Wrap) -> Iterator[tuple[Span, Span]]:
     """Return what to keep of the piece before each step, and after the last. A change of scale trims the halo."""
 
-    def along(span: Span, size: int) -> Iterator[slice]:
+    def along(span: Span, size: int, wraps: bool) -> Iterator[Span]:
         held = (0, size)
         for number, step in enumerate(steps):
-            keep = _widened(span, step.halo, size) if number == 0 or step.zoom != 1 else held
-            yield slice(keep[0] - held[0], keep[1] - held[0])
+            keep = _widened(span, step.halo, size, wraps) if number == 0 or step.zoom != 1 else held
+            yield keep[0] - held[0], keep[1] - held[0]
             span, held, size = _zoomed(span, step.zoom), _zoomed(keep, step.zoom), int(size * step.zoom)
-        yield slice(span[0] - held[0], span[1] - held[0])
+        yield span[0] - held[0], span[1] - held[0]
 
-    for down, across in zip(along(rows, x.shape[1]), along(columns, x.shape[2]), strict=True):
-        yield slice(None), down, across
+    return zip(along(rows, x.shape[1], wrap.rows), along(columns, x.shape[2], wrap.columns), strict=True)
 
 
 def _zoomed(span: Span, zoom: Fraction | int) -> Span:

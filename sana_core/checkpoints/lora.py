@@ -26,6 +26,9 @@ from .reading import read_checkpoint
 
 Shapes = Mapping[str, Sequence[int]]
 
+NOISE_LOADER = "the Sana Sprint Noise LoRA Loader, --noise-lora or noise_lora"
+_HYPERNOISE_SCALE = 2.0  # Its authors' alpha over their rank, for a file that has come without their config.
+
 _FACTORS = [f"{method}_{part}" for method in ("hada", "lokr") for part in ("w1", "w2", "t1", "t2")]
 _FACTORS += [f"{name}_{half}" for name in _FACTORS if "_w" in name for half in "ab"]
 # What each tensor of a module is, by the end of its name. PEFT may put the adapter's name before the last word.
@@ -68,20 +71,32 @@ def kind_of_lora(checkpoint: Checkpoint) -> str:
     return method or ("LoRA of whole differences" if any(name.endswith((".diff", ".diff_b")) for name in names) else "")
 
 
-def read_lora(location: str | Path, denoiser: Denoiser, strength: float = 1.0) -> Lora:
+def read_lora(location: str | Path, denoiser: Denoiser, strength: float = 1.0, is_for_noise: bool = False) -> Lora:
     """Read a LoRA for this denoiser, unless that is using it already."""
-    file = _file_in(Path(location))
-    versions = FileVersion.of(file), _config_version(file)
-    if same := next((each for each in denoiser.loras if (each.file, each.config) == versions), None):
+    file = file_in(Path(location))
+    if not is_for_noise:
+        refuse_hypernoise(file)
+    elif not denoiser.sizes.is_sprint:
+        raise SanaError(f"{file}: a noise LoRA is for Sprint, and this is plain Sana; leave it out")
+    wanted = FileVersion.of(file), _config_version(file), is_for_noise
+    if same := next((each for each in denoiser.loras if (each.file, each.config, each.is_for_noise) == wanted), None):
         return replace(same, strength=check_lora_strength(strength))
-    return as_lora(read_checkpoint(file), denoiser, strength)
+    return as_lora(read_checkpoint(file), denoiser, strength, is_for_noise)
+
+
+def refuse_hypernoise(file: Path) -> None:
+    """It has the tensors of any LoRA. In the hub's cache, the folder with its name lies above the snapshots."""
+    folder = file.absolute().parent
+    folder = folder.parent.parent if folder.parent.name == "snapshots" else folder
+    if re.search(r"(?i)hyper[-_ ]?noise", f"{folder.name}/{file.name}"):
+        raise SanaError(f"{file}: HyperNoise gives a wrong picture as a LoRA; use {NOISE_LOADER}")
 
 
 def _config_version(file: Path) -> FileVersion:
     return FileVersion.of(file.parent / PEFT_CONFIG)
 
 
-def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float) -> Lora:
+def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float, is_for_noise: bool = False) -> Lora:
     strength = check_lora_strength(strength)
     for method, sign in _OTHER_METHODS.items():
         if any(sign in name for name in checkpoint.tensors):
@@ -89,7 +104,7 @@ def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float) -> Lora
     if not is_lora(checkpoint):
         raise checkpoint.error("this is not a LoRA; `sana-sprint inspect` says what it is and where it goes")
 
-    config, reader = _config_version(checkpoint.path), _Reader(checkpoint, denoiser)
+    config, reader = _config_version(checkpoint.path), _Reader(checkpoint, denoiser, is_for_noise)
     for module, names in reader.modules().items():
         reader.read(module, names)
     if not reader.changes:
@@ -98,16 +113,18 @@ def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float) -> Lora
     if reader.unmatched:
         unmatched = list_some(reader.unmatched)
         log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, unmatched)
+    if is_for_noise and "proj_out.weight" not in reader.changes:
+        raise checkpoint.error("this is no noise LoRA, as it leaves proj_out alone; load it as an ordinary LoRA")
     file = checkpoint.sources[0] if checkpoint.sources else FileVersion(checkpoint.path, None)
-    return Lora(file, config, strength, dict(reader.changes))
+    return Lora(file, config, strength, dict(reader.changes), is_for_noise)
 
 
 class _Reader:
-    def __init__(self, checkpoint: Checkpoint, denoiser: Denoiser) -> None:
+    def __init__(self, checkpoint: Checkpoint, denoiser: Denoiser, is_for_noise: bool) -> None:
         self.changes: dict[str, list[Change]] = defaultdict(list)
         self.unmatched: list[str] = []
         self._checkpoint, self._denoiser, self._shapes = checkpoint, denoiser, parameter_shapes(denoiser)
-        self._alphas = Alphas(checkpoint)
+        self._alphas = Alphas(checkpoint, _HYPERNOISE_SCALE if is_for_noise else None)
         self._our_modules = _our_modules(self._shapes)
 
     def modules(self) -> dict[str, dict[str, str]]:
@@ -204,7 +221,7 @@ class _Reader:
         return self._checkpoint.error(f"it is for another size of Sana: {cause}; {fix}")
 
 
-def _file_in(path: Path) -> Path:
+def file_in(path: Path) -> Path:
     """Trainers write a folder, with the weights under a fixed name."""
     if not os.path.isdir(path):
         return path

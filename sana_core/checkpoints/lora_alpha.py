@@ -22,15 +22,15 @@ _MAX_DEPTH = 6
 class Alphas:
     """Alpha comes from a module's own tensor, else from the header, else from PEFT's config. Else it is the rank."""
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self._checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, known_scale: float | None = None) -> None:
+        self._checkpoint, self._default_scale = checkpoint, known_scale or 1
         is_peft = checkpoint.has("base_model.") or checkpoint.path.stem == PEFT_WEIGHTS
         header = _header_settings(checkpoint)
         if is_peft and "lora_adapter_metadata" not in checkpoint.metadata:
             header |= config_beside(checkpoint.path, PEFT_CONFIG)
         self._settings = header
         self._alpha = next((header[key] for key in _ALPHA_KEYS if key in header), None)
-        if self._alpha is None and not any(name.endswith(".alpha") for name in checkpoint.tensors):
+        if self._alpha is None and not known_scale and not any(name.endswith(".alpha") for name in checkpoint.tensors):
             self._warn_of_the_default(is_peft)
 
     def scale(self, module: str, alpha_tensor: str | None, rank: int | None) -> float:
@@ -42,7 +42,9 @@ class Alphas:
             if alpha_tensor:
                 scale = float(self._checkpoint.tensors[alpha_tensor].dense()) / rank
             else:
-                alpha = self._stated("alpha_pattern", module, rank if self._alpha is None else self._alpha)
+                alpha = self._stated(
+                    "alpha_pattern", module, rank * self._default_scale if self._alpha is None else self._alpha
+                )
                 scale = float(alpha) / (math.sqrt(rank) if self._is_rslora() else rank)
         except (ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError, re.error):
             scale = math.nan

@@ -10,7 +10,7 @@ from ..checkpoints.building import outline
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.kinds import components_in, looks_like_base_gemma, why_not
 from ..checkpoints.layouts import as_component
-from ..checkpoints.lora import is_lora, kind_of_lora
+from ..checkpoints.lora import NOISE_LOADER, is_lora, kind_of_lora, refuse_hypernoise
 from ..checkpoints.reading import read_checkpoint
 from ..checkpoints.variants import PUBLISHED_SIZES
 from ..errors import SanaError
@@ -35,6 +35,10 @@ def describe(path: Path) -> dict[str, str]:
     elif is_lora(checkpoint):
         kind = kind_of_lora(checkpoint)
         folder, loader = LORA_FOLDER, f"{LOADERS[None]}, or --lora"
+        try:
+            refuse_hypernoise(path)
+        except SanaError:
+            loader = NOISE_LOADER
     else:
         raise checkpoint.error(why_not(checkpoint) or "this is no part of Sana; check that you have the right file")
     files = [version.path for version in checkpoint.sources]

@@ -17,7 +17,9 @@ from ..hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..settings import PICTURE_KEYS, Settings
 
 _FLAGS = {"image": "-i", "loras": "--lora"}
-_COMFYUI_FOLDERS = {FILE_KEYS[part.setting]: folder for part, folder in MODEL_FOLDERS.items()} | {"loras": LORA_FOLDER}
+_COMFYUI_FOLDERS = {FILE_KEYS[part.setting]: folder for part, folder in MODEL_FOLDERS.items()} | dict.fromkeys(
+    ("loras", "noise_lora"), LORA_FOLDER
+)
 
 
 def recorded_defaults(args: argparse.Namespace) -> dict[str, Any]:

@@ -35,7 +35,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add = group.add_argument
     words = "the size that a plain Sana was trained on, if neither its name nor a config.json says so"
     add("--native-size", dest="native_side", type=int, choices=NATIVE_SIDES, help=words)
-    add("--device", help="cpu, cuda, cuda:1, mps (default: the best one there is)")
+    add("--noise-lora", metavar="FILE", help='HyperNoise, for Sprint; its authors draw with --instruction ""')
+    add("--device", help="cpu, cuda, cuda:1, mps, xpu (default: the best one there is)")
     dtypes = ["auto", "float32", "bfloat16", "float16", "float8"]
     add("--dtype", choices=dtypes, default="auto", help="default: by device and component")
     add("--offload-to-cpu", dest="offload", action="store_true", help="keep no large weight on the GPU")

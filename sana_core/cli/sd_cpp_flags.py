@@ -12,7 +12,7 @@ from ..limits import CELL, MAX_SIDE, MAX_STEPS, check_whole
 from ..sampling import schedule
 
 _IGNORED_SWITCHES = """
-    --auto-fit --canny --circular --circularx --circulary --clip-on-cpu --color --control-net-cpu --convert-name
+    --auto-fit --canny --clip-on-cpu --color --control-net-cpu --convert-name
     --diffusion-conv-direct --diffusion-fa --disable-auto-resize-ref-image --eager-load --fa
     --force-sdxl-vae-conv-scale --hires --increase-ref-index --metadata-all --metadata-brief --metadata-raw
     --preview-noisy --stream-layers --taesd-preview-only --temporal-tiling --vae-conv-direct
@@ -44,7 +44,15 @@ _WHY_IGNORED = {
     "--vae-tile-overlap": "tiles are exact, so they need no blending",
     "--image": "give a picture to start from with -i",
 }
-_HONOURED_SWITCHES = ("-v", "--verbose", "--vae-tiling", "--disable-image-metadata")
+_HONOURED_SWITCHES = (
+    "-v",
+    "--verbose",
+    "--vae-tiling",
+    "--disable-image-metadata",
+    "--circular",
+    "--circularx",
+    "--circulary",
+)
 _HONOURED_WITH_A_VALUE = (
     "-t", "--threads", "-M", "--mode", "--rng", "--sampler-rng", "--vae-tile-size", "--lora-model-dir",
     "--extra-sample-args", "--prompt-file", "--negative-prompt-file", "--taesd", "--tae",
@@ -96,6 +104,8 @@ def apply(given: Given, args: argparse.Namespace) -> None:
         log.warning("%s is taken as it is written; further pictures get _2, _3 and so on", args.output.name)
     if "--taesd-preview-only" not in given:
         args.vae = given.get("--taesd", given.get("--tae", args.vae))
+    if axes := "".join(axis for axis in "xy" if given.keys() & {"--circular", f"--circular{axis}"}):
+        args.seamless = "both" if axes == "xy" else axes
     args.lora_folder = given.get("--lora-model-dir")
     args.writes_record = "--disable-image-metadata" not in given
     if any(given.get(flag, "cpu") != "cpu" for flag in ("--rng", "--sampler-rng")):

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..checkpoints.access import Access
 from ..checkpoints.folders import open_component
+from ..checkpoints.lora import file_in
 from ..errors import without_notices
 from ..hub.locating import is_an_autoencoders_name, package_name
 from ..models.components import Component
@@ -30,6 +31,8 @@ def model_contents(model: ModelSettings) -> dict[str, str]:
             with without_notices():  # Loading gives them.
                 sources = open_component(paths[name], component, Access.HEADER).sources
             files.setdefault(FILE_KEYS[name], set()).update(source.path for source in sources)
+    if model.noise_lora:
+        files["noise_lora"] = {file_in(Path(model.noise_lora))}
     return {key: _fingerprint(each) for key, each in files.items()}
 
 

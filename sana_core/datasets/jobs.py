@@ -109,7 +109,7 @@ class JobMaker:
 
 def without_a_row(defaults: Settings) -> Settings:
     """Leave out the settings that wait for a row to bring a picture."""
-    return defaults if defaults.image else replace(defaults, strength=None, mask=None)
+    return defaults if defaults.image else replace(defaults, strength=None, mask=None, source_prompt=None)
 
 
 def check_job(job: Job) -> None:

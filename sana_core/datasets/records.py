@@ -7,7 +7,7 @@ from typing import Any
 from ..devices.precision import dtype_name
 from ..hub.catalogue import DEFAULT_PACKAGE
 from ..sampling.noise import Seed
-from ..sampling.schedule import DEFAULT_STRENGTH
+from ..sampling.schedule import DEFAULT_STRENGTH, EDIT_STEPS, EDIT_STRENGTH
 from ..settings import PICTURE_KEYS, Location, ModelSettings, Settings
 from ..text.instruction import INSTRUCTION
 from .prompt_files.values import clean
@@ -17,7 +17,7 @@ Record = dict[str, Any]
 CONTENTS = "contents"  # fingerprints of the model's files, by flag
 # A record names each file of `ModelSettings` as the flags do.
 FILE_KEYS = {"model": "model", "denoiser": "diffusion_model", "text_encoder": "llm", "vae": "vae"}
-FILE_KEYS |= {"tokenizer": "tokenizer", "control_net": "control_net"}
+FILE_KEYS |= {"tokenizer": "tokenizer", "control_net": "control_net", "noise_lora": "noise_lora"}
 _MAY_BE_EMPTY = ("prompt", "instruction")
 _TEXT_KEYS = ("prompt", "negative_prompt")
 _RECORDED_CHARACTERS = 2**15  # more than the model reads, and less than PNG readers refuse
@@ -31,10 +31,10 @@ def record_of(settings: Settings, model: ModelSettings, hashes: Record, contents
     record |= {"trained_size": bool(settings.trained_size) or None}
     record["loras"] = [[_name_of(file), strength] for file, strength in model.loras]
     files = {key: _name_of(getattr(model, name)) for name, key in FILE_KEYS.items()}
-    tokenizer, control_net = files.pop("tokenizer"), files.pop("control_net")
+    tokenizer, control_net, noise_lora = (files.pop(key) for key in ("tokenizer", "control_net", "noise_lora"))
     record |= (files if any(files.values()) else {"model": DEFAULT_PACKAGE}) | hashes
     record |= {"tokenizer": tokenizer, "native_size": model.native_side, "dtype": dtype_name(model.dtype or "auto")}
-    record |= {"control_net": control_net, CONTENTS: contents or None}
+    record |= {"control_net": control_net, "noise_lora": noise_lora, CONTENTS: contents or None}
     if settings.instruction == INSTRUCTION:
         del record["instruction"]
     return {key: value for key, value in record.items() if value not in (None, "", []) or key in _MAY_BE_EMPTY}
@@ -53,6 +53,8 @@ def with_seed(settings: Settings, seed: Seed) -> Settings:
 def with_defaults(record: Record, size: tuple[int, int], default_steps: int | None) -> Record:
     usual = {"width": size[0], "height": size[1], "steps": None if "angles" in record else default_steps}
     usual_strength = {"strength": DEFAULT_STRENGTH} if "image" in record else {}
+    if "source_prompt" in record:
+        usual_strength = {} if "angles" in record else {"steps": EDIT_STEPS, "strength": EDIT_STRENGTH}
     defaults = {key: value for key, value in (usual | usual_strength).items() if value and key not in record}
     return record | defaults | {"defaults": list(defaults)}
 

@@ -56,9 +56,9 @@ class LayerChanges:
             self.differences.setdefault(parameter, []).append((owner, change))
 
 
-def changes_by_layer(loras: Sequence[Lora], shapes: Mapping[str, Sequence[int]]) -> dict[str, LayerChanges]:
+def changes_by_layer(loras: Mapping[int, Lora], shapes: Mapping[str, Sequence[int]]) -> dict[str, LayerChanges]:
     layers: dict[str, LayerChanges] = {}
-    for owner, lora in enumerate(loras):
+    for owner, lora in loras.items():
         for name, changes in lora.changes.items():
             for change in changes:
                 layer, _, parameter = name.rpartition(".")

@@ -31,8 +31,8 @@ class GlobalStage(Stage, ABC):
     """A stage that sees the whole picture through sums. Given the whole picture's `sums`, it is local too."""
 
     @abstractmethod
-    def sums(self, x: Tensor, rows: slice) -> Tensor:
-        """Return what these rows of `x` add to the sums."""
+    def sums(self, x: Tensor, rows: slice, columns: slice) -> Tensor:
+        """Return what these cells of `x` add to the sums."""
 
     @abstractmethod
     def forward(self, x: Tensor, sums: Tensor | None = None) -> Tensor: ...

@@ -1,15 +1,17 @@
 """What a batch of pictures is to show."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..devices.precision import at_least_float32
+from .wrapping import NO_WRAP, Wrap
 
 
 class Conditioning(NamedTuple):
-    """Each tensor has one entry for each picture. The last three are there for Sprint's negative prompts."""
+    """Each tensor has one entry for each picture. Three are there for Sprint's negative prompts."""
 
     text: Tensor  # (batch, tokens, channels), padded at the end
     lengths: Tensor  # the tokens before the padding
@@ -17,6 +19,7 @@ class Conditioning(NamedTuple):
     negative_text: Tensor | None = None
     negative_lengths: Tensor | None = None
     negative_scale: Tensor | None = None
+    wrap: Wrap = NO_WRAP
 
     @classmethod
     def of(cls, text: Tensor, guidance: float, lengths: Tensor | None = None) -> "Conditioning":
@@ -30,7 +33,10 @@ class Conditioning(NamedTuple):
         return self._replace(negative_text=negative, negative_lengths=_lengths_of(negative), negative_scale=scale)
 
     def tensors(self) -> list[Tensor]:
-        return [each for each in self if each is not None]
+        return [each for each in self if isinstance(each, Tensor)]
+
+    def with_tensors(self, tensors: Iterable[Tensor]) -> "Conditioning":
+        return self._make([*(own := list(tensors)), *self[len(own) :]])
 
     @property
     def tokens(self) -> int:

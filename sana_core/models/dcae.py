@@ -125,10 +125,10 @@ class AttentionBlock(GlobalStage):
         self.attn = MultiscaleAttention(channels)
         self.conv_out = GatedFeedForward(channels, 4 * channels, norm=True)
 
-    def sums(self, x: Tensor, rows: slice) -> Tensor:
-        _, key, value = self.attn.heads(x)
-        tokens = slice(rows.start * x.shape[2], rows.stop * x.shape[2])
-        return self.ops.attention_sums(key[:, tokens], value[:, tokens]).sum(1, keepdim=True)
+    def sums(self, x: Tensor, rows: slice, columns: slice) -> Tensor:
+        _, *keys_and_values = self.attn.heads(x)
+        key, value = (each.unflatten(1, x.shape[1:3])[:, rows, columns].flatten(1, 2) for each in keys_and_values)
+        return self.ops.attention_sums(key, value).sum(1, keepdim=True)
 
     def forward(self, x: Tensor, sums: Tensor | None = None) -> Tensor:
         return self.conv_out(self.attn(x, sums))

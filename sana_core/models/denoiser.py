@@ -33,13 +33,35 @@ class Denoiser(Transformer):
         self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, residuals: Tensor | None = None
     ) -> Tensor:
         """Return the flow's velocity. `residuals[n]`, from ControlNets, is added after block n."""
+        return self.proj_out(self._last_hidden(latent, sigma, conditioning, residuals)).mT.unflatten(
+            2, latent.shape[2:]
+        )
+
+    def noise_shift(self, noise: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
+        """Return what the noise LoRA adds to the first noise. The last layer gives only its LoRA branch."""
+        self._swap_adapters()
+        try:
+            hidden = self._last_hidden(noise, sigma, conditioning, None)
+            assert self.proj_out.adapter is not None
+            self.proj_out.adapter(hidden, shift := hidden.new_zeros(*hidden.shape[:2], self.proj_out.outputs))
+        finally:
+            self._swap_adapters()
+        return shift.mT.unflatten(2, noise.shape[2:])
+
+    def _swap_adapters(self) -> None:
+        for layer in self.all_layers():
+            layer.adapter, layer.noise_adapter = layer.noise_adapter, layer.adapter
+
+    def _last_hidden(
+        self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, residuals: Tensor | None
+    ) -> Tensor:
         table_offset, time = self.time_embed(sigma, conditioning.guidance, self.dtype)
         stream = self.embed(latent)
         for number in self.run_blocks(stream, latent, table_offset, conditioning):
             if residuals is not None and number < len(residuals):
                 stream.add_at_once(residuals[number])
         shift, scale = (self.adapted("scale_shift_table") + time[:, None]).unbind(1)
-        return self.proj_out(stream.read(Modulation(shift, scale))).mT.unflatten(2, latent.shape[2:])
+        return stream.read(Modulation(shift, scale))
 
     def first_block(self, latent: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
         """Return the residual stream after block 0, from which NVIDIA's ControlNet starts."""
@@ -59,9 +81,12 @@ class Denoiser(Transformer):
         self.clear_caches()
         self.loras, self._strengths = (), Strengths(self.dtype)
         for layer in self.all_layers():
-            layer.adapter = None
+            layer.adapter = layer.noise_adapter = None
         # All are built before any is put in, so that running out of memory leaves the plain model.
-        changes = changes_by_layer(loras, parameter_shapes(self))
-        adapters = {path: Adapter(own, self._strengths, self.device, self.dtype) for path, own in changes.items()}
-        for path, adapter in adapters.items():
-            self.get_submodule(path).adapter = adapter
+        adapters = {}
+        for slot, is_for_noise in (("adapter", False), ("noise_adapter", True)):
+            own = {owner: lora for owner, lora in enumerate(loras) if lora.is_for_noise == is_for_noise}
+            for path, changes in changes_by_layer(own, parameter_shapes(self)).items():
+                adapters[path, slot] = Adapter(changes, self._strengths, self.device, self.dtype)
+        for (path, slot), adapter in adapters.items():
+            setattr(self.get_submodule(path), slot, adapter)

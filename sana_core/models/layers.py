@@ -35,6 +35,7 @@ class Layer(nn.Module):
         super().__init__()
         self.ops = Operations()
         self.adapter: Adapter | None = None  # what the LoRAs in use add
+        self.noise_adapter: Adapter | None = None  # It takes the place of that for one call.
         self.derived: dict[Hashable, Any] = {}
         self.in_float8 = False
 

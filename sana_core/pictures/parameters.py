@@ -23,6 +23,7 @@ def parameters_text(record: Mapping[str, Any], is_sprint: bool) -> str:
         "Model": model and _without_suffix(model),
         "Denoising strength": record.get("strength"),
         "Negative scale": record.get("negative_scale"),
+        "Tiling": record.get("seamless"),
     }
     if strength := record.get("variation_strength"):
         fields |= {"Variation seed": record.get("variation_seed"), "Variation seed strength": strength}

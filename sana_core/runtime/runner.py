@@ -65,8 +65,8 @@ class Runner:
 
     def _move_adapters(self, device: torch.device) -> None:
         for layer in self.network.all_layers():
-            if layer.adapter is not None:
-                layer.adapter.to(device)
+            for adapter in filter(None, (layer.adapter, layer.noise_adapter)):
+                adapter.to(device)
 
     def prepare(self, *others: Network) -> None:
         """Settle the GPU's memory before a job, in which the `others` take part too."""

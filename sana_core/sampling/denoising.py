@@ -14,6 +14,7 @@ from ..models.control_net import ControlNet
 from ..models.denoiser import Denoiser
 from ..models.transformer import Transformer
 from ..runtime.runner import runner_of
+from .schedule import DEFAULT_GUIDANCE
 
 GRAPH_TOKENS = 8192  # Beyond this the GPU is the bottleneck, and a graph would only hold memory.
 TEXT_BUCKETS = (64, 320)  # A graph serves every prompt up to its bucket.
@@ -36,6 +37,15 @@ def denoise(
         residuals[0][: len(shorter)] += shorter
     velocity = _call(denoiser, denoiser.forward, noisy, sigma, conditioning, *residuals[:1])
     return torch.addcmul(noisy, sigma.view(-1, 1, 1, 1), velocity, value=-1)
+
+
+def shifted_noise(denoiser: Denoiser, noise: Tensor, conditioning: Conditioning) -> Tensor:
+    """Apply HyperNoise (Eyring et al., arXiv 2508.09968): a LoRA that moves the first noise to a better place."""
+    noise = _on_device(denoiser, noise)
+    as_trained = Conditioning.of(conditioning.text, DEFAULT_GUIDANCE, conditioning.lengths)._replace(
+        wrap=conditioning.wrap
+    )
+    return noise + _call(denoiser, denoiser.noise_shift, noise, noise.new_ones(len(noise)), as_trained)
 
 
 def pictures_at_once(denoiser: Denoiser, latent: Tensor, pictures: int) -> int:
@@ -87,19 +97,19 @@ def _call(
     for text in (conditioning.text, conditioning.negative_text):
         if text is not None:
             network.check_inputs(latent, text)
-    conditioning = Conditioning(*(_on_device(network, each) for each in conditioning.tensors()))
+    conditioning = conditioning.with_tensors(_on_device(network, each) for each in conditioning.tensors())
     more = tuple(upload(each, latent.device) for each in more)
     runner, count = runner_of(network), len(conditioning.tensors())
 
     def on_tensors(latent: Tensor, sigma: Tensor, *rest: Tensor) -> Tensor:
-        return method(latent, sigma, Conditioning(*rest[:count]), *rest[count:])
+        return method(latent, sigma, conditioning.with_tensors(rest[:count]), *rest[count:])
 
     def compute() -> Tensor:
         bucket = next((size for size in TEXT_BUCKETS if size >= conditioning.tokens), None)
         if not (bucket and latent[:, 0].numel() <= GRAPH_TOKENS and runner.graphs.usable_on(latent.device)):
             return method(latent, sigma, conditioning, *more)
         inputs = (latent, sigma, *conditioning.padded(bucket).tensors(), *more)
-        return runner.graphs.run(on_tensors, inputs, context=(method.__name__, count))
+        return runner.graphs.run(on_tensors, inputs, context=(method.__name__, count, conditioning.wrap))
 
     return runner.run(compute)
 

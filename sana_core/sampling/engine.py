@@ -15,9 +15,10 @@ from ..models.denoiser import Denoiser
 from . import denoising
 from .denoising import Control
 from .noise import Noise, Seed
-from .samplers import Denoise, Sampler
+from .samplers import Denoise, Sampler, sampler_for
 
 StepCallback = Callable[[int, Tensor, Tensor], None]  # the step's number, its clean latent and its noisy one
+_PURE_NOISE = 0.995  # a sigma; the paper's own schedule starts at 0.9975
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,26 @@ def rows(tensor: Tensor, pictures: range) -> Tensor:
     if pictures.stop <= len(tensor):
         return tensor[pictures.start : pictures.stop]
     return torch.stack([tensor[place % len(tensor)] for place in pictures])
+
+
+def first_noise(denoiser: Denoiser, batch: Batch, conditioning: Conditioning) -> Tensor:
+    """A noise LoRA moves it, where nothing but noise is left of the start."""
+    noise = batch.noise.like(batch.start)
+    if any(lora.is_for_noise for lora in denoiser.loras) and batch.mask is None and batch.sigmas[0] > _PURE_NOISE:
+        return denoising.shifted_noise(denoiser, noise, conditioning).to(noise.device)
+    return noise
+
+
+def sample(
+    denoiser: Denoiser,
+    batch: Batch,
+    conditioning: Conditioning,
+    on_step: StepCallback,
+    controls: Sequence[Control] = (),
+) -> Tensor:
+    sigma, denoise = batch.sigmas[0], guided(denoiser, conditioning, batch.sigmas, controls)
+    noisy = (1 - sigma) * batch.start + sigma * first_noise(denoiser, batch, conditioning)
+    return batch.sample(sampler_for(denoiser.sizes), denoise, on_step, noisy=noisy)
 
 
 def guided(

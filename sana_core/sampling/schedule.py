@@ -13,6 +13,8 @@ DEFAULT_STEPS = 2
 DEFAULT_GUIDANCE = 4.5
 DEFAULT_NEGATIVE_SCALE = 5.0
 DEFAULT_STRENGTH = 0.75
+EDIT_STEPS, EDIT_STRENGTH = 4, 0.7
+_LAST_EDIT_SHARE = 0.45  # of the first angle
 _ROUNDING = 1e-6  # without it, a strength that lands on an angle could run that angle twice
 
 
@@ -30,6 +32,13 @@ def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[f
         return [0.0]
     first = strength * FIRST_ANGLE
     return [first, *(angle for angle in whole[:-1] if angle < first - _ROUNDING), 0.0]
+
+
+def edit_angles(steps: int, strength: float) -> list[float]:
+    """Return angles that fall evenly and stop well above zero, where the prompts would no longer differ."""
+    steps, strength = check_whole("steps", steps, 1, MAX_STEPS), check_number("strength", strength, 0, 1)
+    shares = (1 - (1 - _LAST_EDIT_SHARE) * step / max(1, steps - 1) for step in range(steps if strength else 0))
+    return [*(strength * FIRST_ANGLE * share for share in shares), 0.0]
 
 
 def default_schedule(steps: int, first: float = FIRST_ANGLE, middle: float = MIDDLE_ANGLE) -> list[float]:

@@ -65,6 +65,7 @@ class Lora:
     config: FileVersion  # PEFT keeps alpha beside the file.
     strength: float  # It multiplies every change. Copies at other strengths share the changes.
     changes: dict[str, list[Change]]  # by the name of the tensor that they apply to
+    is_for_noise: bool = False  # It acts in one call of its own, which moves the first noise.
 
     @property
     def path(self) -> Path:

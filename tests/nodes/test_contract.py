@@ -12,13 +12,20 @@ CONTRACT = {
     "SanaSprintEmptyLatent": ("width:INT height:INT batch_size:INT", "aspect_ratio:COMBO", "LATENT"),
     "SanaSprintSampler": (
         "model:MODEL positive:CONDITIONING latent_image:LATENT seed:INT steps:INT guidance:FLOAT strength:FLOAT",
-        "negative:CONDITIONING negative_scale:FLOAT variation_seed:INT variation_strength:FLOAT",
+        "negative:CONDITIONING negative_scale:FLOAT variation_seed:INT variation_strength:FLOAT seamless:COMBO",
+        "LATENT",
+    ),
+    "SanaSprintNoiseLoraLoader": ("model:MODEL lora_name:COMBO", "", "MODEL"),
+    "SanaSprintEdit": (
+        "model:MODEL source:CONDITIONING target:CONDITIONING latent_image:LATENT seed:INT steps:INT guidance:FLOAT"
+        " strength:FLOAT edit_scale:FLOAT",
+        "",
         "LATENT",
     ),
     "SanaSprintSchedule": ("steps:INT strength:FLOAT", "", "SIGMAS SAMPLER"),
-    "SanaSprintEncode": ("vae:VAE pixels:IMAGE", "fit:COMBO", "LATENT"),
+    "SanaSprintEncode": ("vae:VAE pixels:IMAGE", "fit:COMBO seamless:COMBO", "LATENT"),
     "SanaSprintDecode": ("vae:VAE samples:LATENT", "", "IMAGE"),
-    "SanaSprintSave": ("images:IMAGE filename_prefix:STRING", "format:COMBO quality:INT keep:BOOLEAN", ""),
+    "SanaSprintSave": ("images:IMAGE filename_prefix:STRING", "format:COMBO quality:INT keep:BOOLEAN", "IMAGE"),
     "SanaSprintLive": (
         "model:MODEL clip:CLIP vae:VAE prompt:STRING negative_prompt:STRING seed:INT steps:INT guidance:FLOAT"
         " strength:FLOAT width:INT height:INT sketch:STRING",

@@ -42,6 +42,6 @@ def test_the_chinese_help_calls_stock_nodes_by_their_chinese_names():
 
 
 def test_untuned_defaults_are_called_so():
-    for node_id in ("SanaSprintSampler", "SanaSprintTextEncode", "SanaSprintControlNetLoader"):
+    for node_id in ("SanaSprintSampler", "SanaSprintTextEncode", "SanaSprintControlNetLoader", "SanaSprintEdit"):
         assert "untuned on Sana's own weights" in (ROOT / f"web/docs/{node_id}.md").read_text("utf-8")
         assert "尚未在 Sana 的正式权重上调校" in (ROOT / f"web/docs/{node_id}/zh.md").read_text("utf-8")

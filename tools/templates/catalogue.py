@@ -90,6 +90,30 @@ def image_to_image() -> Workflow:
     return _save(flow, vae, latent)
 
 
+def edit() -> Workflow:
+    note = (
+        "Load a picture of any size. Describe it in **Source**, and again in **Target** with the change that you want."
+        " Raise **strength** or **edit_scale** if too little changes."
+    )
+    flow = Workflow("Edit", "Change one thing", note)
+    model, clip, vae = load(flow, DEFAULT_PACKAGE)
+    source = flow.add("SanaSprintTextEncode", "Source", clip=clip, text="a red car")
+    target = flow.add("SanaSprintTextEncode", "Target", clip=clip, text="a yellow car")
+    start = flow.add("SanaSprintEncode", vae=vae, pixels=flow.add("LoadImage"), fit="trained")
+    return _save(flow, vae, flow.add("SanaSprintEdit", model=model, source=source, target=target, latent_image=start))
+
+
+def seamless() -> Workflow:
+    note = "Draws a texture that repeats without a seam, and shows it two by two. Set **seamless** to x for a panorama."
+    flow = Workflow("Seamless", "A texture that repeats", note)
+    _draw(flow, *load(flow, DEFAULT_PACKAGE), "mossy cobblestones, seen from above")
+    sampler, decode, _ = flow.nodes[-3:]
+    sampler.inputs["seamless"] = "both"
+    row = flow.add("ImageStitch", image1=Output(decode), image2=Output(decode))
+    flow.add("PreviewImage", "Two by two", images=flow.add("ImageStitch", image1=row, image2=row, direction="down"))
+    return flow
+
+
 def inpainting() -> Workflow:
     note = (
         "Right-click Load Image, open the mask editor and paint what should change. Describe the whole picture."
@@ -216,6 +240,8 @@ def catalogue() -> dict[str, Workflow]:
         "text_to_image_bf16_1.6b": text_to_image("sprint-1.6b", "1.6B, BF16"),
         "live": live(DEFAULT_PACKAGE, "It follows typing and painting", _LIVE, prompt=_PROMPT),
         "image_to_image": image_to_image(),
+        "edit": edit(),
+        "seamless": seamless(),
         "inpainting": inpainting(),
         "outpainting": outpainting(),
         "upscale_and_refine": upscale_and_refine(),

@@ -46,10 +46,16 @@ KINDS = {
         "model positive latent_image",
         "LATENT",
         {"seed": _SEED, "steps": 2, "guidance": 4.5, "strength": 1.0}
-        | {"negative_scale": 5.0, "variation_seed": 1000, "variation_strength": 0.0},
+        | {"negative_scale": 5.0, "variation_seed": 1000, "variation_strength": 0.0, "seamless": "auto"},
         spare_sockets="negative",
     ),
-    "SanaSprintEncode": Kind("Sana Sprint Encode", "vae pixels", "LATENT", {"fit": "crop"}),
+    "SanaSprintEdit": Kind(
+        "Sana Sprint Edit",
+        "model source target latent_image",
+        "LATENT",
+        {"seed": _SEED, "steps": 4, "guidance": 4.5, "strength": 0.7, "edit_scale": 1.0},
+    ),
+    "SanaSprintEncode": Kind("Sana Sprint Encode", "vae pixels", "LATENT", {"fit": "crop", "seamless": "off"}),
     "SanaSprintDecode": Kind("Sana Sprint Decode", "vae samples", "IMAGE"),
     "SanaSprintSave": Kind(
         "Sana Sprint Save",
@@ -89,6 +95,12 @@ KINDS = {
         "image",
         "IMAGE",
         {"upscale_method": "lanczos", "megapixels": 1.0, "resolution_steps": 32},
+    ),
+    "ImageStitch": Kind(
+        "Stitch Images",
+        "image1 image2",
+        "IMAGE",
+        {"direction": "right", "match_image_size": True, "spacing_width": 0, "spacing_color": "white"},
     ),
     "KSampler": Kind(
         "KSampler",

@@ -1,5 +1,7 @@
 """A pack for the test servers, whose nodes do with Sana's types what some popular packs do."""
 
+import copy
+
 import comfy.samplers
 import comfy.utils
 import torch
@@ -52,4 +54,15 @@ class Overflow(Node):
         return (spoilt,)
 
 
-NODE_CLASS_MAPPINGS = {node.__name__: node for node in (OtherEncoder, BareEncoder, OtherScm, Overflow)}
+class CircularPadding(Node):
+    INPUTS, RETURN_TYPES = {"part": "*", "copies": "BOOLEAN"}, ("*",)
+
+    def run(self, part, copies):
+        part = copy.deepcopy(part) if copies else part
+        for layer in (part.model if hasattr(part, "model") else part.first_stage_model).modules():
+            if isinstance(layer, torch.nn.Conv2d):
+                layer.padding_mode = "circular"
+        return (part,)
+
+
+NODE_CLASS_MAPPINGS = {node.__name__: node for node in (OtherEncoder, BareEncoder, OtherScm, Overflow, CircularPadding)}

@@ -1,0 +1,119 @@
+"""Editing, seamless pictures and a noise LoRA in real ComfyUI, against the core."""
+
+import pytest
+
+from benchmarks.server import node_id, set_inputs
+from sana_core import Pipeline
+from sana_core.hub.catalogue import BUNDLED
+from support.compare import level_gap
+from support.graphs import add, mini, output_of, shown, swap
+from support.models import random_lora, tensors_of, write_lora
+
+RED, YELLOW = "a red circle on a blue background", "a yellow circle on a blue background"
+
+
+@pytest.fixture(scope="module")
+def core():
+    return Pipeline.load("mini", device="cpu")
+
+
+def editing(server, picture, **inputs):
+    picture.save(server.base / "input/to_edit.png")
+    graph = mini("edit", image="to_edit.png", **inputs)
+    graph["4"]["inputs"]["text"], graph["5"]["inputs"]["text"] = RED, YELLOW
+    return graph
+
+
+def with_a_patch(graph):
+    """It changes nothing, but sends the job through ComfyUI's own loop."""
+    patched = add(graph, "DifferentialDiffusion", model=graph[node_id(graph, "SanaSprintSampler")]["inputs"]["model"])
+    graph[node_id(graph, "SanaSprintSampler")]["inputs"]["model"] = patched
+    return graph
+
+
+def test_the_edit_template(server, client, core):
+    (photo,) = core(RED, seed=1)
+    outcome = client.outcome(editing(server, photo, edit_scale=1.3))
+    assert level_gap(outcome.pictures[0], core(YELLOW, source_prompt=RED, image=photo, seed=42, edit_scale=1.3)[0]) <= 1
+    assert not outcome.notices
+    assert shown(server.run(editing(server, photo.resize((1001, 997))))[0]) == ("yellow", "circle", "blue")
+
+
+def test_a_clip_does_not_flicker_and_a_mask_confines_the_edit(server, core):
+    graph = editing(server, core(RED, seed=1)[0])
+    set_inputs(graph, pixels=add(graph, "RepeatImageBatch", image=output_of(graph, "LoadImage"), amount=3))
+    first, *others = server.run(graph)
+    assert max(level_gap(first, each) for each in others) <= 1 and shown(first)[0] == "yellow"
+    faint = add(graph, "SolidMask", value=0.05, width=8, height=8)
+    set_inputs(
+        graph, latent_image=add(graph, "SetLatentNoiseMask", samples=output_of(graph, "SanaSprintEncode"), mask=faint)
+    )
+    assert shown(server.run(graph)[0])[0] == "red"
+
+
+def test_the_seamless_template(server, core):
+    graph = mini("seamless", text=RED, width=256, height=256)
+    pictures = sorted(server.run(graph), key=lambda each: each.width)
+    assert level_gap(pictures[0], core(RED, seed=42, seamless="both")[0]) <= 1
+    assert level_gap(pictures[-1].crop((256, 256, 512, 512)), pictures[0]) == 0
+
+
+@pytest.mark.parametrize("route", ["stock decode", "ComfyUI's loop", "another latent node"])
+def test_seamless_holds_through_other_nodes(server, core, route):
+    graph = mini(text=RED, seamless="x")
+    if route == "stock decode":
+        swap(graph, "SanaSprintDecode", "VAEDecode", "vae samples")
+    elif route == "ComfyUI's loop":
+        with_a_patch(graph)
+    else:
+        picked = add(graph, "LatentFromBatch", samples=output_of(graph, "SanaSprintSampler"), batch_index=0, length=1)
+        graph[node_id(graph, "SanaSprintDecode")]["inputs"]["samples"] = picked
+    expected = core(RED, seed=42, seamless="x")[0]
+    assert level_gap(server.run(graph)[0], expected) <= 1 < level_gap(core(RED, seed=42)[0], expected)
+
+
+def test_encodes_choice_is_carried_on(server, core):
+    (photo,) = core(RED, seamless="y")
+    photo.save(server.base / "input/repeating.png")
+    graph = mini("image_to_image", image="repeating.png", text=YELLOW)
+    graph[node_id(graph, "SanaSprintEncode")]["inputs"]["seamless"] = "y"
+    assert level_gap(server.run(graph)[0], core(YELLOW, image=photo, seed=42, seamless="y")[0]) <= 1
+
+
+@pytest.mark.parametrize("copies", [False, True])
+@pytest.mark.parametrize(("loader", "name"), [("SanaSprintDenoiserLoader", "model"), ("SanaSprintVAELoader", "vae")])
+def test_another_packs_circular_padding_gets_a_notice(server, client, loader, name, copies):
+    graph = mini(seed=int(copies))
+    padded = add(graph, "CircularPadding", part=output_of(graph, loader), copies=copies)
+    try:
+        assert any("circular padding" in each for each in client.notices(set_inputs(graph, **{name: padded})))
+    finally:
+        server.ask("/free", {"free_memory": True})
+
+
+@pytest.fixture(scope="module")
+def noise_lora(server):
+    factors = random_lora(tensors_of(BUNDLED / "transformer"), ["to_v", "proj_out"])
+    (server.base / "models/loras").mkdir(exist_ok=True)
+    return write_lora(server.base / "models/loras/HyperNoise.safetensors", factors)
+
+
+def behind(graph, loader, **inputs):
+    before = node_id(graph, "SanaSprintDenoiserLoader")
+    link = add(graph, loader, lora_name="HyperNoise.safetensors", **inputs)
+    set_inputs(graph, model=link)[link[0]]["inputs"]["model"] = [before, 0]
+    return graph
+
+
+def test_the_noise_lora_loader(server, client, core, noise_lora):
+    (expected,) = Pipeline.load("mini", noise_lora=noise_lora, device="cpu")(RED, seed=42)
+    graph = behind(mini(text=RED), "SanaSprintNoiseLoraLoader")
+    assert level_gap(server.run(graph)[0], expected) <= 1 < level_gap(core(RED, seed=42)[0], expected)
+    assert level_gap(server.run(with_a_patch(graph))[0], expected) <= 1
+    stock = behind(mini("ksampler", width=256, height=256), "SanaSprintNoiseLoraLoader")
+    assert any("acts only in the Sana Sprint Sampler" in each for each in client.notices(stock))
+
+
+@pytest.mark.parametrize("loader", ["SanaSprintLoraLoader", "LoraLoaderModelOnly"])
+def test_the_ordinary_loaders_refuse_it(client, noise_lora, loader):
+    assert "Noise LoRA Loader" in client.outcome(behind(mini(), loader, strength_model=1)).error
