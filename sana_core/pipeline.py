@@ -188,7 +188,9 @@ class Pipeline:
             batch_size = max(1, batch_size // 2)
         elif request.source_prompts:
             batch_size = max(1, batch_size // editing.CALLS_FOR_A_PICTURE)
-        for batch in engine.batches(start, mask, request.sigmas, request.seeds, batch_size):
+        for batch in engine.batches(
+            start, mask, request.sigmas, request.seeds, batch_size, bool(request.source_prompts)
+        ):
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures)
             checks.add(self._gemma, conditioning.text)

@@ -52,7 +52,7 @@ def sample(
     if mask is not None:
         mask = masks.to_cells(mask, start.shape[2:])
     model.check_lora_was_added()
-    check_start(start, mask, sigmas[0])
+    check_start(start, mask, 0 if edit else sigmas[0])  # An edit keeps its picture at any strength.
     check_drawn_size(start, model.model.diffusion_model.sizes.native_side)
     if len(seeds) > 1:
         model.make_ready(0)  # the size of a batch depends on the memory that is left
@@ -72,7 +72,7 @@ def sample(
     def on_step(step: int, clean: Tensor, noisy: Tensor, *_: Any) -> None:
         report(len(results) * steps + step, clean, noisy, all_steps)
 
-    for batch in engine.batches(start, mask, sigmas, seeds, size):
+    for batch in engine.batches(start, mask, sigmas, seeds, size, is_edit=edit is not None):
         results.append(run(model, positive, batch, seeds[batch.pictures.start].value, on_step))
     return torch.cat(results)
 

@@ -1,7 +1,7 @@
 """What a batch of pictures is to show."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -36,7 +36,8 @@ class Conditioning(NamedTuple):
         return [each for each in self if isinstance(each, Tensor)]
 
     def with_tensors(self, tensors: Iterable[Tensor]) -> "Conditioning":
-        return self._make([*(own := list(tensors)), *self[len(own) :]])
+        own: dict[str, Any] = dict(zip(self._fields, tensors, strict=False))
+        return self._replace(**own)
 
     @property
     def tokens(self) -> int:

@@ -64,13 +64,13 @@ class Batch:
 
 
 def batches(
-    start: Tensor, mask: Tensor | None, sigmas: Sequence[float], seeds: Sequence[Seed], size: int
+    start: Tensor, mask: Tensor | None, sigmas: Sequence[float], seeds: Sequence[Seed], size: int, is_edit: bool = False
 ) -> Iterator[Batch]:
     """Return a picture for each seed, `size` at a time. No picture depends on its batch.
 
     `start` and `mask` repeat if they have fewer rows than there are seeds.
     """
-    if mask is None and sigmas[0] >= 1:
+    if mask is None and sigmas[0] >= 1 and not is_edit:
         start = torch.zeros_like(start[:1])  # Sprint's first sigma is just above 1, so a trace would be left
     for first in range(0, len(seeds), size):
         pictures = range(first, min(first + size, len(seeds)))

@@ -114,7 +114,7 @@ def test_a_saved_workflow_keeps_every_link_whole(nodes, models):
         assert number in drawn[source]["outputs"][source_slot]["links"]
         assert (drawn[target]["inputs"][slot]["link"], drawn[target]["inputs"][slot]["type"]) == (number, kind)
     assert len(workflow["links"]) == sum(each["link"] is not None for node in drawn.values() for each in node["inputs"])
-    assert drawn[9]["widgets_values"] == [3, "fixed", 2, 6.0, 1, 1.0, 1000, 0.0]
+    assert drawn[9]["widgets_values"] == [3, "fixed", 2, 6.0, 1, 1.0, 1000, 0.0, "auto"]
     assert (drawn[13]["type"], drawn[13]["widgets_values"][0]) == ("PrimitiveInt", 352)
     again = copy.deepcopy(workflow)
     assert (translate_workflow(again, nodes | STOCK, FileChooser()), again) == ([], workflow)

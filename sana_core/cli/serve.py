@@ -1,0 +1,69 @@
+"""Serve pictures through the APIs of OpenAI and AUTOMATIC1111, which chat apps speak."""
+
+import argparse
+import os
+import signal
+import socket
+import sys
+
+from ..errors import SanaError, log
+from ..limits import check_whole
+from .model_flags import add_model_flags, load, model_settings
+
+_WARM_UPS_ON_A_GPU = 4  # These build the kernels and record the graphs.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="any address but loopback needs an API key (default: %(default)s)")
+    add("--port", type=int, default=7860, help="default: %(default)s")
+    add("--api-key", default=os.environ.get("SANA_API_KEY"), help="what callers must send (default: $SANA_API_KEY)")
+    add("--queue-size", type=int, default=64, help="requests that may be under way at once (default: %(default)s)")
+    add_model_flags(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    try:
+        import python_multipart  # noqa: F401
+        import uvicorn
+
+        from ..server.app import create_app
+    except ModuleNotFoundError as error:
+        raise SanaError(f'serve needs {error.name}; in this project\'s folder, run pip install ".[serve]"') from None
+    from ..pipeline import Pipeline
+    from ..server.guard import is_loopback
+    from ..server.service import Service
+
+    if not (args.api_key or is_loopback(args.host)):
+        raise SanaError(
+            f"--host {args.host} lets other machines call, so it needs a key; set SANA_API_KEY or --api-key"
+        )
+    if args.control_net is not None:
+        raise SanaError("neither API sends a control picture; leave --control-net out")
+    queue_size = check_whole("--queue-size", args.queue_size, 1, 4096)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn calls this once what was accepted is finished.
+    with _bound(args.host, check_whole("--port", args.port, 0, 2**16 - 1)) as listener:
+        pipeline = Pipeline(model := load(model_settings(args)))
+        is_on_cpu = model.denoiser.device.type == "cpu"
+        for number in range(1 if is_on_cpu else _WARM_UPS_ON_A_GPU):
+            pipeline(f"picture {number}")
+        app = create_app(Service(pipeline, model.denoiser.sizes.native_side, is_on_cpu), args.api_key, queue_size)
+        listener.listen()
+        log.info(
+            "Serving on http://%s:%d", f"[{args.host}]" if ":" in args.host else args.host, listener.getsockname()[1]
+        )
+        config = uvicorn.Config(app, log_level="warning", access_log=False, lifespan="off", ws="none")
+        uvicorn.Server(config).run([listener])
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """The port is claimed before the model loads, and answers only once that is warm."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    try:
+        if sys.platform != "win32":  # There this option would let two servers share the port.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise SanaError(f"cannot listen on {host}:{port} ({error.strerror}); change --host or --port") from None
+    return listener

@@ -1,0 +1,119 @@
+"""The part of AUTOMATIC1111's API that Open WebUI, SillyTavern and LibreChat call."""
+
+import json
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+
+from ..errors import SanaError
+from ..limits import MAX_GUIDANCE
+from ..pictures.parameters import parameters_text
+from ..sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_STRENGTH
+from ..settings import Settings
+from .limits import MAX_PICTURES
+from .service import MODEL_NAME, Body, Count, Seed, Service, Share, Side, Steps, Text, answer, as_base64
+from .uploads import Upload
+
+_SPRINTS_GUIDANCE = (4.0, 5.0)
+
+
+class TextToImage(Body):
+    prompt: Text = ""
+    negative_prompt: Text = ""
+    seed: Seed = -1
+    subseed: Seed = -1
+    subseed_strength: Share = 0
+    width: Side = 512
+    height: Side = 512
+    steps: Steps = 0
+    cfg_scale: Annotated[float, Field(ge=0, le=MAX_GUIDANCE)] = DEFAULT_GUIDANCE
+    batch_size: Count = 1
+    n_iter: Count = 1
+    tiling: bool = False
+
+    def settings(self, is_sprint: bool, **more: Any) -> Settings:
+        if (count := self.batch_size * self.n_iter) > MAX_PICTURES:
+            raise SanaError(f"batch_size times n_iter is {count}; ask for at most {MAX_PICTURES} pictures")
+        return Settings(
+            self.prompt,
+            self.negative_prompt,
+            self.seed,
+            steps=self.steps,
+            guidance=float(np.clip(self.cfg_scale, *_SPRINTS_GUIDANCE)) if is_sprint else self.cfg_scale,
+            variation_seed=None if self.subseed < 0 else self.subseed,
+            variation_strength=self.subseed_strength,
+            seamless="both" if self.tiling else None,
+            batch_size=count,
+            **more,
+        )
+
+
+class ImageToImage(TextToImage):
+    init_images: Annotated[list[str], Field(min_length=1, max_length=1)]
+    denoising_strength: Share = DEFAULT_STRENGTH
+    mask: str | None = None
+    inpainting_mask_invert: bool = False
+
+
+def _repainted(mask: Upload, inverts: bool) -> np.ndarray:
+    """A mask is painted on a transparent layer, or in white on black."""
+    painted = mask.plane("A")
+    painted = painted if painted.min() < 1 else mask.plane("L")
+    return 1 - painted if inverts else painted
+
+
+def routes(service: Service) -> APIRouter:
+    router, sampler = APIRouter(prefix="/sdapi/v1"), "SCM" if service.is_sprint else "Euler"
+
+    async def respond(request: Request, body: TextToImage, settings: Settings, **inputs: Callable[[], Any]) -> Response:
+        drawn = await service.draw(request, settings := service.fitted(settings, (body.width, body.height)), **inputs)
+        used = {
+            key: getattr(settings, key) for key in ("prompt", "negative_prompt", "seed", "width", "height", "steps")
+        }
+        used |= {"cfg_scale": settings.guidance, "sampler_name": sampler, "sd_model_name": MODEL_NAME}
+        records = [{key: each for key, each in vars(own).items() if each is not None} for own, _ in drawn]
+        texts = [parameters_text(record | {"model": MODEL_NAME}, service.is_sprint) for record in records]
+        info = json.dumps(used | {"all_seeds": [own.seed for own, _ in drawn], "infotexts": texts})
+        return await answer(
+            lambda: {"images": [as_base64(each) for _, each in drawn], "parameters": used, "info": info}
+        )
+
+    @router.post("/txt2img")
+    async def text_to_image(body: TextToImage, request: Request) -> Response:
+        return await respond(request, body, body.settings(service.is_sprint))
+
+    @router.post("/img2img")
+    async def image_to_image(body: ImageToImage, request: Request) -> Response:
+        inputs: dict[str, Callable[[], Any]] = {"image": Upload.of_base64("init_images", body.init_images[0]).picture}
+        if body.mask is not None:
+            inputs["mask"] = partial(_repainted, Upload.of_base64("mask", body.mask), body.inpainting_mask_invert)
+        return await respond(
+            request, body, body.settings(service.is_sprint, strength=body.denoising_strength), **inputs
+        )
+
+    @router.get("/progress")
+    async def progress() -> dict[str, Any]:
+        state = {"job_count": len(service.queue)}
+        return {"progress": service.queue.progress, "eta_relative": 0, "state": state, "current_image": None}
+
+    @router.post("/interrupt")
+    @router.post("/options")
+    async def change_nothing() -> dict[str, Any]:
+        """There is one model, and nothing says whose picture is meant. A caller stops its own by hanging up."""
+        return {}
+
+    def offer(path: str, value: Any) -> None:
+        router.add_api_route(path, lambda: value)
+
+    offer("/options", {"sd_model_checkpoint": MODEL_NAME})
+    offer("/sd-models", [{"title": MODEL_NAME, "model_name": MODEL_NAME}])
+    offer("/samplers", [{"name": sampler, "aliases": [], "options": {}}])
+    offer("/schedulers", [{"name": "automatic", "label": "Automatic"}])
+    offer("/upscalers", [{"name": "None"}])
+    offer("/latent-upscale-modes", [])
+    offer("/sd-vae", [])
+    return router

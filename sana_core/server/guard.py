@@ -1,0 +1,95 @@
+"""Who may call, and how much: all that is checked before a request's body is read."""
+
+import asyncio
+import base64
+import hmac
+import ipaddress
+import re
+from contextlib import suppress
+
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .limits import MAX_BODY_BYTES, UPLOAD_SECONDS
+
+HEALTH = "/health"
+_DRAWS = ("/generations", "/edits", "/txt2img", "/img2img")
+_OPENAI_ERRORS = {401: ("authentication_error", "invalid_api_key"), 429: ("rate_limit_error", "rate_limit_exceeded")}
+_TOO_LARGE = f"the request is larger than {MAX_BODY_BYTES // 2**20} MiB; send a smaller picture"
+
+
+def is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    return host.lower() == "localhost"
+
+
+def error_response(path: str, status: int, message: str, field: str | None = None) -> JSONResponse:
+    """Each API has its own form of an error."""
+    headers = {401: {"WWW-Authenticate": "Basic"}, 429: {"Retry-After": "1"}}.get(status)
+    message = message.encode(errors="replace").decode()
+    if path.startswith("/sdapi/"):
+        return JSONResponse({"error": "HTTPException", "detail": message, "errors": message}, status, headers)
+    kind, code = _OPENAI_ERRORS.get(status, ("server_error" if status >= 500 else "invalid_request_error", None))
+    return JSONResponse({"error": {"message": message, "type": kind, "param": field, "code": code}}, status, headers)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, key: str | None, most_requests: int) -> None:
+        self._app, self._key, self._room = app, key and key.encode(errors="replace"), most_requests
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        draws = scope["path"].endswith(_DRAWS)
+        if refusal := self._refusal(scope["path"], Headers(scope=scope), draws):
+            await error_response(scope["path"], *refusal)(scope, receive, send)
+            return
+        self._room -= draws
+        try:
+            await self._app(scope, _bounded(receive), send)
+        finally:
+            self._room += draws
+
+    def _refusal(self, path: str, headers: Headers, draws: bool) -> tuple[int, str] | None:
+        host = headers.get("host", "")
+        if not self._key:
+            # Any web page can send to loopback, and can point a name of its own at it.
+            if (
+                not is_loopback(re.sub(r":\d+$", "", host))
+                or headers.get("origin", f"http://{host}") != f"http://{host}"
+            ):
+                return 403, "without an API key, only programs on this machine may call; set --api-key"
+        elif path != HEALTH and not any(hmac.compare_digest(each, self._key) for each in _credentials(headers)):
+            return 401, "the API key is missing or wrong; send it as a bearer token, or as the password"
+        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
+            return 413, _TOO_LARGE
+        return (429, "the queue is full; try again in a moment") if draws and self._room <= 0 else None
+
+
+def _credentials(headers: Headers) -> list[bytes]:
+    scheme, _, given = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        with suppress(ValueError):
+            pair = base64.b64decode(given)
+            return [pair, pair.partition(b":")[2]]
+    return [given.strip().encode("latin-1")] if scheme.lower() == "bearer" else []
+
+
+def _bounded(receive: Receive) -> Receive:
+    """A body may come without its length, or so slowly that it keeps its place in the queue for ever."""
+    loop = asyncio.get_running_loop()
+    deadline, size, is_whole = loop.time() + UPLOAD_SECONDS, 0, False
+
+    async def bounded() -> Message:
+        nonlocal size, is_whole
+        try:
+            message = await asyncio.wait_for(receive(), None if is_whole else deadline - loop.time())
+        except asyncio.TimeoutError:
+            raise HTTPException(408, f"the request took over {UPLOAD_SECONDS} s to arrive; send it again") from None
+        size, is_whole = size + len(message.get("body", b"")), not message.get("more_body", False)
+        if size > MAX_BODY_BYTES:
+            raise HTTPException(413, _TOO_LARGE)
+        return message
+
+    return bounded

@@ -1,0 +1,113 @@
+"""OpenAI's image API, with the extra fields that vLLM and SGLang take."""
+
+import time
+from asyncio import to_thread
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
+
+from ..errors import SanaError
+from ..limits import MAX_GUIDANCE, check_whole
+from ..pictures.sizes import Size
+from ..pictures.writing import DEFAULT_QUALITY
+from ..sampling.schedule import DEFAULT_GUIDANCE
+from ..settings import Settings
+from .limits import MAX_BODY_BYTES, MAX_SIDE
+from .service import MODEL_NAME, Body, Count, Seed, Service, Share, Steps, Text, answer, as_base64
+from .uploads import Upload
+
+
+class Generation(Body):
+    prompt: Text
+    negative_prompt: Text = ""
+    n: Count = 1
+    size: Annotated[str, Field(pattern=r"^[0-9]{1,9}x[0-9]{1,9}$")] | None = None
+    seed: Seed = -1
+    num_inference_steps: Steps = 0
+    guidance_scale: Annotated[float, Field(ge=0, le=MAX_GUIDANCE)] = DEFAULT_GUIDANCE
+    output_format: Literal["png", "jpeg", "webp"] = "png"
+    output_compression: Annotated[int, Field(ge=0, le=100)] = DEFAULT_QUALITY
+    stream: bool = False
+
+    def sides(self) -> Size | None:
+        if self.size is None:
+            return None
+        width, height = (check_whole("a side of size", int(side), 1, MAX_SIDE) for side in self.size.split("x"))
+        return width, height
+
+    def settings(self, **more: Any) -> Settings:
+        if self.stream:
+            raise SanaError("pictures are not streamed; leave stream out")
+        sampling: dict[str, Any] = {"steps": self.num_inference_steps, "guidance": self.guidance_scale}
+        return Settings(self.prompt, self.negative_prompt, self.seed, batch_size=self.n, **sampling, **more)
+
+
+class Edit(Generation):
+    strength: Share | None = None
+    source_prompt: Text | None = None
+
+
+class _InMemory(MultiPartParser):
+    spool_max_size = MAX_BODY_BYTES  # Starlette would write a large file to the disk.
+
+
+async def _read_form(request: Request) -> tuple[Edit, Upload, Upload | None]:
+    if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        raise SanaError("an edit is sent as multipart/form-data, with the picture as the file `image`")
+    try:
+        form = await _InMemory(request.headers, request.stream(), max_files=32, max_fields=64).parse()
+    except (MultiPartException, ValueError) as error:
+        raise SanaError(f"the form cannot be read ({error})") from None
+    files = [(key, await each.read()) for key, each in form.multi_items() if isinstance(each, UploadFile)]
+    images = [Upload.of("image", data) for key, data in files if key in ("image", "image[]")]
+    mask = next((Upload.of("mask", data) for key, data in files if key == "mask"), None)
+    if len(images) != 1:
+        raise SanaError(f"the form has {len(images)} pictures; send one, as the file `image`")
+    if mask and not mask.has_alpha:
+        raise SanaError("mask has no transparency; erase the part that is to change")
+    return Edit.model_validate({key: each for key, each in form.items() if isinstance(each, str)}), images[0], mask
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(prefix="/v1")
+
+    async def respond(request: Request, body: Generation, settings: Settings, **inputs: Callable[[], Any]) -> Response:
+        drawn = await service.draw(request, settings, **inputs)
+        encoding = body.output_format.replace("jpeg", "jpg"), max(1, body.output_compression)
+        return await answer(
+            lambda: {
+                "created": int(time.time()),
+                "size": f"{settings.width}x{settings.height}",
+                "output_format": body.output_format,
+                "num_inference_steps": settings.steps,
+                "guidance_scale": settings.guidance,
+                "data": [{"b64_json": as_base64(picture, *encoding), "seed": own.seed} for own, picture in drawn],
+            }
+        )
+
+    @router.get("/models")
+    async def models() -> dict[str, Any]:
+        return {"object": "list", "data": [{"id": MODEL_NAME, "object": "model", "created": 0, "owned_by": "local"}]}
+
+    @router.post("/images/generations")
+    async def generations(body: Generation, request: Request) -> Response:
+        return await respond(request, body, service.fitted(body.settings(), body.sides()))
+
+    @router.post("/images/edits")
+    async def edits(request: Request) -> Response:
+        body, image, mask = await _read_form(request)
+        if mask is None and image.has_alpha and await to_thread(lambda: image.plane("A").min() < 0.5):
+            mask = image  # Without a mask, the picture's own transparent part is what changes.
+        inputs: dict[str, Callable[[], Any]] = {"image": image.picture}
+        if mask is not None:
+            inputs["mask"] = lambda: 1 - mask.plane("A")
+        repaints = mask is not None and body.source_prompt is None and body.strength is None
+        settings = body.settings(strength=1 if repaints else body.strength, source_prompt=body.source_prompt)
+        is_careful = mask is not None or body.source_prompt is not None
+        return await respond(request, body, service.fitted(settings, body.sides() or image.size, is_careful), **inputs)
+
+    return router

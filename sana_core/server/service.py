@@ -1,0 +1,104 @@
+"""What the two APIs share: fitting a request to the model, and waiting for its pictures."""
+
+import asyncio
+import base64
+import json
+import secrets
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+from fastapi import Request, Response
+from PIL import Image
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from starlette.requests import ClientDisconnect
+
+from ..limits import MAX_SEED
+from ..pictures import writing
+from ..pictures.sizes import Size
+from ..pipeline import Pipeline
+from ..request import checked_seeds
+from ..sampling import schedule
+from ..settings import Settings
+from .limits import MAX_PICTURES, MAX_PROMPT_CHARACTERS, MAX_SIDE
+from .queue import Job, Queue
+
+Text = Annotated[str, Field(max_length=MAX_PROMPT_CHARACTERS)]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE)]
+Count = Annotated[int, Field(ge=1, le=MAX_PICTURES)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Seed = Annotated[int, Field(ge=-1, le=MAX_SEED)]  # -1 is random
+Steps = Annotated[int, Field(ge=0)]  # 0 is the default
+
+MODEL_NAME = "sana-sprint"
+_MOST_STEPS = {True: 4, False: 50}  # by whether the model is Sprint
+_BATCH = 8
+
+
+class Body(BaseModel):
+    """Unknown fields are ignored. A null, an empty text or "auto" means the default."""
+
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_defaults(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {
+            key: each for key, each in fields.items() if each not in (None, "", "auto") or (key == "prompt" and each)
+        }
+
+
+class Service:
+    def __init__(self, pipeline: Pipeline, native_side: int, is_on_cpu: bool) -> None:
+        self.is_sprint, self.native_side = pipeline.is_sprint, native_side
+        # A full-size picture fills a CPU, so there a batch would only keep its first caller waiting.
+        self.queue = Queue(pipeline, 1 if is_on_cpu and native_side >= 512 else _BATCH)
+
+    def fitted(self, settings: Settings, size: Size | None, most_steps_by_default: bool = False) -> Settings:
+        """Callers send other models' defaults, so this holds the steps to ours, and draws at a trained size."""
+        width, height = size or (self.native_side, self.native_side)
+        zoom, most_steps = min(1, MAX_SIDE / max(width, height)), _MOST_STEPS[self.is_sprint]
+        usual_steps = most_steps if most_steps_by_default and self.is_sprint else schedule.default_steps(self.is_sprint)
+        return replace(
+            settings,
+            seed=secrets.randbits(32) if settings.seed < 0 else settings.seed,
+            width=max(1, round(width * zoom)),
+            height=max(1, round(height * zoom)),
+            steps=min(settings.steps or usual_steps, most_steps),
+            trained_size=True,
+        )
+
+    async def draw(
+        self, request: Request, settings: Settings, **inputs: Callable[[], Any]
+    ) -> list[tuple[Settings, Image.Image]]:
+        """Return each picture with the settings that draw it alone. A caller who has gone is not drawn for."""
+        jobs = []
+        for seed in checked_seeds(settings, 1, settings.batch_size):
+            variation = seed.variation if seed.variation_strength else None
+            jobs.append(Job(replace(settings, seed=seed.value, variation_seed=variation, batch_size=1), inputs))
+        drawn: asyncio.Future[Any] = asyncio.gather(
+            *(asyncio.wrap_future(job.result) for job in jobs), return_exceptions=True
+        )
+        gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # After the body, this is all that comes.
+        self.queue.add(jobs)
+        try:
+            await asyncio.wait([drawn, gone], return_when=asyncio.FIRST_COMPLETED)
+            if not drawn.done():
+                raise ClientDisconnect
+            return [(job.settings, job.result.result()) for job in jobs]
+        finally:
+            gone.cancel()
+            for job in jobs:
+                job.result.cancel()
+
+
+def as_base64(picture: Image.Image, file_format: str = "png", quality: int = writing.DEFAULT_QUALITY) -> str:
+    return base64.b64encode(writing.encode(np.asarray(picture), file_format, {}, quality)).decode()
+
+
+async def answer(build: Callable[[], object]) -> Response:
+    """Encoding pictures takes milliseconds, so it stays off the thread that answers the other callers."""
+    return Response(await asyncio.to_thread(lambda: json.dumps(build())), media_type="application/json")

@@ -1,0 +1,57 @@
+"""Pictures that callers send. They wait in the queue as their files' bytes, and are decoded when their turn comes."""
+
+import base64
+import io
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from ..errors import SanaError
+from ..pictures import reading
+from ..pictures.sizes import Size
+from .limits import MAX_UPLOAD_PIXELS
+
+_FORMATS = ("PNG", "JPEG", "WEBP")  # Pillow would hand some others to other programs.
+_TURNED = (5, 6, 7, 8)  # EXIF's orientations that swap the sides
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    data: bytes
+    size: Size
+    has_alpha: bool
+
+    @classmethod
+    def of(cls, name: str, data: bytes) -> "Upload":
+        """Only the header is read."""
+        try:
+            with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
+                if image.width * image.height > MAX_UPLOAD_PIXELS:
+                    raise Image.DecompressionBombError
+                # A PNG's own method would decode all of it, to look for EXIF after the pixels.
+                is_turned = Image.Image.getexif(image).get(ExifTags.Base.Orientation) in _TURNED
+                return cls(name, data, image.size[::-1] if is_turned else image.size, image.has_transparency_data)
+        except Image.DecompressionBombError:
+            raise SanaError(f"{name} has more than {MAX_UPLOAD_PIXELS:,} pixels; scale it down first") from None
+        except Exception:  # Pillow fails in many ways on a damaged header.
+            raise SanaError(f"{name} is not a PNG, JPEG or WebP picture; send one of those") from None
+
+    @classmethod
+    def of_base64(cls, name: str, text: str) -> "Upload":
+        """A data URL works too."""
+        try:
+            return cls.of(name, base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True))
+        except ValueError:
+            raise SanaError(f"{name} is not base64; send the picture itself, as no path or address is opened") from None
+
+    def picture(self) -> Image.Image:
+        image = reading.opened(self.data, self.name)
+        assert isinstance(image, Image.Image)
+        return image
+
+    def plane(self, band: str) -> np.ndarray:
+        """Return the brightness, L, or the opacity, A, from 0 to 1."""
+        image = reading.in_mode(self.picture(), "RGBA", self.name)
+        return np.asarray(image.getchannel("A") if band == "A" else image.convert("L"), np.float32) / 255

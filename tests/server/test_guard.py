@@ -1,0 +1,79 @@
+"""Who may call, and how much."""
+
+import base64
+import os
+import socket
+
+import pytest
+
+from benchmarks.picture_server import answer_on, serving
+from support.cli import run
+
+MODELS = "/v1/models"
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:1"}, 200),
+        ({"Host": "[::1]:1", "Origin": "http://[::1]:1"}, 200),
+        ({"Host": "rebound.example:1", "Origin": "http://rebound.example:1"}, 403),
+        ({"Host": "127.0.0.1.example"}, 403),
+        ({"Origin": "https://page.example"}, 403),
+        ({"Origin": "http://localhost:3000"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_without_a_key_no_web_page_can_call(server, headers, status):
+    assert server.ask(MODELS, headers=headers)[0] == server.ask("/sdapi/v1/interrupt", {}, headers)[0] == status
+
+
+def basic(pair):
+    return f"Basic {base64.b64encode(pair.encode()).decode()}"
+
+
+def test_with_a_key():
+    with serving("-m", "mini", "--device", "cpu", variables=os.environ | {"SANA_API_KEY": "se:cret"}) as server:
+        for given in ("Bearer se:cret", "bearer se:cret", basic("anyone:se:cret"), basic("se:cret")):
+            assert server.ask(MODELS, headers={"Authorization": given, "Host": "pictures.example"})[0] == 200
+        for given in ("", "Bearer", "Bearer se:cre", "se:cret", "Basic !", "Basic é", "Bearer é", basic("se:wrong")):
+            status, answer = server.ask(MODELS, headers={"Authorization": given})
+            assert (status, answer["error"]["code"]) == (401, "invalid_api_key")
+        assert server.ask("/sdapi/v1/txt2img", {})[0] == server.ask("/openapi.json")[0] == 401
+        assert server.ask("/health")[0] == 200
+
+
+@pytest.mark.parametrize("route", ["/sdapi/v1/img2img", "/v1/images/generations"])
+def test_a_large_body_is_refused_with_or_without_its_length(server, route):
+    assert server.ask(route, b"", {"Content-Length": str(2**26 + 1)})[0] == 413
+    connection = server.send(route, b"", {"Transfer-Encoding": "chunked"})
+    connection.send(b"4000001\r\n" + b" " * (2**26 + 1) + b"\r\n")
+    assert answer_on(connection)[0] == 413
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b"{",
+        b"[]",
+        b"\xff",
+        b"[" * 10**5,
+        b'{"prompt": "\\ud800"}',
+        b'{"cfg_scale": NaN}',
+        b'{"batch_size": 9, "n_iter": 2}',
+    ],
+)
+def test_a_body_that_makes_no_sense(server, body):
+    for route in ("/sdapi/v1/txt2img", "/v1/images/generations", "/v1/images/edits"):
+        assert server.ask(route, body)[0] == 400
+    assert server.ask("/v1/images/edits", body, {"Content-Type": "multipart/form-data; boundary=x"})[0] == 400
+
+
+def test_what_stops_it_from_starting(capsys, monkeypatch):
+    monkeypatch.delenv("SANA_API_KEY", raising=False)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    for host in ("0.0.0.0", "", "::"):
+        assert run("serve", "-m", "mini", "--host", host) == 1 and "needs a key" in capsys.readouterr().err
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert run("serve", "-m", "mini", "--port", taken.getsockname()[1]) == 1
+    assert "change --host or --port" in capsys.readouterr().err
