@@ -3,7 +3,9 @@
 A node that changes a tensor makes a new one, which carries nothing. So what reaches Save is sure to be true.
 """
 
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -33,8 +35,13 @@ def marked(tensor: Tensor, origins: Sequence[Origin]) -> Tensor:
 def through(origins: Sequence[Origin], patcher: Any, key: str) -> list[Origin]:
     """Add the name of a network's file, unless a node has changed its weights."""
     is_plain = not (patcher.patches or patcher.hook_patches)
-    name = {key: patcher.runner.sources[0].path.name} if is_plain else {}
+    name = {key: _name_of(patcher.runner.sources[0].path)} if is_plain else {}
     return [Origin(each.record | name, each.is_complete and is_plain) for each in origins]
+
+
+def _name_of(file: Path) -> str:
+    """Diffusers and transformers give every model's file the same name, so there its folder stands for it."""
+    return file.parent.name if re.match(r"(diffusion_pytorch_)?model[.-]", file.name) else file.name
 
 
 def prompt_of(conditioning: list[Any]) -> Origin:

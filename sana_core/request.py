@@ -1,13 +1,16 @@
 """One call's settings, checked and completed before any model is touched."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from . import limits
+from .devices.hardware import CPU
 from .errors import SanaError
 from .models.transformer import DenoiserSizes
 from .models.wrapping import Wrap, wrap_named
@@ -17,6 +20,8 @@ from .pictures.sizes import Size
 from .sampling import schedule
 from .sampling.noise import Seed, seeds_for
 from .settings import Settings
+
+_SMALL_PIXELS = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +54,7 @@ class Request:
     edit_scale: float
 
     @classmethod
-    def checked(cls, settings: Settings, model: DenoiserSizes | None = None) -> "Request":
+    def checked(cls, settings: Settings, model: DenoiserSizes | None = None, device: torch.device = CPU) -> "Request":
         """Until the `model` is known, the settings are checked as Sprint's."""
         guidance = limits.check_guidance(settings.guidance)
         if settings.cfg_scale is not None:
@@ -87,7 +92,10 @@ class Request:
             drawn_size = sizes.nearest_trained_size(*size, native_side)
         limits.check_size(*size, len(prompts) * batch_size, whole_cells)
         limits.check_size(*drawn_size)
-        pictures = [reading.to_pixels(each, cover=size) for each in pictures]
+        # A lone picture of a usual size goes to the GPU as bytes, which is a quarter of the traffic.
+        is_small = len(pictures) == 1 and max(math.prod(own_size or ()), math.prod(size)) <= _SMALL_PIXELS
+        device = device if is_small and device.type == "cuda" else CPU
+        pictures = [reading.to_pixels(each, cover=size, device=device) for each in pictures]
         masks = [to_mask(each) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]
 

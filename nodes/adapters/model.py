@@ -66,6 +66,11 @@ class SanaLatent(comfy.latent_formats.LatentFormat):
 class SanaConfig(comfy.supported_models_base.BASE):
     latent_format = SanaLatent
 
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):  # The stock method gives None for any name, which breaks copying a MODEL.
+            raise AttributeError(name)
+        return super().__getattr__(name)
+
 
 class HostedDenoiser(Denoiser, Attributes):
     pass

@@ -89,6 +89,8 @@ class SanaVAE(comfy.sd.VAE):
         pictures = inference.decode(self._network, latents, tile, _progress_bar(), wrap)
         result = torch.empty(len(latents), height, width, 3, device=self.output_device)
         for picture, place in zip(pictures, result.split(1), strict=True):
+            if picture.is_cuda and place.is_cpu:
+                place.numpy().fill(0)  # The system maps fresh memory on first use, so that overlaps the GPU's work.
             place.copy_(from_signed(picture))
             require_finite(self._network, picture)
         return provenance.marked(result, provenance.through(provenance.origins_of(latents), self.patcher, "vae"))

@@ -135,7 +135,7 @@ class GpuMemory:
 
     def _placed(self) -> list[tuple[Runner, Placement]]:
         runners = (each() for each in self._by_last_use)
-        return [(runner, runner.placement) for runner in runners if runner and runner.placement]
+        return [(runner, runner.placement) for runner in runners if runner and runner.placement and runner.network]
 
     def _drop_changed(self) -> None:
         """Moving the weights of a network whose mapped file was overwritten would read that file."""
@@ -193,9 +193,11 @@ class GpuMemory:
 
     def _apply(self, plan: _Plan) -> None:
         placed = self._placed()
+        # Only its graphs may be keeping a dropped network alive, and this clears them.
+        networks = {runner: runner.network for runner, _ in placed}
         with torch.inference_mode(), torch.cuda.device(self.device):
             for runner, placement in placed:  # first out, then in
-                dequantized_to = runner.network.dtype if runner in plan.dequantized else None
+                dequantized_to = networks[runner].dtype if runner in plan.dequantized else None
                 if _bytes_to_move([(runner, placement)], plan):
                     runner.graphs.clear()
                 stays = plan.resident if dequantized_to == placement.dequantized_to else set()
@@ -204,7 +206,7 @@ class GpuMemory:
             for runner, placement in placed:
                 placement.load([unit for unit in placement.units if unit in plan.resident])
                 runner.graphs.are_paused |= placement.needs_pinning
-                log.debug("%s: %d MB on the GPU", runner.network.label, placement.resident_bytes // 10**6)
+                log.debug("%s: %d MB on the GPU", networks[runner].label, placement.resident_bytes // 10**6)
 
 
 def _bytes_to_move(placed: Sequence[tuple[Runner, Placement]], plan: _Plan) -> int:

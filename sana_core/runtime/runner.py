@@ -57,11 +57,11 @@ class Runner:
     @torch.inference_mode()
     def leave(self) -> None:
         if self.placement is not None:
-            self.network.clear_device_caches()
             self.placement.leave()
             self._move_adapters(CPU)
             self.placement = self.memory = None
             self.graphs.are_paused = False
+            self.network.clear_device_caches()  # This comes last, as a dropped network goes with its graphs.
 
     def _move_adapters(self, device: torch.device) -> None:
         for layer in self.network.all_layers():

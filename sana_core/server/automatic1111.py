@@ -15,7 +15,7 @@ from ..pictures.parameters import parameters_text
 from ..sampling.schedule import DEFAULT_GUIDANCE, DEFAULT_STRENGTH
 from ..settings import Settings
 from .limits import MAX_PICTURES
-from .service import MODEL_NAME, Body, Count, Seed, Service, Share, Side, Steps, Text, answer, as_base64
+from .service import MODEL_NAME, Body, Count, Seed, Service, Share, Side, Steps, Text, answer
 from .uploads import Upload
 
 _SPRINTS_GUIDANCE = (4.0, 5.0)
@@ -78,9 +78,7 @@ def routes(service: Service) -> APIRouter:
         records = [{key: each for key, each in vars(own).items() if each is not None} for own, _ in drawn]
         texts = [parameters_text(record | {"model": MODEL_NAME}, service.is_sprint) for record in records]
         info = json.dumps(used | {"all_seeds": [own.seed for own, _ in drawn], "infotexts": texts})
-        return await answer(
-            lambda: {"images": [as_base64(each) for _, each in drawn], "parameters": used, "info": info}
-        )
+        return await answer({"images": [each for _, each in drawn], "parameters": used, "info": info})
 
     @router.post("/txt2img")
     async def text_to_image(body: TextToImage, request: Request) -> Response:

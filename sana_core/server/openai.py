@@ -17,7 +17,7 @@ from ..pictures.writing import DEFAULT_QUALITY
 from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..settings import Settings
 from .limits import MAX_BODY_BYTES, MAX_SIDE
-from .service import MODEL_NAME, Body, Count, Seed, Service, Share, Steps, Text, answer, as_base64
+from .service import MODEL_NAME, Body, Count, Seed, Service, Share, Steps, Text, answer
 from .uploads import Upload
 
 
@@ -77,17 +77,15 @@ def routes(service: Service) -> APIRouter:
 
     async def respond(request: Request, body: Generation, settings: Settings, **inputs: Callable[[], Any]) -> Response:
         drawn = await service.draw(request, settings, **inputs)
-        encoding = body.output_format.replace("jpeg", "jpg"), max(1, body.output_compression)
-        return await answer(
-            lambda: {
-                "created": int(time.time()),
-                "size": f"{settings.width}x{settings.height}",
-                "output_format": body.output_format,
-                "num_inference_steps": settings.steps,
-                "guidance_scale": settings.guidance,
-                "data": [{"b64_json": as_base64(picture, *encoding), "seed": own.seed} for own, picture in drawn],
-            }
-        )
+        result = {
+            "created": int(time.time()),
+            "size": f"{settings.width}x{settings.height}",
+            "output_format": body.output_format,
+            "num_inference_steps": settings.steps,
+            "guidance_scale": settings.guidance,
+            "data": [{"b64_json": picture, "seed": own.seed} for own, picture in drawn],
+        }
+        return await answer(result, body.output_format.replace("jpeg", "jpg"), max(1, body.output_compression))
 
     @router.get("/models")
     async def models() -> dict[str, Any]:

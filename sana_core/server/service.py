@@ -6,6 +6,7 @@ import json
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
@@ -95,10 +96,19 @@ class Service:
                 job.result.cancel()
 
 
-def as_base64(picture: Image.Image, file_format: str = "png", quality: int = writing.DEFAULT_QUALITY) -> str:
-    return base64.b64encode(writing.encode(np.asarray(picture), file_format, {}, quality)).decode()
+async def answer(body: object, file_format: str = "png", quality: int = writing.DEFAULT_QUALITY) -> Response:
+    """Return JSON in which each picture is base64. That takes milliseconds, so it stays off the event loop."""
 
+    def encode() -> bytes:
+        # Base64 needs no escaping, so the pictures go past the JSON encoder, which would copy them thrice.
+        mark, pictures = secrets.token_hex(), list[Image.Image]()
 
-async def answer(build: Callable[[], object]) -> Response:
-    """Encoding pictures takes milliseconds, so it stays off the thread that answers the other callers."""
-    return Response(await asyncio.to_thread(lambda: json.dumps(build())), media_type="application/json")
+        def set_aside(picture: Image.Image) -> str:
+            pictures.append(picture)
+            return mark
+
+        first, *texts = json.dumps(body, default=set_aside).encode().split(mark.encode())
+        files = (base64.b64encode(writing.encode(np.asarray(each), file_format, {}, quality)) for each in pictures)
+        return b"".join([first, *chain.from_iterable(zip(files, texts, strict=True))])
+
+    return Response(await asyncio.to_thread(encode), media_type="application/json")

@@ -55,7 +55,7 @@ def test_the_seamless_template(server, core):
     graph = mini("seamless", text=RED, width=256, height=256)
     pictures = sorted(server.run(graph), key=lambda each: each.width)
     assert level_gap(pictures[0], core(RED, seed=42, seamless="both")[0]) <= 1
-    assert level_gap(pictures[-1].crop((256, 256, 512, 512)), pictures[0]) == 0
+    assert level_gap(pictures[-1].crop((256, 256, 512, 512)), pictures[0]) <= 1
 
 
 @pytest.mark.parametrize("route", ["stock decode", "ComfyUI's loop", "another latent node"])

@@ -36,6 +36,14 @@ def test_a_kernel_matches_its_plain_form(cuda_kernels, case, dtype):
         assert relative_error(ours, theirs) < TOLERANCES[dtype]
 
 
+def test_a_block_that_takes_several_turns_at_rows(cuda_kernels, monkeypatch):
+    monkeypatch.setattr(cuda.norms, "_MANY_ROWS", 1)
+    for width in (16, 512):
+        new = Maker(torch.float32, DEVICE)
+        arguments = new(3, 43, width), new(width), 1e-5, new(width), new(3, 43, width)
+        assert relative_error(cuda.rms_norm(*arguments), plain_form("rms_norm")(*arguments)) < 1e-5
+
+
 def test_rows_that_cannot_be_read_by_eights_take_the_plain_form(cuda_kernels):
     new = Maker(torch.float32, DEVICE)
     for x in (new(3, 77), new(3, 81)[:, 1:], new(3, 82)[:, :80], new(80, 8).T):

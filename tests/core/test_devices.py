@@ -1,5 +1,7 @@
+import gc
 import platform
 import sys
+import weakref
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -173,3 +175,20 @@ def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):
 def test_an_absent_device(name):
     with pytest.raises(SanaError, match=f"device '{name}' is not available"):
         choose_device(name)
+
+
+@pytest.mark.parametrize("event", ["another model", "out of memory"])
+def test_a_dropped_network_that_only_its_graphs_keep_alive(tiny, monkeypatch, event):
+    monkeypatch.setattr(gpu_memory, "free_memory", lambda _: 2**33)
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+    memory = gpu_memory.GpuMemory(torch.device("cpu"), reserve=0)
+    dropped, kept = (Pipeline.load(tiny / "gguf", device="cpu", dtype="bfloat16")._gemma for _ in range(2))
+    memory.add([dropped])
+    runner_of(dropped).graphs._graphs["as a recorded call does"], was = dropped.forward, weakref.ref(dropped)
+    del dropped
+    gc.disable()
+    try:
+        memory.offload() if event == "out of memory" else memory.add([kept])
+    finally:
+        gc.enable()
+    assert was() is None

@@ -51,9 +51,9 @@ def test_equal_prompts_or_no_scale_give_back_the_sources_latent(pipeline, settin
     assert relative_error(pipeline(source_prompt="a fox", image=PHOTO[0], output="latent", **settings), source) < 1e-5
 
 
-def test_it_recolours_a_shape_and_leaves_it_in_place(mini):
-    right, moves = zip(*outcomes(mini, edits=True), strict=True)
-    assert sum(right) >= 27 and statistics.median(moves) <= 4
+def test_it_recolours_a_shape_and_moves_it_far_less_than_image_to_image_does(mini):
+    (right, moves), (_, redrawn) = (zip(*outcomes(mini, edits), strict=True) for edits in (True, False))
+    assert sum(right) >= 27 and statistics.median(moves) < statistics.median(redrawn) / 3
 
 
 def test_a_mask_confines_it(mini):

@@ -5,11 +5,18 @@ from itertools import product
 import pytest
 import torch
 
+from benchmarks.small_card import without_tf32
 from sana_core.autoencoder import inference
 from sana_core.hub.catalogue import BUNDLED
 from sana_core.loading import load_model
 from support.compare import relative_error
 from support.kernel_cases import DEVICE, Maker
+
+
+@pytest.fixture(autouse=True)
+def exact_float32():
+    with without_tf32():
+        yield
 
 
 def autoencoders(kind):
@@ -40,7 +47,7 @@ def test_no_overflow_is_swallowed(kind, direction):
             results.append(run(vae, direction, x))
             weight[rows] = before
         widened += results[0].dtype == torch.float32
-        assert relative_error(*results) < 0.05, name
+        assert relative_error(*results) < 0.05, (name, rows, results[0].dtype)
     assert widened > len(names) / 2
 
 

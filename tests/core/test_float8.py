@@ -189,7 +189,7 @@ def test_what_fails_its_trial_keeps_its_precision(allowed, monkeypatch, caplog, 
 
 def test_check_compares_it_with_the_exact_path(allowed, capsys):
     assert run("check", "--model", "mini", "--device", DEVICE, "--dtype", "float8") == 0
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "float8" in line and "Triton" not in line]
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if "float8" in line and "kernels" not in line]
     assert [row[0] for row in rows] == ["denoiser", "decode", "DC-AE"]
     assert 30 < float(rows[-1][3]) < 60
 

@@ -135,7 +135,7 @@ def test_threads_with_their_own_loras_share_the_gpu(tiny, tmp_path):
     loras = [write_lora(tmp_path / f"{seed}.sft", random_lora(tensors, ["conv_point"], seed=seed)) for seed in (1, 2)]
 
     def pictures(lora):
-        pipeline.use_loras([lora])
+        pipeline.use_loras([(lora, 8)])
         return [pipeline(f"fox {number}", width=96, height=64)[0] for number in range(12)]
 
     expected = list(map(pictures, loras))

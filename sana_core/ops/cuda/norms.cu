@@ -6,7 +6,7 @@ struct Place {
   bool is_inside;
   Offset at;  // in a contiguous tensor
 
-  Place(int rows, int width) : row(blockIdx.x * blockDim.y + threadIdx.y), column(8 * threadIdx.x) {
+  Place(int rows, int width, int block = blockIdx.x) : row(block * blockDim.y + threadIdx.y), column(8 * threadIdx.x) {
     is_inside = row < rows && column < width;
     at = (Offset)row * width + column;
   }
@@ -34,21 +34,24 @@ Values<8> unit_rms(Values<8> x, int width, float eps) {
   return x;
 }
 
+// A block takes several `turns` at rows, so that it reads the weights once. With groups of weights it takes one.
 extern "C" __global__ __launch_bounds__(1024) void rms_norm(
     const Stored* x, const float* weight, const float* bias, const Stored* residual, Stored* out,
-    int rows, int width, int row_stride, int groups, float eps, int rectifies) {
+    int rows, int width, int turns, int row_stride, int groups, float eps, int rectifies) {
   await_inputs();
-  Place place(rows, width);
-  auto values = load<8>(x + (Offset)place.row * row_stride + place.column, place.is_inside);
-  auto added = load<8>(residual + place.at, place.is_inside && residual);
-  auto gain = load<8>(weight + (groups > 1 ? place.row % groups * width : 0) + place.column, place.is_inside);
-  auto shift = load<8>(bias + place.column, place.is_inside && bias);
-  values = unit_rms(values, width, eps);
-  for (int i = 0; i < 8; i++) {
-    values[i] = values[i] * gain[i] + shift[i] + added[i];
-    if (rectifies) values[i] = relu(values[i]);
+  Place first(rows, width, blockIdx.x * turns);
+  auto gain = load<8>(weight + (groups > 1 ? first.row % groups * width : 0) + first.column, first.is_inside);
+  auto shift = load<8>(bias + first.column, first.is_inside && bias);
+  for (int turn = 0; turn < turns; turn++) {
+    Place place(rows, width, blockIdx.x * turns + turn);
+    auto values = load<8>(x + (Offset)place.row * row_stride + place.column, place.is_inside);
+    auto added = load<8>(residual + place.at, place.is_inside && residual);
+    values = unit_rms(values, width, eps);
+    for (int i = 0; i < 8; i++) values[i] = values[i] * gain[i] + shift[i] + added[i];
+    if (rectifies)
+      for (int i = 0; i < 8; i++) values[i] = relu(values[i]);
+    if (place.is_inside) store(out + place.at, values);
   }
-  if (place.is_inside) store(out + place.at, values);
 }
 
 extern "C" __global__ __launch_bounds__(1024) void add_modulated(

@@ -8,9 +8,10 @@ from .layout import EIGHT, THREADS, are_aligned, blocks
 
 _WARP = 32
 _WIDEST = 1024 * EIGHT
+_MANY_ROWS, _TURNS = 2**13, 8
 
 
-def _launch(name: str, out: Tensor, tensors: tuple[Tensor | None, ...], *numbers: float) -> bool:
+def _launch(name: str, out: Tensor, tensors: tuple[Tensor | None, ...], *numbers: float, turns: int = 1) -> bool:
     """Return whether the kernel takes these tensors."""
     width = out.shape[-1]
     if width > _WIDEST or not are_aligned(*tensors):
@@ -21,7 +22,7 @@ def _launch(name: str, out: Tensor, tensors: tuple[Tensor | None, ...], *numbers
     else:
         threads = 1 << (threads - 1).bit_length()
         block = (threads, THREADS // threads)
-    driver.launch("norms.cu", name, out, (blocks(rows, block[1]),), block, *tensors, rows, width, *numbers)
+    driver.launch("norms.cu", name, out, (blocks(rows, block[1] * turns),), block, *tensors, rows, width, *numbers)
     return True
 
 
@@ -42,7 +43,9 @@ def rms_norm(
     out = x.new_empty(x.shape) if out is None else out
     residual = None if residual is None else residual.to(x.dtype).contiguous()
     tensors, groups = (rows, weight.float().contiguous(), _float(bias), residual, out), weight.numel() // x.shape[-1]
-    return out if _launch("rms_norm", out, tensors, rows.stride(0), groups, eps, relu) else NotImplemented
+    turns = _TURNS if groups == 1 and len(rows) >= _MANY_ROWS else 1
+    ran = _launch("rms_norm", out, tensors, turns, rows.stride(0), groups, eps, relu, turns=turns)
+    return out if ran else NotImplemented
 
 
 def add_modulated(
