@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..devices.host_memory import cached_slices, empty_for, output_for
+from ..devices.host_memory import cached_slices, empty_for, is_plain_on_cpu, output_for
 from .dispatch import has_kernel
 
 
@@ -14,12 +14,7 @@ def _unit_rms(x: Tensor, eps: float) -> Tensor:
     if x.is_cpu and x.dtype == torch.float32:  # on a CPU, F.rms_norm writes out all the squares
         factor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
         return torch.mul(x, factor, out=output_for(x, x.shape))
-    if len(slices := cached_slices(x, x.numel() // x.shape[-1])) == 1:
-        return F.rms_norm(x, x.shape[-1:], eps=eps)
-    rows, result = x.flatten(0, -2), empty_for(x, x.shape)
-    for own in slices:  # F.rms_norm widens all that it is given, twice.
-        result.flatten(0, -2)[own] = _unit_rms(rows[own].float(), eps)
-    return result
+    return F.rms_norm(x, x.shape[-1:], eps=eps)
 
 
 @has_kernel
@@ -32,6 +27,12 @@ def rms_norm(
     relu: bool = False,
 ) -> Tensor:
     """Norm the last axis, and add bias and residual. A 2-D weight has a row for each row of the next axis."""
+    if is_plain_on_cpu(x) and x.dtype == torch.bfloat16:  # Slices are widened in the cache, and rounded once.
+        rows, result = x.reshape(-1, *weight.shape), empty_for(x, x.shape)
+        for own in cached_slices(x, len(rows)):
+            added = None if residual is None else residual.reshape(rows.shape)[own]
+            result.view(rows.shape)[own] = rms_norm(rows[own].float(), weight, eps, bias, added, relu)
+        return result
     normed = _unit_rms(x, eps)
     weight = weight.to(x.dtype)
     if bias is None:
