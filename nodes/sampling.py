@@ -54,10 +54,11 @@ def _origin(
     for lora in loras_of(model):
         if lora.is_for_noise:
             record["noise_lora"] = lora.path.name
-        elif lora.strength:
+        elif lora.strength and lora.file.identity:
             record.setdefault("loras", []).append([lora.path.name, lora.strength])
     is_from_noise = "strength" not in settings and "noise_mask" not in latent
-    is_complete = prompts.is_complete and is_from_noise and is_plain_job(model, positive)
+    are_named = all(lora.file.identity for lora in loras_of(model))  # A stock loader hands over no file's name.
+    is_complete = prompts.is_complete and is_from_noise and are_named and is_plain_job(model, positive)
     return provenance.through([provenance.Origin(record, is_complete)], model, "diffusion_model")[0]
 
 

@@ -11,6 +11,10 @@ class SanaError(Exception):
     """A problem that the user can fix. The message is one line: what, why, and what to do."""
 
 
+class ModelError(SanaError):
+    """The loaded model is at fault, and not the call."""
+
+
 def first_line(error: BaseException) -> str:
     """Return another library's error, short enough to quote in one of ours."""
     return str(error).partition("\n")[0][:160]

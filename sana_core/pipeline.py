@@ -108,7 +108,8 @@ class Pipeline:
     def _loaded_from(self) -> ModelSettings:
         """Return the settings that would load this model again, which takes that its files are unchanged."""
         loras = self._loras.get()
-        for version in chain(*(runner_of(each).sources for each in self._networks), (each.file for each in loras)):
+        files = [each.file for each in (*loras, *self._noise_loras)]
+        for version in chain(*(runner_of(each).sources for each in self._networks), files):
             if version.has_changed() or not version.path.exists():
                 raise SanaError(f"{version.path}: has changed since it was loaded, so no record fits; load it again")
         pairs = [(str(each.path), each.strength) for each in loras]

@@ -1,7 +1,7 @@
 """One call's settings, checked and completed before any model is touched."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,13 +96,15 @@ class Request:
         is_small = len(pictures) == 1 and max(math.prod(own_size or ()), math.prod(size)) <= _SMALL_PIXELS
         device = device if is_small and device.type == "cuda" else CPU
         pictures = [reading.to_pixels(each, cover=size, device=device) for each in pictures]
+        wrap = wrap_named(_or_else(settings.seamless, "off"))
+        fit = fitting.stretch if any(wrap) else fitting.crop  # A crop would cut a tile where it does not repeat.
         masks = [to_mask(each) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]
 
         sources = None
         # At strength 1 nothing of the picture is left, unless there is a mask or custom angles start lower.
         if pictures and (masks or is_edit or strength < 1 or sigmas[0] < 1):
-            sources = _repeated(_sources(pictures, masks, size, len(prompts)), batch_size)
+            sources = _repeated(_sources(pictures, masks, size, len(prompts), fit), batch_size)
         negative_scale = _or_else(settings.negative_scale, schedule.DEFAULT_NEGATIVE_SCALE)
         control_strength = _or_else(settings.control_strength, 1)
         seeds = checked_seeds(settings, len(prompts), batch_size)
@@ -118,11 +120,11 @@ class Request:
             guidance=guidance,
             negative_prompt=settings.negative_prompt or "",
             negative_scale=limits.check_negative_scale(negative_scale),
-            control_pictures=_repeated(_sources(controls, [], size, len(prompts)), batch_size) if controls else None,
+            control_pictures=_repeated(_sources(controls, [], size, len(prompts), fit), batch_size) or None,
             control_strength=limits.check_number("control strength", control_strength, 0, limits.MAX_CONTROL_STRENGTH),
             instruction=settings.instruction,
             tile_size=None if settings.tile_size is None else int(settings.tile_size),
-            wrap=wrap_named(_or_else(settings.seamless, "off")),
+            wrap=wrap,
             source_prompts=_repeated(_source_prompts(settings, len(prompts)), batch_size) if is_edit else None,
             edit_scale=limits.check_number("edit scale", _or_else(settings.edit_scale, 1), 0, limits.MAX_EDIT_SCALE),
         )
@@ -255,15 +257,15 @@ def _sizes(
     return size, sizes.nearest_size(*size)
 
 
-def _sources(pictures: list[Tensor], masks: list[Tensor], size: Size, prompts: int) -> list[Source]:
+def _sources(pictures: list[Tensor], masks: list[Tensor], size: Size, prompts: int, fit: Callable) -> list[Source]:
     """Each prompt gets a source. Those that share a picture and a mask share it, so that it is encoded once."""
     sources = []
     for number in range(max(len(pictures), len(masks))):
         picture, mask = pictures[number % len(pictures)], None
         if masks:
             over_picture = fitting.stretch(masks[number % len(masks)], picture.shape[2], picture.shape[1])
-            mask = fitting.crop(over_picture, *size)
-        sources.append(Source(fitting.crop(picture, *size), mask))
+            mask = fit(over_picture, *size)
+        sources.append(Source(fit(picture, *size), mask))
     return sources if len(sources) == prompts else sources * prompts
 
 

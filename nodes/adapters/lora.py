@@ -21,6 +21,8 @@ def with_lora(model: Any, path: Path, strength: float, is_for_noise: bool = Fals
     denoiser = getattr(model.model, "diffusion_model", None)
     if not isinstance(denoiser, Denoiser):
         raise SanaError("this MODEL is not Sana; connect the Sana Sprint Denoiser Loader, or use the stock LoRA loader")
+    if model.backup and all(each.path != path.absolute() for each in denoiser.loras):
+        model.unpatch_model(model.offload_device)  # A DoRA reads the weights, in which another job's patches may lie.
     lora = read_lora(path, denoiser, strength, is_for_noise)
     if is_for_noise and any(each.is_for_noise for each in loras_of(model)):
         raise SanaError("this MODEL has a noise LoRA already; use one Sana Sprint Noise LoRA Loader")

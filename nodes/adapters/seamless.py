@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ...sana_core.models.wrapping import WRAPS, Wrap
+from .. import current_prompt
 from ..notices import say
 
 KEY = "sana_seamless"  # in a LATENT, in a conditioning's extras, and on a latent's tensor
@@ -17,7 +18,17 @@ def with_seamless(latent: dict[str, Any], name: str) -> dict[str, Any]:
 
 
 def wrap_of(samples: Tensor) -> Wrap:
+    if not hasattr(samples, KEY) and _comes_from_seamless(current_prompt.running_node()):
+        say("The stock decode nodes cannot see that this latent is seamless, and leave a seam. Use Sana Sprint Decode.")
     return WRAPS[getattr(samples, KEY, "off")]
+
+
+def _comes_from_seamless(node: current_prompt.Node) -> bool:
+    """A node in between makes a new tensor, which has no mark."""
+    for source in current_prompt.sources_of_type(node, "LATENT")[:1]:
+        choice = source["inputs"].get("seamless", "auto")
+        return _comes_from_seamless(source) if choice == "auto" else choice in ("x", "y", "both")
+    return False
 
 
 class PaddingWatch(nn.Conv2d):

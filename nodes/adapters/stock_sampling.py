@@ -12,6 +12,7 @@ from ..notices import say
 from .control import prepare_controls
 from .foreign_patches import check_model, noticing_idle_guidance
 from .lora import loras_of
+from .seamless import KEY as SEAMLESS
 
 _IDLE_SIGMA = 0.05  # of the first sigma; a step from so little noise changes nothing
 
@@ -47,6 +48,7 @@ def around_sampling(
             check_positive(cond, latent.shape[2:])
             prepare_controls(cond, latent)
             _start_from_the_first_step(cond)
+            cond.setdefault(SEAMLESS, getattr(latent, SEAMLESS, "off"))
     check_model(guider.model_patcher, has_own_schedule=is_ours)
     with noticing_idle_guidance(guider):
         return executor(noise, latent, sampler, sigmas, mask, *args, **kwargs)

@@ -8,13 +8,14 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from ..datasets.fingerprints import digest
+from ..datasets.fingerprints import digest, lora_fingerprint
 from ..datasets.picture_files import recorded_in
-from ..datasets.records import FILE_KEYS
+from ..datasets.records import CONTENTS, FILE_KEYS
 from ..errors import SanaError
 from ..hub import catalogue
 from ..hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..settings import PICTURE_KEYS, Settings
+from ..text.lora_tags import split_lora_tags
 
 _FLAGS = {"image": "-i", "loras": "--lora"}
 _COMFYUI_FOLDERS = {FILE_KEYS[part.setting]: folder for part, folder in MODEL_FOLDERS.items()} | dict.fromkeys(
@@ -51,23 +52,37 @@ def _files(record: dict[str, Any], args: argparse.Namespace) -> dict[str, Any]:
             is_a_name = record[key] in catalogue.NAMES + catalogue.AUTOENCODERS
             files[setting] = record[key] if is_a_name else _found(key, record[key], args, record.get(f"{key}_sha256"))
     if not args.loras:
-        files["loras"] = [(_found("loras", name, args), strength) for name, strength in record.get("loras", ())]
+        files["loras"] = list(_loras(record, args))
     return files
 
 
-def _found(key: str, name: str, args: argparse.Namespace, sha256: str | None = None) -> Path | None:
+def _loras(record: dict[str, Any], args: argparse.Namespace) -> Iterator[tuple[Path | None, float]]:
+    """A tag in a new prompt takes the place of the recorded LoRA of its name."""
+    tagged = split_lora_tags(args.prompt or "", args.lora_folder)[1] if args.lora_folder else ()
+    contents = (content for content, _ in dict(record.get(CONTENTS, {})).get("loras", ()))
+    for name, strength in record.get("loras", ()):
+        content = next(contents, None)
+        if all(Path(file).name != name for file, _ in tagged):
+            yield _found("loras", name, args, content), strength
+
+
+def _content_of(key: str, path: Path) -> str | None:
+    return lora_fingerprint(path) if key == "loras" else digest(path, is_whole=True)
+
+
+def _found(key: str, name: str, args: argparse.Namespace, content: str | None = None) -> Path | None:
     """Return None to leave the part to -m, as the parts of a Diffusers folder share one name."""
     flag = _FLAGS.get(key, f"--{key.replace('_', '-')}")
     if Path(name).name != name or name in ("", ".."):
         raise ValueError
     for folder in _folders(key, args):
         found = [each for depth in ("", "*/") for each in folder.glob(depth + glob.escape(name))]
-        found = [each for each in found if sha256 is None or (each.is_file() and digest(each, is_whole=True) == sha256)]
-        if len(found) == 1 or (found and (sha256 or found[0].parent == folder)):
+        found = [each for each in found if content is None or _content_of(key, each) == content]
+        if len(found) == 1 or (found and (content or found[0].parent == folder)):
             return found[0]
         if found and key in FILE_KEYS.values() and folder == Path(args.model or os.devnull):
             return None
-    lack = "no file of that name and content" if sha256 else "no one file of that name"
+    lack = "no file of that name and content" if content else "no one file of that name"
     raise SanaError(f"{args.source} was drawn with {name}, and {lack} lies beside it or the given models; give {flag}")
 
 

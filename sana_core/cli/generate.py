@@ -114,6 +114,7 @@ def _exiting_cleanly() -> Iterator[None]:
 
 
 def _draw_one(args: argparse.Namespace, settings: Settings) -> int:
+    from ..datasets.fingerprints import lora_contents
     from ..datasets.input_pictures import InputPictures, as_they_are, picture_paths
     from ..datasets.picture_files import save_picture
     from ..datasets.records import record_of, with_seed
@@ -131,7 +132,8 @@ def _draw_one(args: argparse.Namespace, settings: Settings) -> int:
     prompt, loras = split_lora_tags(settings.prompt, args.lora_folder)
     settings, model = replace(settings, prompt=prompt), replace(model_settings(args), loras=args.loras + loras)
     opened, hashes = InputPictures(settings).opened(settings)
-    records = [record_of(with_seed(settings, seed), model, hashes) for seed in Request.checked(opened).seeds]
+    contents = {"loras": lora_contents(model.loras)} if model.loras else None  # Many LoRAs share a name.
+    records = [record_of(with_seed(settings, seed), model, hashes, contents) for seed in Request.checked(opened).seeds]
     paths = output_paths(
         args.output, args.format, records, filter(None, [args.source, *picture_paths(settings).values()])
     )

@@ -5,6 +5,8 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from ..errors import SanaError, log
 from ..limits import check_whole
@@ -42,13 +44,19 @@ def run(args: argparse.Namespace) -> None:
         raise SanaError("neither API sends a control picture; leave --control-net out")
     queue_size = check_whole("--queue-size", args.queue_size, 1, 4096)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # uvicorn calls this once what was accepted is finished.
-    with _bound(args.host, check_whole("--port", args.port, 0, 2**16 - 1)) as listener:
+    address = args.host, check_whole("--port", args.port, 0, 2**16 - 1)
+    with socket.socket(socket.AF_INET6 if ":" in args.host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
+        if sys.platform != "win32":  # There this option would let two servers share the port.
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        with _claiming(*address):  # The port is claimed before the model loads, and answers only once that is warm.
+            listener.bind(address)
         pipeline = Pipeline(model := load(model_settings(args)))
         is_on_cpu = model.denoiser.device.type == "cpu"
         for number in range(1 if is_on_cpu else _WARM_UPS_ON_A_GPU):
             pipeline(f"picture {number}")
         app = create_app(Service(pipeline, model.denoiser.sizes.native_side, is_on_cpu), args.api_key, queue_size)
-        listener.listen()
+        with _claiming(*address):  # Another server may have warmed up on this port meanwhile.
+            listener.listen()
         log.info(
             "Serving on http://%s:%d", f"[{args.host}]" if ":" in args.host else args.host, listener.getsockname()[1]
         )
@@ -56,14 +64,9 @@ def run(args: argparse.Namespace) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _bound(host: str, port: int) -> socket.socket:
-    """The port is claimed before the model loads, and answers only once that is warm."""
-    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+@contextmanager
+def _claiming(host: str, port: int) -> Iterator[None]:
     try:
-        if sys.platform != "win32":  # There this option would let two servers share the port.
-            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((host, port))
+        yield
     except OSError as error:
-        listener.close()
         raise SanaError(f"cannot listen on {host}:{port} ({error.strerror}); change --host or --port") from None
-    return listener

@@ -37,7 +37,11 @@ def model_contents(model: ModelSettings) -> dict[str, str]:
 
 
 def lora_contents(loras: Iterable[tuple[str, float]]) -> list[list[Any]]:
-    return [[_fingerprint([Path(file)]), strength] for file, strength in loras]
+    return [[lora_fingerprint(Path(file)), strength] for file, strength in loras]
+
+
+def lora_fingerprint(path: Path) -> str:
+    return _fingerprint([file_in(path)])
 
 
 def _fingerprint(paths: Iterable[Path]) -> str:

@@ -1,7 +1,7 @@
 """OpenAI's image API, with the extra fields that vLLM and SGLang take."""
 
 import time
-from asyncio import to_thread
+from asyncio import Lock, to_thread
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
@@ -73,7 +73,7 @@ async def _read_form(request: Request) -> tuple[Edit, Upload, Upload | None]:
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(prefix="/v1")
+    router, one_at_a_time = APIRouter(prefix="/v1"), Lock()
 
     async def respond(request: Request, body: Generation, settings: Settings, **inputs: Callable[[], Any]) -> Response:
         drawn = await service.draw(request, settings, **inputs)
@@ -98,14 +98,16 @@ def routes(service: Service) -> APIRouter:
     @router.post("/images/edits")
     async def edits(request: Request) -> Response:
         body, image, mask = await _read_form(request)
-        if mask is None and image.has_alpha and await to_thread(lambda: image.plane("A").min() < 0.5):
-            mask = image  # Without a mask, the picture's own transparent part is what changes.
+        size = body.sides() or image.size
+        if mask is None and image.has_alpha:
+            async with one_at_a_time:  # This decodes the picture outside the queue.
+                mask = image if await to_thread(image.has_a_hole) else None
         inputs: dict[str, Callable[[], Any]] = {"image": image.picture}
         if mask is not None:
             inputs["mask"] = lambda: 1 - mask.plane("A")
         repaints = mask is not None and body.source_prompt is None and body.strength is None
         settings = body.settings(strength=1 if repaints else body.strength, source_prompt=body.source_prompt)
         is_careful = mask is not None or body.source_prompt is not None
-        return await respond(request, body, service.fitted(settings, body.sides() or image.size, is_careful), **inputs)
+        return await respond(request, body, service.fitted(settings, size, is_careful), **inputs)
 
     return router

@@ -51,6 +51,9 @@ class Upload:
         assert isinstance(image, Image.Image)
         return image
 
+    def has_a_hole(self) -> bool:
+        return any(reading.in_mode(self.picture(), "RGBA", self.name).getchannel("A").histogram()[:128])
+
     def plane(self, band: str) -> np.ndarray:
         """Return the brightness, L, or the opacity, A, from 0 to 1."""
         image = reading.in_mode(self.picture(), "RGBA", self.name)

@@ -80,6 +80,30 @@ def test_encodes_choice_is_carried_on(server, core):
     assert level_gap(server.run(graph)[0], core(YELLOW, image=photo, seed=42, seamless="y")[0]) <= 1
 
 
+def test_the_stock_sampler_follows_a_seamless_latent(server, core):
+    core(RED, seamless="both")[0].save(server.base / "input/tile.png")
+    graph = swap(mini("ksampler", text=RED, denoise=0.5), "VAEDecode", "SanaSprintDecode", "vae samples")
+    encoded = add(
+        graph,
+        "SanaSprintEncode",
+        vae=output_of(graph, "SanaSprintVAELoader"),
+        pixels=add(graph, "LoadImage", image="tile.png"),
+        seamless="both",
+    )
+    (ours,) = server.run(set_inputs(graph, latent_image=encoded))
+    unmarked = add(graph, "LatentMultiply", samples=encoded, multiplier=1.0)
+    graph[node_id(graph, "KSampler")]["inputs"]["latent_image"] = unmarked
+    assert level_gap(ours, server.run(graph)[0]) > 1
+
+
+@pytest.mark.parametrize("seamless", ["x", "off"])
+def test_a_stock_decode_that_cannot_see_the_choice_says_so(client, seamless):
+    graph = swap(mini(seamless=seamless), "SanaSprintDecode", "VAEDecode", "vae samples")
+    picked = add(graph, "LatentFromBatch", samples=output_of(graph, "SanaSprintSampler"), batch_index=0, length=1)
+    graph[node_id(graph, "VAEDecode")]["inputs"]["samples"] = picked
+    assert any("leave a seam" in each for each in client.notices(graph)) == (seamless == "x")
+
+
 @pytest.mark.parametrize("copies", [False, True])
 @pytest.mark.parametrize(("loader", "name"), [("SanaSprintDenoiserLoader", "model"), ("SanaSprintVAELoader", "vae")])
 def test_another_packs_circular_padding_gets_a_notice(server, client, loader, name, copies):

@@ -124,3 +124,17 @@ def test_plain_sanas_extra_models_graph_runs(server, tiny, tmp_path):
     core = Pipeline.load(tiny / "gguf", denoiser=folder, device="cpu")
     (expected,) = core("a red fox", negative_prompt="blurry", seed=3, steps=2, width=64, height=64)
     assert level_gap(server.run(old_graph("a red fox", PLAIN, side=64))[0], expected) <= 1
+
+
+def test_a_dora_does_not_see_the_patches_of_an_earlier_job(server, tiny, loras):
+    factors = random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_out.0"], seed=2)
+    lengths = {f"transformer.{name}.lora_magnitude_vector": torch.ones(len(up)) for name, (_, up) in factors.items()}
+    dora = write_lora(loras / "dora.safetensors", factors, extra=lengths)
+    server.run(with_loras(text_to_image(**SAFETENSORS), ("kohya.safetensors", 5), node="LoraLoaderModelOnly"))
+    (picture,) = server.run(with_loras(text_to_image(**SAFETENSORS), (dora.name, 1)))
+    assert level_gap(picture, Pipeline.load(tiny / "diffusers", loras=[dora], device="cpu")(**SETTINGS)[0]) <= 1
+
+
+def test_a_stock_loaders_lora_is_not_recorded_under_a_made_up_name(server, loras):
+    (picture,) = server.run(with_loras(text_to_image(), ("kohya.safetensors", 0.7), node="LoraLoaderModelOnly"))
+    assert "sana_sprint" not in picture.info and "lora" not in picture.info["parameters"].lower()

@@ -98,6 +98,22 @@ def test_from_draws_it_again_and_other_flags_override(tmp_path, drawn, others):
     assert gap(tmp_path / "again.png", tmp_path / "expected.png") == 0
 
 
+def test_from_takes_no_other_lora_of_the_same_name(tiny, tmp_path, drawn, capsys):
+    factors = random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_q"], seed=1)
+    (tmp_path / "store/style [1].sft").rename(tmp_path / "pictures/style [1].sft")
+    write_lora(tmp_path / "store/style [1].sft", factors)
+    assert run(*drawn[1], "-o", tmp_path / "again.png") == 0
+    assert gap(tmp_path / "again.png", tmp_path / "pictures/a.png") == 0
+    (tmp_path / "pictures/style [1].sft").unlink()
+    assert run(*drawn[1], "-o", tmp_path / "again.png") == 1 and "name and content" in capsys.readouterr().err
+
+
+def test_a_tag_in_a_new_prompt_takes_the_place_of_the_recorded_lora(tmp_path, drawn):
+    tagged = ["-p", "a fox<lora:style [1]:0.5>", "--lora-model-dir", tmp_path / "store"]
+    assert run(*drawn[1], *tagged, "-o", tmp_path / "again.png") == 0
+    assert gap(tmp_path / "again.png", tmp_path / "pictures/a.png") == 0
+
+
 def test_from_needs_no_flags_for_a_named_model(tmp_path):
     assert run(*MINI, "--vae", "taesana", "-p", "a", "--sigmas", "1.5,1,0", "-b", 2, "-o", tmp_path / "a.webp") == 0
     assert run("generate", "--from", tmp_path / "a_2.webp", "-o", tmp_path / "b.webp") == 0

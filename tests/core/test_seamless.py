@@ -122,3 +122,10 @@ def test_refusals(tiny, tmp_path, pipeline):
     with_positions = Pipeline.load(tiny / "diffusers", denoiser=write_plain(tmp_path), native_side=2048, device="cpu")
     with pytest.raises(SanaError, match="adds positions"):
         with_positions("a fox", seamless="x", **SIZE)
+
+
+def test_a_tile_of_another_shape_keeps_its_edges(pipeline):
+    tile = Image.new("RGB", (100, 64), "white")
+    tile.paste("black", (0, 0, 4, 64))
+    (kept,) = pipeline("a fox", image=tile, strength=0, width=64, height=64, seamless="x")
+    assert kept.getpixel((0, 30)) == (0, 0, 0)

@@ -2,11 +2,13 @@
 
 import base64
 import os
+import shutil
 import socket
 
 import pytest
 
 from benchmarks.picture_server import answer_on, serving
+from sana_core.hub.catalogue import BUNDLED
 from support.cli import run
 
 MODELS = "/v1/models"
@@ -77,3 +79,12 @@ def test_what_stops_it_from_starting(capsys, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert run("serve", "-m", "mini", "--port", taken.getsockname()[1]) == 1
     assert "change --host or --port" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets no one change a mapped file")
+def test_a_fault_of_the_model_is_the_servers_and_names_no_file(tmp_path):
+    folder = shutil.copytree(BUNDLED, tmp_path / "private")
+    with serving("-m", folder, "--device", "cpu", "--mmap") as server:
+        os.utime(folder / "transformer/diffusion_pytorch_model.safetensors")
+        status, answer = server.ask("/v1/images/generations", {"prompt": "a"})
+        assert status == 500 and "private" not in str(answer) and "private" in server.log_file.read_text()
