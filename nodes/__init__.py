@@ -2,41 +2,27 @@
 
 from comfy_api.latest import ComfyExtension, io
 
-from . import current_prompt, notices
-from .editing import SanaSprintEdit
+from . import current_prompt, editing, latents, loaders, notices, sampling, saving, text
 from .files import downloads, routes
-from .latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode
-from .live import socket
-from .live.node import SanaSprintLive
-from .loaders import (
-    SanaSprintControlNetLoader,
-    SanaSprintDenoiserLoader,
-    SanaSprintGemmaLoader,
-    SanaSprintLoraLoader,
-    SanaSprintNoiseLoraLoader,
-    SanaSprintVAELoader,
-)
+from .live import node, socket
 from .migration import incoming
-from .sampling import SanaSprintSampler, SanaSprintSchedule
-from .saving import SanaSprintSave
-from .text import SanaSprintTextEncode
 
 NODES: list[type[io.ComfyNode]] = [
-    SanaSprintDenoiserLoader,
-    SanaSprintGemmaLoader,
-    SanaSprintVAELoader,
-    SanaSprintLoraLoader,
-    SanaSprintNoiseLoraLoader,
-    SanaSprintControlNetLoader,
-    SanaSprintTextEncode,
-    SanaSprintEmptyLatent,
-    SanaSprintSampler,
-    SanaSprintEdit,
-    SanaSprintSchedule,
-    SanaSprintEncode,
-    SanaSprintDecode,
-    SanaSprintSave,
-    SanaSprintLive,
+    loaders.SanaSprintDenoiserLoader,
+    loaders.SanaSprintGemmaLoader,
+    loaders.SanaSprintVAELoader,
+    loaders.SanaSprintLoraLoader,
+    loaders.SanaSprintNoiseLoraLoader,
+    loaders.SanaSprintControlNetLoader,
+    text.SanaSprintTextEncode,
+    latents.SanaSprintEmptyLatent,
+    sampling.SanaSprintSampler,
+    editing.SanaSprintEdit,
+    sampling.SanaSprintSchedule,
+    latents.SanaSprintEncode,
+    latents.SanaSprintDecode,
+    saving.SanaSprintSave,
+    node.SanaSprintLive,
 ]
 
 

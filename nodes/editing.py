@@ -11,16 +11,14 @@ from ..sana_core.sampling import schedule
 from ..sana_core.sampling.noise import Seed
 from .adapters.seamless import KEY as SEAMLESS
 from .adapters.seamless import with_seamless
-from .inputs import CATEGORY, LATENT_CHANNELS, guidance_input, seed_input, share_input, steps_input
+from .inputs import LATENT_CHANNELS, guidance_input, named, scale_input, seed_input, share_input, steps_input
 
 
 class SanaSprintEdit(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintEdit",
-            display_name="Sana Sprint Edit",
-            category=CATEGORY,
+            **named("SanaSprintEdit", "Edit"),
             description="Changes in a picture only what differs between two prompts.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from a LoRA loader."),
@@ -31,13 +29,8 @@ class SanaSprintEdit(io.ComfyNode):
                 steps_input(default=schedule.EDIT_STEPS),
                 guidance_input(),
                 share_input("strength", schedule.EDIT_STRENGTH, "How much may change. More also moves things."),
-                io.Float.Input(
-                    "edit_scale",
-                    default=1.0,
-                    min=0.0,
-                    max=limits.MAX_EDIT_SCALE,
-                    step=0.05,
-                    tooltip="How far to go from the source towards the target.",
+                scale_input(
+                    "edit_scale", 1.0, limits.MAX_EDIT_SCALE, 0.05, "How far to go from the source towards the target."
                 ),
             ],
             outputs=[io.Latent.Output()],
@@ -54,16 +47,11 @@ class SanaSprintEdit(io.ComfyNode):
         if not latent_image["samples"].any():
             raise SanaError("this latent is empty, so there is nothing to edit; connect the Sana Sprint Encode")
         edit = Edit(source, limits.check_number("edit scale", edit_scale, 0, limits.MAX_EDIT_SCALE))
-        sigmas, seamless = (
-            schedule.flow_sigmas(schedule.edit_angles(steps, strength)),
-            latent_image.get(SEAMLESS, "off"),
-        )
+        sigmas = schedule.flow_sigmas(schedule.edit_angles(steps, strength))
         if strength == 0:
             return io.NodeOutput(latent_image)
-        guided = [
-            [text, extras | {"guidance": limits.check_guidance(guidance), SEAMLESS: seamless}]
-            for text, extras in target
-        ]
+        own = {"guidance": limits.check_guidance(guidance), SEAMLESS: (seamless := latent_image.get(SEAMLESS, "off"))}
+        guided = [[text, extras | own] for text, extras in target]
         seeds = [Seed(limits.check_seed(seed))] * len(latent_image["samples"])
         edited = sample(model, guided, latent_image, sigmas, seeds, edit)
         return io.NodeOutput(with_seamless(latent_image | {"samples": edited}, seamless))

@@ -9,9 +9,12 @@ from ..sana_core import limits
 from ..sana_core.errors import SanaError
 from ..sana_core.sampling import schedule
 
-CATEGORY = "Sana Sprint"
 LATENT_CHANNELS = 32
 SIDES = ("width", "height")
+
+
+def named(node_id: str, title: str) -> dict[str, Any]:
+    return {"node_id": node_id, "display_name": f"Sana Sprint {title}", "category": "Sana Sprint"}
 
 
 def steps_input(most: int = limits.MAX_STEPS, default: int = schedule.DEFAULT_STEPS) -> io.Int.Input:
@@ -20,17 +23,19 @@ def steps_input(most: int = limits.MAX_STEPS, default: int = schedule.DEFAULT_ST
 
 def guidance_input(remark: str = "") -> io.Float.Input:
     tooltip = f"How closely to follow the prompt; trained on 4 to 5. {remark}".rstrip()
-    return io.Float.Input(
-        "guidance", default=schedule.DEFAULT_GUIDANCE, min=0.0, max=limits.MAX_GUIDANCE, step=0.1, tooltip=tooltip
-    )
+    return scale_input("guidance", schedule.DEFAULT_GUIDANCE, limits.MAX_GUIDANCE, 0.1, tooltip)
 
 
 def strength_input() -> io.Float.Input:
     return share_input("strength", 1.0, "How far to move from the latent: 0 keeps it, 1 starts from pure noise.")
 
 
+def scale_input(name: str, default: float, most: float, step: float, tooltip: str, **options: Any) -> io.Float.Input:
+    return io.Float.Input(name, default=default, min=0.0, max=most, step=step, tooltip=tooltip, **options)
+
+
 def share_input(name: str, default: float, tooltip: str, **options: Any) -> io.Float.Input:
-    return io.Float.Input(name, default=default, min=0.0, max=1.0, step=0.01, tooltip=tooltip, **options)
+    return scale_input(name, default, 1.0, 0.01, tooltip, **options)
 
 
 def seed_input(name: str, default: int, tooltip: str, changes: bool = False, **options: Any) -> io.Int.Input:

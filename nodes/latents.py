@@ -13,7 +13,7 @@ from ..sana_core.models.wrapping import WRAPS
 from ..sana_core.pictures import fitting, sizes
 from .adapters.seamless import KEY as SEAMLESS
 from .adapters.seamless import with_seamless
-from .inputs import CATEGORY, LATENT_CHANNELS, SIDES, check_choice, choice_input, side_input
+from .inputs import LATENT_CHANNELS, SIDES, check_choice, choice_input, named, side_input
 from .notices import say
 from .ratios import CUSTOM, SIZES
 
@@ -40,9 +40,7 @@ class SanaSprintEmptyLatent(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintEmptyLatent",
-            display_name="Sana Sprint Empty Latent",
-            category=CATEGORY,
+            **named("SanaSprintEmptyLatent", "Empty Latent"),
             description="Sets the size and the number of pictures for text-to-image.",
             inputs=[
                 *(side_input(name, limits.MAX_SIDE, "The models were trained near 1024 x 1024.") for name in SIDES),
@@ -72,9 +70,7 @@ class SanaSprintEncode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintEncode",
-            display_name="Sana Sprint Encode",
-            category=CATEGORY,
+            **named("SanaSprintEncode", "Encode"),
             description="Turns pictures of any size into latents, fitted to the nearest multiple of 32.",
             inputs=[
                 _vae_input(),
@@ -112,9 +108,7 @@ class SanaSprintDecode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintDecode",
-            display_name="Sana Sprint Decode",
-            category=CATEGORY,
+            **named("SanaSprintDecode", "Decode"),
             description="Turns latents into pictures. Where memory is short it works in tiles, which leave no seam.",
             inputs=[_vae_input(), io.Latent.Input("samples", tooltip="From the sampler.")],
             outputs=[io.Image.Output()],
@@ -124,6 +118,5 @@ class SanaSprintDecode(io.ComfyNode):
     def execute(cls, vae: Any, samples: dict[str, Any]) -> io.NodeOutput:
         check_vae(vae)
         latents, seamless = samples["samples"], samples.get(SEAMLESS, "off")
-        return io.NodeOutput(
-            vae.decode_latents(latents, WRAPS[seamless]) if _is_ours(vae, seamless) else vae.decode(latents)
-        )
+        pictures = vae.decode_latents(latents, WRAPS[seamless]) if _is_ours(vae, seamless) else vae.decode(latents)
+        return io.NodeOutput(pictures)

@@ -1,5 +1,6 @@
 """One loader for each component. What a file holds is read from the file."""
 
+from pathlib import Path
 from typing import Any
 
 from comfy_api.latest import io
@@ -9,7 +10,7 @@ from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.models.components import Component
 from .files import fingerprints, folders
-from .inputs import CATEGORY, check_choice, choice_input
+from .inputs import check_choice, choice_input, named
 
 _FOLDERS = {  # Each loader has one of these inputs.
     "unet_name": MODEL_FOLDERS[Component.DENOISER],
@@ -25,6 +26,10 @@ _DEVICES = ("default", "cpu")
 def _file_input(name: str) -> io.Combo.Input:
     tooltip = f"A GGUF, safetensors or .pth file in models/{_FOLDERS[name]}."
     return io.Combo.Input(name, options=folders.names(_FOLDERS[name]), tooltip=tooltip)
+
+
+def _path(input_name: str, file: str) -> Path:
+    return fingerprints.watched_path(_FOLDERS[input_name], file)
 
 
 def _dtype_input(has_float8: bool = True) -> io.Combo.Input:
@@ -58,9 +63,7 @@ class SanaSprintDenoiserLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintDenoiserLoader",
-            display_name="Sana Sprint Denoiser Loader",
-            category=CATEGORY,
+            **named("SanaSprintDenoiserLoader", "Denoiser Loader"),
             description="Loads a Sana Sprint, Sana or Sana 1.5 denoiser of any size.",
             inputs=[
                 _file_input("unet_name"),
@@ -80,7 +83,7 @@ class SanaSprintDenoiserLoader(_Loader):
 
         check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
-        return io.NodeOutput(load_model(fingerprints.watched_path(_FOLDERS["unet_name"], unet_name), dtype, side))
+        return io.NodeOutput(load_model(_path("unet_name", unet_name), dtype, side))
 
 
 class SanaSprintGemmaLoader(_Loader):
@@ -88,9 +91,7 @@ class SanaSprintGemmaLoader(_Loader):
     def define_schema(cls) -> io.Schema:
         device_tooltip = "cpu keeps Gemma out of GPU memory, and makes each new prompt slower."
         return io.Schema(
-            node_id="SanaSprintGemmaLoader",
-            display_name="Sana Sprint Gemma Loader",
-            category=CATEGORY,
+            **named("SanaSprintGemmaLoader", "Gemma Loader"),
             description="Loads Gemma 2 2B IT, which reads Sana's prompts.",
             inputs=[
                 _file_input("clip_name"),
@@ -105,17 +106,14 @@ class SanaSprintGemmaLoader(_Loader):
         from .adapters.clip import load_clip
 
         check_choice("device", device, _DEVICES)
-        clip = load_clip(fingerprints.watched_path(_FOLDERS["clip_name"], clip_name), dtype, on_cpu=device == "cpu")
-        return io.NodeOutput(clip)
+        return io.NodeOutput(load_clip(_path("clip_name", clip_name), dtype, on_cpu=device == "cpu"))
 
 
 class SanaSprintVAELoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintVAELoader",
-            display_name="Sana Sprint VAE Loader",
-            category=CATEGORY,
+            **named("SanaSprintVAELoader", "VAE Loader"),
             description="Loads DC-AE, Sana's autoencoder, or the faster DC-AE-Lite or TAESANA.",
             inputs=[_file_input("vae_name"), _dtype_input()],
             outputs=[io.Vae.Output()],
@@ -125,16 +123,14 @@ class SanaSprintVAELoader(_Loader):
     def execute(cls, vae_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .adapters.vae import load_vae
 
-        return io.NodeOutput(load_vae(fingerprints.watched_path(_FOLDERS["vae_name"], vae_name), dtype))
+        return io.NodeOutput(load_vae(_path("vae_name", vae_name), dtype))
 
 
 class SanaSprintControlNetLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintControlNetLoader",
-            display_name="Sana Sprint ControlNet Loader",
-            category=CATEGORY,
+            **named("SanaSprintControlNetLoader", "ControlNet Loader"),
             description="Loads a ControlNet for Sana, for the stock Apply ControlNet.",
             inputs=[_file_input("control_net_name"), _dtype_input()],
             outputs=[io.ControlNet.Output()],
@@ -144,18 +140,14 @@ class SanaSprintControlNetLoader(_Loader):
     def execute(cls, control_net_name: str, dtype: str = "auto") -> io.NodeOutput:
         from .adapters.control import load_control_net
 
-        return io.NodeOutput(
-            load_control_net(fingerprints.watched_path(_FOLDERS["control_net_name"], control_net_name), dtype)
-        )
+        return io.NodeOutput(load_control_net(_path("control_net_name", control_net_name), dtype))
 
 
 class SanaSprintLoraLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintLoraLoader",
-            display_name="Sana Sprint LoRA Loader",
-            category=CATEGORY,
+            **named("SanaSprintLoraLoader", "LoRA Loader"),
             description="Adds a LoRA to any Sana denoiser, quantized or not. Chain several to stack them.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from another LoRA loader."),
@@ -176,18 +168,14 @@ class SanaSprintLoraLoader(_Loader):
     def execute(cls, model: Any, lora_name: str, strength_model: float) -> io.NodeOutput:
         from .adapters.lora import with_lora
 
-        return io.NodeOutput(
-            with_lora(model, fingerprints.watched_path(_FOLDERS["lora_name"], lora_name), strength_model)
-        )
+        return io.NodeOutput(with_lora(model, _path("lora_name", lora_name), strength_model))
 
 
 class SanaSprintNoiseLoraLoader(_Loader):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintNoiseLoraLoader",
-            display_name="Sana Sprint Noise LoRA Loader",
-            category=CATEGORY,
+            **named("SanaSprintNoiseLoraLoader", "Noise LoRA Loader"),
             description="Adds HyperNoise, which improves the noise that a picture starts from, at one more step.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from a LoRA loader."),
@@ -200,4 +188,4 @@ class SanaSprintNoiseLoraLoader(_Loader):
     def execute(cls, model: Any, lora_name: str) -> io.NodeOutput:
         from .adapters.lora import with_lora
 
-        return io.NodeOutput(with_lora(model, fingerprints.watched_path(LORA_FOLDER, lora_name), 1, is_for_noise=True))
+        return io.NodeOutput(with_lora(model, _path("lora_name", lora_name), 1, is_for_noise=True))

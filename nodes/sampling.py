@@ -14,11 +14,11 @@ from . import provenance
 from .adapters.seamless import KEY as SEAMLESS
 from .adapters.seamless import with_seamless
 from .inputs import (
-    CATEGORY,
     LATENT_CHANNELS,
     check_choice,
     choice_input,
     guidance_input,
+    named,
     seed_input,
     share_input,
     steps_input,
@@ -66,9 +66,7 @@ class SanaSprintSampler(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintSampler",
-            display_name="Sana Sprint Sampler",
-            category=CATEGORY,
+            **named("SanaSprintSampler", "Sampler"),
             description="Draws in one to four steps. A seed gives the picture that Diffusers gives.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader."),
@@ -142,9 +140,8 @@ class SanaSprintSampler(io.ComfyNode):
         samples, prompts = sample(model, guided, latent, sigmas, seeds), provenance.prompt_of(positive)
         if avoiding:
             prompts = provenance.with_negative(prompts, provenance.prompt_of(negative or []), negative_scale)
-        settings: dict[str, Any] = {"steps": steps, "guidance": guidance} | (
-            {"strength": strength} if strength < 1 else {}
-        )
+        settings: dict[str, Any] = {"steps": steps, "guidance": guidance}
+        settings |= {"strength": strength} if strength < 1 else {}
         settings |= {} if seamless == "off" else {"seamless": seamless}
         origins = provenance.for_each(seeds, _origin(model, guided, latent, prompts, settings))
         return io.NodeOutput(with_seamless(latent | {"samples": provenance.marked(samples, origins)}, seamless))
@@ -154,9 +151,7 @@ class SanaSprintSchedule(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintSchedule",
-            display_name="Sana Sprint Schedule",
-            category=CATEGORY,
+            **named("SanaSprintSchedule", "Schedule"),
             description="Sprint's noise levels and sampler, for SamplerCustomAdvanced.",
             inputs=[steps_input(), strength_input()],
             outputs=[io.Sigmas.Output(), io.Sampler.Output()],

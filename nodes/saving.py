@@ -12,7 +12,7 @@ from ..sana_core.errors import SanaError
 from ..sana_core.pictures import writing
 from ..sana_core.pictures.parameters import parameters_text
 from . import provenance
-from .inputs import CATEGORY, check_choice, choice_input
+from .inputs import check_choice, choice_input, named
 from .live.privacy import without_inline_sketches
 from .provenance import Origin
 
@@ -32,9 +32,7 @@ class SanaSprintSave(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintSave",
-            display_name="Sana Sprint Save",
-            category=CATEGORY,
+            **named("SanaSprintSave", "Save"),
             description="Saves pictures as Save Image does, many times faster, as PNG, JPEG or WebP.",
             inputs=[
                 io.Image.Input("images", tooltip="The pictures to save, from any model."),

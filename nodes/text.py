@@ -6,16 +6,14 @@ from comfy_api.latest import io
 
 from ..sana_core.errors import SanaError
 from ..sana_core.text.instruction import INSTRUCTION
-from .inputs import CATEGORY
+from .inputs import named
 
 
 class SanaSprintTextEncode(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id="SanaSprintTextEncode",
-            display_name="Sana Sprint Text Encode",
-            category=CATEGORY,
+            **named("SanaSprintTextEncode", "Text Encode"),
             description="Turns a prompt into conditioning, after the instruction that Sana was trained with.",
             inputs=[
                 io.Clip.Input("clip", tooltip="From the Sana Sprint Gemma Loader."),

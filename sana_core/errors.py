@@ -11,7 +11,7 @@ class SanaError(Exception):
     """A problem that the user can fix. The message is one line: what, why, and what to do."""
 
 
-class ModelError(SanaError):
+class BrokenModelError(SanaError):
     """The loaded model is at fault, and not the call."""
 
 

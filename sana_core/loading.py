@@ -56,9 +56,7 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
     paths = located(settings, fetch)
     files = _open_all(paths, Access.for_loading(settings.mmap))
     built = build_denoiser(files[Component.DENOISER], dtypes[Component.DENOISER], settings.native_side)
-    noise_loras = (
-        [] if settings.noise_lora is None else [read_lora(Path(settings.noise_lora), built, is_for_noise=True)]
-    )
+    noise_loras = [read_lora(Path(settings.noise_lora), built, is_for_noise=True)] if settings.noise_lora else []
     built.use_loras([*read_loras(built, settings.loras), *noise_loras])
     gemma = build_gemma(files[Component.GEMMA], dtypes[Component.GEMMA])
     autoencoder = build_autoencoder(files[Component.VAE], dtypes[Component.VAE])

@@ -165,11 +165,8 @@ class Pipeline:
             self._say_once(f"{notice} With trained_size (--trained-size) it draws at a trained size, then resizes.")
         if notice := idle_variation_notice(request.seeds):
             self._say_once(notice)
-        if (
-            request.control_pictures
-            and (net := self._control_net)
-            and (notice := check_control_net(net, self._denoiser))
-        ):
+        control_net = self._control_net if request.control_pictures else None
+        if control_net and (notice := check_control_net(control_net, self._denoiser)):
             self._say_once(notice)
         if any(source.mask is not None and masks.is_empty(source.mask) for source in set(request.sources or ())):
             log.warning("The mask has no white and no hole, so nothing is repainted")
@@ -189,9 +186,8 @@ class Pipeline:
             batch_size = max(1, batch_size // 2)
         elif request.source_prompts:
             batch_size = max(1, batch_size // editing.CALLS_FOR_A_PICTURE)
-        for batch in engine.batches(
-            start, mask, request.sigmas, request.seeds, batch_size, bool(request.source_prompts)
-        ):
+        is_edit = bool(request.source_prompts)
+        for batch in engine.batches(start, mask, request.sigmas, request.seeds, batch_size, is_edit):
             progress("prompt", 0)
             conditioning = self._conditioning(request, batch.pictures)
             checks.add(self._gemma, conditioning.text)
@@ -203,8 +199,9 @@ class Pipeline:
             latents = self._sample(request, batch.on(device), conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             if decodes:
+                on_decode = partial(progress, "decode")
                 decoded = inference.decode(
-                    self._vae, latents / LATENT_SCALE, request.tile_size, partial(progress, "decode"), request.wrap
+                    self._vae, latents / LATENT_SCALE, request.tile_size, on_decode, request.wrap
                 )
                 yield self._checked(decoded, batch.pictures, request, checks)
             else:

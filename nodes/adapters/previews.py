@@ -110,9 +110,8 @@ def _fitted(path: Path, version: FileVersion) -> preview.Colours | None:
     device = management.vae_device()
     try:
         vae = _open(path, device)
-        management.free_memory(
-            management.module_size(vae) + inference.working_bytes(vae, preview.SIDE, preview.SIDE), device
-        )
+        work = inference.working_bytes(vae, preview.SIDE, preview.SIDE)
+        management.free_memory(management.module_size(vae) + work, device)
         return preview.fit_colours(vae.to(device))
     except (SanaError, RuntimeError, MemoryError) as error:
         if not isinstance(error, SanaError) and not is_out_of_memory(error):

@@ -117,9 +117,8 @@ def _ready(model: Any, prompts: list[Any], batch: engine.Batch) -> Conditioning:
     denoiser.use_loras(loras_of(model))
     rows = [row for text, _ in prompts for row in upload(batch.rows_of(text), device)]
     lengths = upload(torch.tensor(list(map(len, rows)), dtype=torch.int32), device)
-    conditioning = Conditioning.of(
-        pad_sequence(rows, batch_first=True), extras.get("guidance", DEFAULT_GUIDANCE), lengths
-    )
+    guidance = extras.get("guidance", DEFAULT_GUIDANCE)
+    conditioning = Conditioning.of(pad_sequence(rows, batch_first=True), guidance, lengths)
     if NEGATIVE in extras:
         conditioning = conditioning.away_from(upload(batch.rows_of(extras[NEGATIVE]), device), extras[NEGATIVE_SCALE])
     model.model.padding_watch.check(wrap := WRAPS[extras.get(SEAMLESS, "off")])

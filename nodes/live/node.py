@@ -7,7 +7,7 @@ from comfy_api.latest import io
 from ...sana_core.files.versions import FileVersion
 from .. import provenance
 from ..files.folders import input_file
-from ..inputs import CATEGORY, SIDES, guidance_input, seed_input, share_input, side_input, steps_input
+from ..inputs import SIDES, guidance_input, named, seed_input, share_input, side_input, steps_input
 from . import jobs
 from .drawing import FrameDrawer
 from .settings import DEFAULTS, MAX_SIDE, MAX_STEPS, NODE_ID, Settings
@@ -25,9 +25,7 @@ class SanaSprintLive(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> io.Schema:
         return io.Schema(
-            node_id=NODE_ID,
-            display_name="Sana Sprint Live",
-            category=CATEGORY,
+            **named(NODE_ID, "Live"),
             description="Redraws the picture as you type and paint. An ordinary Run gives the same picture.",
             inputs=[
                 io.Model.Input("model", tooltip="From the Sana Sprint Denoiser Loader, or from a LoRA loader."),

@@ -75,9 +75,8 @@ def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
 def _room(vae: Autoencoder) -> tuple[int | None, bool]:
     """Return the free bytes, and whether they leave room for graphs. If they do not, the graphs are dropped."""
     free = runner_of(vae).free_bytes()
-    is_roomy = (
-        free is not None and free + (_graph_bytes(vae, vae.device) if len(runner_of(vae).graphs) else 0) >= ROOMY_BYTES
-    )
+    in_graphs = _graph_bytes(vae, vae.device) if len(runner_of(vae).graphs) else 0
+    is_roomy = free is not None and free + in_graphs >= ROOMY_BYTES
     if not is_roomy:
         runner_of(vae).graphs.clear()
     return free, is_roomy

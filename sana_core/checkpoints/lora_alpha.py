@@ -42,9 +42,8 @@ class Alphas:
             if alpha_tensor:
                 scale = float(self._checkpoint.tensors[alpha_tensor].dense()) / rank
             else:
-                alpha = self._stated(
-                    "alpha_pattern", module, rank * self._default_scale if self._alpha is None else self._alpha
-                )
+                usual = rank * self._default_scale if self._alpha is None else self._alpha
+                alpha = self._stated("alpha_pattern", module, usual)
                 scale = float(alpha) / (math.sqrt(rank) if self._is_rslora() else rank)
         except (ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError, re.error):
             scale = math.nan

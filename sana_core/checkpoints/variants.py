@@ -41,9 +41,8 @@ def denoiser_config(checkpoint: Checkpoint, positions: Weight | None, class_name
             if positions.shape[1:2] == ((side // CELL) ** 2,):
                 config |= _config_for_side(side)
     stated = _matching_config_beside(checkpoint, class_name, width, blocks) | checkpoint.config
-    if not (is_sprint(checkpoint.tensors) or says_its_side(config | stated)) and (
-        named := _named_side(checkpoint.path)
-    ):
+    is_settled = is_sprint(checkpoint.tensors) or says_its_side(config | stated)
+    if not is_settled and (named := _named_side(checkpoint.path)):
         log.info("%s: is taken for a %d px model, as its name says", checkpoint.path, named)
         config |= _config_for_side(named)
     has_diffusers_config = "_class_name" in stated

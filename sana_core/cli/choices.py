@@ -18,9 +18,9 @@ from ..runtime.float8 import obstacle_on
 from ..runtime.runner import runner_of
 from ..settings import ModelSettings
 from ..text.prompt import clear_prompt_cache
+from .comparison import PROMPT
 from .model_flags import load
 
-_PROMPT = "a red circle on a blue background"
 _CPU_SIDE = 256  # a whole picture would take a minute
 _GPU_RUNS = 7  # enough to record the graphs and replay them
 
@@ -66,7 +66,7 @@ def _timed_picture(model: Model, side: int) -> tuple[Tensor, float]:
         for _ in range(1 if model.vae.device.type == "cpu" else _GPU_RUNS):
             clear_prompt_cache(model.gemma)
             start = time.perf_counter()
-            picture = pipeline(_PROMPT, width=side, height=side, output="tensor")
+            picture = pipeline(PROMPT, width=side, height=side, output="tensor")
     return picture, time.perf_counter() - start
 
 

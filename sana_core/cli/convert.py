@@ -76,7 +76,5 @@ def _open(args: argparse.Namespace) -> tuple[Component, "Checkpoint"]:
     if found in _TYPES:
         advice = "leave out --decoder-only" if args.decoder_only else f"its types are {', '.join(_TYPES[found])}"
     else:
-        advice = (
-            "convert it with llama.cpp" if found is Component.GEMMA else "it cannot be converted, so use it as it is"
-        )
+        advice = "convert it with llama.cpp" if found is Component.GEMMA else "it cannot be converted; use it as it is"
     raise SanaError(f"{args.source}: this is a {found.label}; {advice}" if found else str(errors[0]))

@@ -18,9 +18,8 @@ from ..settings import PICTURE_KEYS, Settings
 from ..text.lora_tags import split_lora_tags
 
 _FLAGS = {"image": "-i", "loras": "--lora"}
-_COMFYUI_FOLDERS = {FILE_KEYS[part.setting]: folder for part, folder in MODEL_FOLDERS.items()} | dict.fromkeys(
-    ("loras", "noise_lora"), LORA_FOLDER
-)
+_COMFYUI_FOLDERS = {FILE_KEYS[part.setting]: folder for part, folder in MODEL_FOLDERS.items()}
+_COMFYUI_FOLDERS |= {"loras": LORA_FOLDER, "noise_lora": LORA_FOLDER}
 
 
 def recorded_defaults(args: argparse.Namespace) -> dict[str, Any]:

@@ -134,9 +134,8 @@ def _draw_one(args: argparse.Namespace, settings: Settings) -> int:
     opened, hashes = InputPictures(settings).opened(settings)
     contents = {"loras": lora_contents(model.loras)} if model.loras else None  # Many LoRAs share a name.
     records = [record_of(with_seed(settings, seed), model, hashes, contents) for seed in Request.checked(opened).seeds]
-    paths = output_paths(
-        args.output, args.format, records, filter(None, [args.source, *picture_paths(settings).values()])
-    )
+    inputs = filter(None, [args.source, *picture_paths(settings).values()])
+    paths = output_paths(args.output, args.format, records, inputs)
     with closing(StageBars()) as bars:
         if settings.strength == 0:
             pictures, is_sprint = as_they_are(opened), None

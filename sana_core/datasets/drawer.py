@@ -65,9 +65,8 @@ class Drawer:
 
     def _fails_without_any_line(self, error: SanaError) -> bool:
         """Try whether the defaults and the model alone give the same error, on a picture too small to take long."""
-        small = replace(
-            without_a_row(self._dataset.defaults), width=CELL, height=CELL, trained_size=False, batch_size=1
-        )
+        defaults = without_a_row(self._dataset.defaults)
+        small = replace(defaults, width=CELL, height=CELL, trained_size=False, batch_size=1)
         try:
             if self._pipeline:
                 with without_notices():

@@ -71,9 +71,8 @@ def draw_all(dataset: Dataset) -> Summary:
     first_row = next(rows)  # A file that cannot be read leaves no folder behind.
     with opened_ledger(folder) as ledger, closing(Tally(dataset.file)) as tally:
         remove_scraps(folder)
-        jobs = Planner(JobMaker(dataset, inputs), ledger, tally, folder, dataset.captions).jobs(
-            chain([first_row], rows)
-        )
+        planner = Planner(JobMaker(dataset, inputs), ledger, tally, folder, dataset.captions)
+        jobs = planner.jobs(chain([first_row], rows))
         try:
             (draw_on_ray if dataset.ray else _draw_here)(dataset, inputs, jobs, tally)
         except (SanaError, ModelError, KeyboardInterrupt, SystemExit) as error:

@@ -64,9 +64,7 @@ def export(model: Model, target: Path, progress: Callable[[float], None]) -> Non
         for number, (name, graph) in enumerate(graphs.items(), 2):
             write_mnn(folder / name, graph, loras if isinstance(graph, DenoiserGraph) else ())
             progress(number / steps)
-        require_unchanged(
-            [*runner_of(denoiser).mapped_files, *runner_of(gemma).mapped_files, *runner_of(vae).mapped_files]
-        )
+        require_unchanged(file for network in (denoiser, gemma, vae) for file in runner_of(network).mapped_files)
 
 
 @contextmanager

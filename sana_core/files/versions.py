@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import ModelError, SanaError
+from ..errors import BrokenModelError, SanaError
 
 Contents = TypeVar("Contents")
 _READS = 3
@@ -52,4 +52,4 @@ def read_one_version(path: Path, read: Callable[[], Contents]) -> tuple[Contents
 def require_unchanged(mapped_files: Iterable[FileVersion]) -> None:
     for version in mapped_files:
         if version.has_changed():
-            raise ModelError(f"{version.path}: has changed since it was mapped; load it again, best without mmap")
+            raise BrokenModelError(f"{version.path}: has changed since it was mapped; load it again, best without mmap")

@@ -44,19 +44,14 @@ class Autoencoder(Network, ABC):
     component = Component.VAE
     whole_file_advice = "use a whole one: dc-ae-f16.gguf"
 
-    def __init__(self, dtype: torch.dtype, latent_channels: int, native_side: int) -> None:
+    def __init__(self, kind: str, dtype: torch.dtype, latent_channels: int, native_side: int) -> None:
         super().__init__(dtype)
-        self.latent_channels = latent_channels
+        self.kind, self.latent_channels = kind, latent_channels
         self.native_side = native_side  # of the pictures that its denoisers are usually trained on
 
     @property
-    @abstractmethod
-    def kind(self) -> str:
-        """Return what to call it."""
-
-    @property
-    @abstractmethod
-    def can_encode(self) -> bool: ...
+    def can_encode(self) -> bool:
+        return len(self.encoder_stages()) > 0
 
     @abstractmethod
     def encoder_stages(self) -> Sequence[Stage]: ...

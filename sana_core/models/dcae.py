@@ -253,18 +253,11 @@ class Encoder(nn.Module):
 class DCAE(Autoencoder):
     def __init__(self, sizes: DCAESizes, dtype: torch.dtype) -> None:
         is_miniature = [(level.channels, level.blocks) for level in sizes.decoder] == _MINIATURE_DECODER
-        super().__init__(dtype, sizes.latent_channels, MINIATURE_SIDE if is_miniature else DEFAULT_SIDE)
+        kind = "DC-AE-Lite" if sizes.shuffles else "DC-AE"
+        super().__init__(kind, dtype, sizes.latent_channels, MINIATURE_SIDE if is_miniature else DEFAULT_SIDE)
         self.sizes = sizes
         self.decoder = Decoder(sizes)
         self.encoder = Encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else None
-
-    @property
-    def kind(self) -> str:
-        return "DC-AE-Lite" if self.sizes.shuffles else "DC-AE"
-
-    @property
-    def can_encode(self) -> bool:
-        return self.encoder is not None
 
     def encoder_stages(self) -> Sequence[Stage]:
         return self.encoder.stages if self.encoder else []

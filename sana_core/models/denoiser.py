@@ -33,9 +33,8 @@ class Denoiser(Transformer):
         self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, residuals: Tensor | None = None
     ) -> Tensor:
         """Return the flow's velocity. `residuals[n]`, from ControlNets, is added after block n."""
-        return self.proj_out(self._last_hidden(latent, sigma, conditioning, residuals)).mT.unflatten(
-            2, latent.shape[2:]
-        )
+        hidden = self._last_hidden(latent, sigma, conditioning, residuals)
+        return self.proj_out(hidden).mT.unflatten(2, latent.shape[2:])
 
     def noise_shift(self, noise: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
         """Return what the noise LoRA adds to the first noise. The last layer gives only its LoRA branch."""

@@ -120,21 +120,13 @@ class Taesana(Autoencoder):
 
     def __init__(self, sizes: TaesanaSizes, dtype: torch.dtype) -> None:
         native_side = MINIATURE_SIDE if sizes.decoder == _MINIATURE_DECODER else DEFAULT_SIDE
-        super().__init__(dtype, sizes.latent_channels, native_side)
+        super().__init__("TAESANA", dtype, sizes.latent_channels, native_side)
         self.decoder = _by_position(_decoder(sizes.decoder, sizes.latent_channels))
         self.encoder = _by_position(_encoder(sizes.encoder, sizes.latent_channels) if sizes.encoder else [])
 
     @property
     def label(self) -> str:
-        return "TAESANA"
-
-    @property
-    def kind(self) -> str:
-        return self.label
-
-    @property
-    def can_encode(self) -> bool:
-        return len(self.encoder) > 0
+        return self.kind
 
     def encoder_stages(self) -> Sequence[Stage]:
         return cast(list[Stage], list(self.encoder.values()))

@@ -93,14 +93,10 @@ def by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         _give_up(name, error)
         return NotImplemented
     if result is not NotImplemented:
-        _note_use(name)
+        if not fast_paths.kernels_used:
+            log.info("Sana's GPU kernels are on")
+        fast_paths.kernels_used.add(name)
     return result
-
-
-def _note_use(name: str) -> None:
-    if not fast_paths.kernels_used:
-        log.info("Sana's GPU kernels are on")
-    fast_paths.kernels_used.add(name)
 
 
 def _give_up(name: str, error: Exception) -> None:

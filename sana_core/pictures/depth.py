@@ -97,6 +97,5 @@ def _form(tags: Any) -> str:
         "colour": tags.get(Tiff.SAMPLESPERPIXEL, 1) > 2,
     }
     numbers = {_SIGNED: "signed integers", _FLOAT: "floats"}.get(_kind(tags), "integers")
-    return " ".join(
-        ["a", *(word for word, applies in words.items() if applies), f"TIFF of {_bits(tags)}-bit {numbers}"]
-    )
+    qualities = (word for word, applies in words.items() if applies)
+    return " ".join(["a", *qualities, f"TIFF of {_bits(tags)}-bit {numbers}"])

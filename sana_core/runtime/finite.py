@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..devices.precision import checksum, is_finite
-from ..errors import ModelError
+from ..errors import BrokenModelError
 from ..models.network import Network, named_weights
 from .runner import runner_of
 
@@ -14,7 +14,7 @@ from .runner import runner_of
 def require_finite(network: Network, result: Tensor) -> None:
     if not math.isfinite(checksum(result)):
         precision = "float16, and in float32 too" if network.dtype == torch.float16 else network.precision
-        raise ModelError(
+        raise BrokenModelError(
             f"the {network.label} gave non-finite values in {precision}, so there is no picture; {_cause(network)}"
         )
 

@@ -42,9 +42,8 @@ def denoise(
 def shifted_noise(denoiser: Denoiser, noise: Tensor, conditioning: Conditioning) -> Tensor:
     """Apply HyperNoise (Eyring et al., arXiv 2508.09968): a LoRA that moves the first noise to a better place."""
     noise = _on_device(denoiser, noise)
-    as_trained = Conditioning.of(conditioning.text, DEFAULT_GUIDANCE, conditioning.lengths)._replace(
-        wrap=conditioning.wrap
-    )
+    plain = Conditioning.of(conditioning.text, DEFAULT_GUIDANCE, conditioning.lengths)
+    as_trained = plain._replace(wrap=conditioning.wrap)
     return noise + _call(denoiser, denoiser.noise_shift, noise, noise.new_ones(len(noise)), as_trained)
 
 

@@ -15,7 +15,7 @@ from ..models.denoiser import Denoiser
 from . import denoising
 from .denoising import Control
 from .noise import Noise, Seed
-from .samplers import Denoise, Sampler, sampler_for
+from .samplers import Denoise, Sampler, euler, scm
 
 StepCallback = Callable[[int, Tensor, Tensor], None]  # the step's number, its clean latent and its noisy one
 _PURE_NOISE = 0.995  # a sigma; the paper's own schedule starts at 0.9975
@@ -107,7 +107,7 @@ def sample(
 ) -> Tensor:
     sigma, denoise = batch.sigmas[0], guided(denoiser, conditioning, batch.sigmas, controls)
     noisy = (1 - sigma) * batch.start + sigma * first_noise(denoiser, batch, conditioning)
-    return batch.sample(sampler_for(denoiser.sizes), denoise, on_step, noisy=noisy)
+    return batch.sample(scm if denoiser.sizes.is_sprint else euler, denoise, on_step, noisy=noisy)
 
 
 def guided(

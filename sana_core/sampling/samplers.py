@@ -6,7 +6,6 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ..models.transformer import DenoiserSizes
 from .noise import Noise
 
 Denoise = Callable[[Tensor, int], Tensor]  # from the noisy latent and the step's number to the clean latent
@@ -29,7 +28,3 @@ def euler(denoise: Denoise, noisy: Tensor, sigmas: Sequence[float], noise: Noise
     for step, (sigma, next_sigma) in enumerate(pairwise(sigmas)):
         noisy = torch.lerp(denoise(noisy, step), noisy, next_sigma / sigma)
     return noisy
-
-
-def sampler_for(model: DenoiserSizes) -> Sampler:
-    return scm if model.is_sprint else euler

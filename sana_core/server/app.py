@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 
 from .. import __version__
 from ..devices.hardware import is_out_of_memory
-from ..errors import ModelError, SanaError, log
+from ..errors import BrokenModelError, SanaError, log
 from . import automatic1111, openai
 from .guard import HEALTH, Guard, error_response
 from .service import Service
@@ -27,7 +27,7 @@ async def _on_error(request: Request, error: Exception) -> Response:
         first = error.errors()[0]
         field = next((part for part in first["loc"] if isinstance(part, str) and part != "body"), None)
         return error_response(path, 400, f"{field or 'the body'}: {first['msg']}", field)
-    if isinstance(error, ModelError):  # It names the operator's files.
+    if isinstance(error, BrokenModelError):  # It names the operator's files.
         log.error("%s", error)
     elif isinstance(error, SanaError | ClientDisconnect):
         return error_response(path, 400, str(error))

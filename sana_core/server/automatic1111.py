@@ -89,9 +89,8 @@ def routes(service: Service) -> APIRouter:
         inputs: dict[str, Callable[[], Any]] = {"image": Upload.of_base64("init_images", body.init_images[0]).picture}
         if body.mask is not None:
             inputs["mask"] = partial(_repainted, Upload.of_base64("mask", body.mask), body.inpainting_mask_invert)
-        return await respond(
-            request, body, body.settings(service.is_sprint, strength=body.denoising_strength), **inputs
-        )
+        settings = body.settings(service.is_sprint, strength=body.denoising_strength)
+        return await respond(request, body, settings, **inputs)
 
     @router.get("/progress")
     async def progress() -> dict[str, Any]:

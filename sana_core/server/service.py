@@ -80,9 +80,8 @@ class Service:
         for seed in checked_seeds(settings, 1, settings.batch_size):
             variation = seed.variation if seed.variation_strength else None
             jobs.append(Job(replace(settings, seed=seed.value, variation_seed=variation, batch_size=1), inputs))
-        drawn: asyncio.Future[Any] = asyncio.gather(
-            *(asyncio.wrap_future(job.result) for job in jobs), return_exceptions=True
-        )
+        results = (asyncio.wrap_future(job.result) for job in jobs)
+        drawn: asyncio.Future[Any] = asyncio.gather(*results, return_exceptions=True)
         gone: asyncio.Future[Any] = asyncio.ensure_future(request.receive())  # After the body, this is all that comes.
         self.queue.add(jobs)
         try:

@@ -10,18 +10,6 @@ _FEW_CELLS = 2048  # which need shorter strips to fill a large GPU
 
 
 @triton.jit
-def _strip(
-    height: tl.tensor, width: tl.tensor, channels: tl.tensor,
-    rows: tl.tensor, COLUMNS: tl.constexpr, CHANNELS: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor, tl.tensor, tl.tensor]:  # fmt: skip
-    """Return this program's picture, top row, left column and channels."""
-    slices, across, down = tl.cdiv(channels, CHANNELS), tl.cdiv(width, COLUMNS), tl.cdiv(height, rows)
-    strip = tl.program_id(0) // slices
-    channel = tl.program_id(0) % slices * CHANNELS + tl.arange(0, CHANNELS)
-    return (strip // across // down).to(tl.int64), strip // across % down * rows, strip % across * COLUMNS, channel
-
-
-@triton.jit
 def _taps(at: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr) -> tuple[tl.tensor, ...]:
     taps = ()  # type: tuple
     for tap in tl.static_range(COUNT):
@@ -61,8 +49,10 @@ def _multiscale(
     PRECISION: tl.constexpr, PAIRS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     await_inputs()
-    picture, top, left, channel = _strip(height, width, channels, rows, 2 * PAIRS, GROUP)
-    column, channel = left + 2 * tl.arange(0, PAIRS)[:, None], channel[None, :]
+    groups, across, down = tl.cdiv(channels, GROUP), tl.cdiv(width, 2 * PAIRS), tl.cdiv(height, rows)
+    strip, channel = tl.program_id(0) // groups, tl.program_id(0) % groups * GROUP + tl.arange(0, GROUP)[None, :]
+    picture, top = (strip // across // down).to(tl.int64), strip // across % down * rows
+    column = strip % across * (2 * PAIRS) + 2 * tl.arange(0, PAIRS)[:, None]
     real, bottom = channel < channels, tl.minimum(top + rows, height)
     own_taps = _taps(taps + channel, channels, real, 25)
     weights = tl.load(mix + channel * GROUP + tl.arange(0, GROUP)[:, None]).to(x.dtype.element_ty)

@@ -18,12 +18,6 @@ _PEAK = tl.constexpr(float8.PEAK)
 _EXPONENT_BITS = tl.constexpr(float8.EXPONENT_BITS)
 
 
-@triton.jit
-def _scales_of(rows: tl.tensor) -> tl.tensor:
-    peaks = tl.maximum(tl.max(tl.abs(rows), 1), _LEAST_PEAK)
-    return (peaks.to(tl.int32, bitcast=True) & _EXPONENT_BITS).to(tl.float32, bitcast=True) / _PEAK
-
-
 @triton.jit(do_not_specialize=["rows"])
 def _to_float8(
     x: tl.tensor, values: tl.tensor, scales: tl.tensor, rows: tl.tensor, width: tl.tensor,
@@ -34,18 +28,15 @@ def _to_float8(
     column = tl.arange(0, WIDTH)[None, :]
     at, inside = row[:, None] * width + column, (row[:, None] < rows) & (column < width)
     wide = tl.load(x + at, inside, 0.0).to(tl.float32)
-    scale = _scales_of(wide)
+    peaks = tl.maximum(tl.max(tl.abs(wide), 1), _LEAST_PEAK)
+    scale = (peaks.to(tl.int32, bitcast=True) & _EXPONENT_BITS).to(tl.float32, bitcast=True) / _PEAK
     tl.store(values + at, (wide * (1 / scale)[:, None]).to(tl.float8e4nv), inside)
     tl.store(scales + row, scale, row < rows)
 
 
-def _empty(shape: torch.Size, device: torch.device) -> Float8:
-    values = torch.empty(shape, dtype=torch.float8_e4m3fn, device=device)
-    return Float8(values, values.new_empty(shape[:-1], dtype=torch.float32))
-
-
 def to_float8(x: Tensor) -> Float8:
-    result, width = _empty(x.shape, x.device), x.shape[-1]
+    values, width = x.new_empty(x.shape, dtype=torch.float8_e4m3fn), x.shape[-1]
+    result = Float8(values, x.new_empty(x.shape[:-1], dtype=torch.float32))
     count, rows = result.scales.numel(), max(1, 4096 // padded(width))
     launch(_to_float8, (blocks(count, rows),), x.contiguous(), *result, count, width, rows, padded(width))
     return result
