@@ -38,11 +38,8 @@ def test_the_chinese_translations(nodes):
 def test_the_chinese_help_calls_stock_nodes_by_their_chinese_names():
     for page in [*ROOT.glob("web/docs/*/zh.md"), ROOT / "locales/zh/nodeDefs.json"]:
         camel_case = set(re.findall(r"(?<![A-Za-z])(?:[A-Z]+[a-z]+){2,}(?![A-Za-z])", page.read_text("utf-8")))
-        assert {name for name in camel_case if not name.startswith("SanaSprint")} <= {
-            "ControlNet",
-            "GenEval",
-            "HyperNoise",
-        }, page
+        proper_names = {"ControlNet", "GenEval", "HyperNoise", "LoCon", "LoHa", "LoKr"}
+        assert {name for name in camel_case if not name.startswith("SanaSprint")} <= proper_names, page
 
 
 def test_untuned_defaults_are_called_so():
