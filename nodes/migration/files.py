@@ -35,11 +35,11 @@ class _Traits:
 
 
 class FileChooser:
-    """Ask for the denoiser first: the miniature's parts fit only each other."""
+    """Ask for the denoiser first: the miniature's parts fit only each other, and never stand in for Sana's."""
 
     def __init__(self) -> None:
         self.remarks: list[str] = []
-        self._wants_the_miniature: bool | None = None
+        self._wants_the_miniature = False
 
     def choose(self, component: Component, wanted: str, description: str = "") -> str:
         """Return a name for our loader. `description` is the old loader's other word on which model it is."""
@@ -69,34 +69,28 @@ class FileChooser:
             is_of_the_size = bool(traits.size and re.search(_SIZE_NAMES[traits.size], asked))
             is_of_the_family = component is not Component.DENOISER or traits.is_sprint == ("sprint" in asked)
             is_named = any(_plain(part) == own_name for part in parts)
-            return (
-                not traits.is_miniature,
-                is_of_the_family,
-                not traits.is_second_best,
-                is_named,
-                is_of_the_size,
-                name == usual,
-            )
+            return is_of_the_family, not traits.is_second_best, is_named, is_of_the_size, name == usual
 
         return max(usable, key=merit, default=None)
 
     def _fits(self, component: Component, traits: _Traits, asked: str) -> bool:
         if component is Component.DENOISER:
-            return traits.is_sprint or "sprint" not in asked
-        return self._wants_the_miniature in (None, traits.is_miniature)
+            return not traits.is_miniature and (traits.is_sprint or "sprint" not in asked)
+        return traits.is_miniature == self._wants_the_miniature
 
 
 def _plain(name: str) -> str:
     return re.sub(r"[^a-z0-9]|diffusers", "", name.lower())
 
 
-def _usual_name(component: Component) -> str:
-    files = catalogue.package(catalogue.DEFAULT_PACKAGE).files
-    return next(file.placed_name for file in files if file.component is component)
+def _usual_name(component: Component, package: str = catalogue.DEFAULT_PACKAGE) -> str:
+    return next(file.placed_name for file in catalogue.package(package).files if file.component is component)
 
 
 def _to_download(component: Component, wanted: str, asked: str) -> str:
-    """The page offers the default package for its files. Plain Sana is in no package."""
+    """The page offers a package for its files. Plain Sana is in no package."""
+    if component is Component.DENOISER and "sprint" in asked and re.search(_SIZE_NAMES["1.6B"], asked):
+        return _usual_name(component, "sprint-1.6b")
     if component is not Component.DENOISER or "sprint" in asked:
         return _usual_name(component)
     return f"{wanted.rpartition('/')[2]}.pth" if wanted.startswith("Efficient-Large-Model/") else wanted

@@ -25,9 +25,10 @@ async def _on_workflow(request: Any) -> Any:
     files = FileChooser()
     try:
         workflow = await request.json()
-        changes = await asyncio.to_thread(translate_workflow, workflow, current_prompt.node_classes(), files)
+        translator: Any = translate_workflow if "nodes" in workflow else translate
+        changes = await asyncio.to_thread(translator, workflow, current_prompt.node_classes(), files)
     except (ValueError, KeyError, TypeError, AttributeError, IndexError):
-        return web.json_response({"error": "Send a workflow as ComfyUI's page saves it."}, status=400)
+        return web.json_response({"error": "Send a workflow as ComfyUI's page saves or exports it."}, status=400)
     return web.json_response({"workflow": workflow, "text": summary(changes, files)} if changes else {})
 
 

@@ -77,7 +77,7 @@ def test_the_installed_pack_keeps_its_graphs(translated):
     assert (translated(graph, known=["SanaCheckpointLoader"]), graph) == (None, old_graph("a fox"))
 
 
-def test_files_go_by_their_tensors_and_the_miniature_comes_last(translated, models, tiny, tmp_path):
+def test_files_go_by_their_tensors_and_the_miniature_never_stands_in(translated, models, tiny, tmp_path):
     def chosen(repository=SPRINT):
         said = translated(graph := old_graph("a fox", repository))
         assert all(name in said for name in files_of(graph))
@@ -88,7 +88,10 @@ def test_files_go_by_their_tensors_and_the_miniature_comes_last(translated, mode
     for file in package("mini").files:
         place(BUNDLED / file.path, models / MODEL_FOLDERS[file.component] / file.placed_name)
     place(tiny / "gguf" / DEFAULTS[0], models / "diffusion_models/may-be-any-model.gguf")
-    assert chosen() == MINI
+    assert (chosen(), chosen(PLAIN)[0]) == (DEFAULTS, "Sana_600M_512px.pth")
+    assert chosen(SPRINT.replace("0.6B", "1.6B")) == ["sana-sprint-1.6b-bf16.safetensors", *DEFAULTS[1:]]
+    translated(graph := old_graph("a fox", MINI[0]))
+    assert files_of(graph) == MINI
     place(tiny / "gguf" / DEFAULTS[0], models / "diffusion_models/my-sana.gguf")
     assert chosen() == ["my-sana.gguf", *DEFAULTS[1:]]
     place(tiny / "gguf" / DEFAULTS[1], models / "text_encoders/gemma2.gguf")
@@ -114,7 +117,7 @@ def test_a_saved_workflow_keeps_every_link_whole(nodes, models):
         assert number in drawn[source]["outputs"][source_slot]["links"]
         assert (drawn[target]["inputs"][slot]["link"], drawn[target]["inputs"][slot]["type"]) == (number, kind)
     assert len(workflow["links"]) == sum(each["link"] is not None for node in drawn.values() for each in node["inputs"])
-    assert drawn[9]["widgets_values"] == [3, "fixed", 2, 6.0, 1, 1.0, 1000, 0.0]
+    assert drawn[9]["widgets_values"] == [3, "fixed", 2, 6.0, 1, 1.0, 1000, 0.0, "auto"]
     assert (drawn[13]["type"], drawn[13]["widgets_values"][0]) == ("PrimitiveInt", 352)
     again = copy.deepcopy(workflow)
     assert (translate_workflow(again, nodes | STOCK, FileChooser()), again) == ([], workflow)
