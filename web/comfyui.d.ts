@@ -20,6 +20,7 @@ interface ComfyWidget {
   value: any;
   options: Record<string, any>;
   node?: ComfyNode;
+  element?: HTMLElement;
   serialize?: boolean;
   callback?(...args: unknown[]): void;
   beforeQueued?(): unknown;

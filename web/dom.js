@@ -13,3 +13,8 @@ export function element(tag, properties = {}, ...children) {
   made.append(...children);
   return made;
 }
+
+/** @param {URL} address */
+export function addStyleSheet(address) {
+  document.head.append(element("link", { rel: "stylesheet", href: address.href }));
+}

@@ -35,8 +35,11 @@ export function showNotices() {
   });
 }
 
-export function showErrors() {
+/** @param {(text: string) => void} onError */
+export function showErrors(onError) {
   api.addEventListener("execution_error", ({ detail: { exception_type: type, exception_message: text } }) => {
-    if (OUR_ERRORS.test(type)) toast("error", text.trim());
+    if (!OUR_ERRORS.test(type)) return;
+    toast("error", text.trim());
+    onError(text);
   });
 }

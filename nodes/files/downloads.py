@@ -1,7 +1,8 @@
-"""The routes behind the download button. A request names a package, and never an address or a path."""
+"""The routes behind the download button. A request names a package and its parts, and never an address or a path."""
 
 import os
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,9 @@ import folder_paths
 from ...sana_core.errors import SanaError, log
 from ...sana_core.hub import comfyui
 from ...sana_core.hub.catalogue import File, Package
-from ...sana_core.hub.download import Cancelled, Observer
+from ...sana_core.hub.download import Cancelled, DownloadError, Observer
 from .. import notices
-from .offers import offers
+from .offers import Offer, offers
 
 _ROUTE = "/sana_sprint/download"
 
@@ -22,16 +23,19 @@ def is_enabled() -> bool:
     return os.environ.get("SANA_DOWNLOADS", "1").strip().lower() not in ("0", "false", "no", "off")
 
 
+def _folder_of(file: File) -> str:
+    return comfyui.MODEL_FOLDERS[file.component]
+
+
 def _place_of(file: File) -> Path:
-    roots = folder_paths.get_folder_paths(comfyui.MODEL_FOLDERS[file.component])
-    return comfyui.place_among([Path(root) for root in roots], file)
+    return comfyui.place_among([Path(root) for root in folder_paths.get_folder_paths(_folder_of(file))], file)
 
 
 class _Task(Observer):
     """One package's download, on a thread of its own, so that jobs go on meanwhile."""
 
-    def __init__(self, package: Package) -> None:
-        self.status: dict[str, Any] = {"package": package.name, "state": "running", "text": "", "done": 0, "total": 0}
+    def __init__(self, package: Package, asked: dict[str, Any]) -> None:
+        self.status = asked | {"state": "running", "text": "", "done": 0, "total": 0}
         self.cancelled = threading.Event()
         threading.Thread(target=self._run, args=[package], daemon=True).start()
 
@@ -48,21 +52,26 @@ class _Task(Observer):
             except Cancelled:
                 outcome = {"state": "cancelled", "text": ""}
             except Exception as error:
-                outcome = {"state": "failed", "text": str(error)}
+                outcome = {
+                    "state": "failed",
+                    "text": str(error.__cause__ if isinstance(error, DownloadError) else error),
+                }
                 log.error("%s", error, exc_info=not isinstance(error, SanaError))
         self.status = self.status | outcome | {"notices": warnings}
 
 
-def _described(package: Package) -> dict[str, Any]:
-    missing = [file for file in package.files if not _place_of(file).exists()]
-    sizes = [file.size for file in missing]
+def _described(offer: Offer) -> dict[str, Any]:
+    def described(file: File) -> dict[str, Any]:
+        is_there = (place := _place_of(file)).exists() and file.size in (None, place.stat().st_size)
+        url = file.repository and file.url
+        return {"folder": _folder_of(file), "name": file.placed_name, "url": url, "bytes": 0 if is_there else file.size}
+
+    files = list(map(described, offer.package.files))
     return {
-        "name": package.name,
-        "licences": package.licences,
-        "files": [f"{comfyui.MODEL_FOLDERS[file.component]}/{file.placed_name}" for file in package.files],
-        "bytes": None if None in sizes else sum(filter(None, sizes)),
-        "bundled": package.files[0].repository is None,
-        "site": "github.com" if package.files[0].address else "huggingface.co",
+        "name": offer.package.name,
+        "arguments": offer.arguments,
+        "licences": offer.package.licences,
+        "files": files,
     }
 
 
@@ -75,8 +84,7 @@ class _Routes:
         return self._task.status if self._task else {"state": "idle"}
 
     async def packages(self, request: Any) -> Any:
-        packages = [_described(offer.package) | {"arguments": offer.arguments} for offer in offers().values()]
-        return _reply({"enabled": is_enabled(), "packages": packages})
+        return _reply({"enabled": is_enabled(), "packages": list(map(_described, offers().values()))})
 
     async def status(self, request: Any) -> Any:
         return _reply(self._status)
@@ -85,16 +93,19 @@ class _Routes:
         if not is_enabled():
             return _reply({"error": "Downloads are turned off on this server."}, 403)
         # Another site's page cannot send this type without the server's leave.
-        is_json = request.content_type == "application/json"
         try:
-            offer = offers().get((await request.json())["package"]) if is_json else None
+            body = await request.json() if request.content_type == "application/json" else {}
+            package = offers()[body["package"]].package
+            folders = sorted(
+                {*map(_folder_of, package.files)}.intersection(body.get("folders", comfyui.MODEL_FOLDERS.values()))
+            )
         except (ValueError, KeyError, TypeError):
-            offer = None
-        if offer is None:
             return _reply({"error": f'Send {{"package": NAME}} as JSON, with one of: {", ".join(offers())}.'}, 400)
+        asked = {"package": package.name, "folders": folders}
         if self._status["state"] != "running":
-            self._task = _Task(offer.package)
-        elif self._status["package"] != offer.package.name:
+            files = tuple(file for file in package.files if _folder_of(file) in folders)
+            self._task = _Task(replace(package, files=files), asked)
+        elif not asked.items() <= self._status.items():
             return _reply({"error": f"{self._status['package']} is being downloaded; wait for it."}, 409)
         return _reply(self._status)
 

@@ -14,6 +14,10 @@ class Cancelled(BaseException):
     """`Observer.update` raises this to stop a download. Like Ctrl-C, it is not an error to recover from."""
 
 
+class DownloadError(SanaError):
+    """Its `__cause__` says what went wrong, without the addresses."""
+
+
 class Observer:
     """A subclass shows how a download goes. This class shows nothing."""
 
@@ -59,7 +63,7 @@ class Download:
                     paths[file] = path
             except (UnavailableError, OSError) as error:
                 by_hand = "; ".join(f"{file.url} {self._place_by_hand(file)}" for file in files if file not in paths)
-                raise SanaError(
+                raise DownloadError(
                     f"cannot download {self._package.name}: {error}. Try again, or place these by hand: {by_hand}."
                     " To check the install without a download, use `generate --model mini` or `download mini`"
                 ) from error

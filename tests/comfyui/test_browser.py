@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from benchmarks.server import ROOT, serve, workflow
 from sana_core.hub.catalogue import BUNDLED
 from sana_core.pictures import writing
-from support.browser import PACK, find_chromium, frontend_of
+from support.browser import PACK, find_chromium, frontend_of, template
 from support.comfy_base import furnish
 from support.compare import level_gap
 from support.graphs import MINI, RELEASED, asking, shown
@@ -29,6 +29,7 @@ CHANGES = {
     "image_to_image": SMALL | {"image": "start.png", "strength": 0.95},
     "inpainting": SMALL | {"image": "masked.png", "megapixels": 0.06, "strength": 1},
     "outpainting": SMALL | {"image": "narrow.png", "megapixels": 0.06, "left": 224, "right": 0},
+    "edit": SMALL | {"image": "circle.png", "strength": 0.9},
     "live": SMALL | {"prompt": asking(*WISH)},
     "live_miniature": {"prompt": asking(*WISH)},
     "lora": SMALL | {"strength_model": 0.1},
@@ -66,6 +67,9 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
     start = Image.new("RGB", (256, 256), COLOURS["blue"])
     start.save(base / "input/start.png")
     start.crop((0, 0, 32, 256)).save(base / "input/narrow.png")
+    circle = start.copy()
+    ImageDraw.Draw(circle).ellipse((64, 64, 192, 192), COLOURS["red"])
+    circle.save(base / "input/circle.png")
     start.putalpha(255)
     ImageDraw.Draw(start).rectangle((32, 32, 223, 223), (*COLOURS["blue"], 0))
     start.save(base / "input/masked.png")
@@ -86,10 +90,6 @@ def ui(opened, request):
     opened.photograph(request.node.name)
     opened.close_dialogs()
     assert opened.our_errors() == []
-
-
-def template(name):
-    return json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
 
 
 def untitled(graph):
@@ -125,6 +125,8 @@ def test_a_template_opens_exports_and_draws(ui, name):
     assert ui.page.evaluate(LINKS_BEHIND_NODES) == []
     ui.close_dialogs()
     ui.set_widgets(**CHANGES.get(name, SMALL))
+    if name == "edit":
+        ui.page.locator("textarea:visible").first.fill(asking("red", "circle", "blue"))
     picture = Image.open(ui.run())
     assert [text for text in ui.page.evaluate("window.notices.splice(0)") if "trained on about" not in text] == []
     if name == "plain_sana":
@@ -214,7 +216,8 @@ def test_a_missing_model_is_offered_or_else_named(ui):
     ui.load(template("install_check"))
     ui.set_widgets(unet_name="sana-sprint-q6_k.gguf")
     ui.command("Comfy.QueuePrompt")
-    ui.page.get_by_role("button", name="Download sana-sprint-q6_k").wait_for()
+    ui.page.get_by_role("button", name="Download (").wait_for()
+    ui.page.get_by_role("link", name="sana-sprint-q6_k.gguf").wait_for()
     ui.set_widgets(unet_name="mine.gguf")
     ui.command("Comfy.QueuePrompt")
     ui.page.get_by_role("alert").get_by_text("mine.gguf: is not in models/diffusion_models").wait_for()

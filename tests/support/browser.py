@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from benchmarks.server import ROOT
+
 PACK = "Sana Sprint-1.0 (1) 图"
 _FAKE_CAMERA = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
@@ -28,6 +30,7 @@ class Frontend:
         self.page, self.server, self.errors = page, server, []
         page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
         page.on("console", self._hear)
+        page.on("dialog", lambda dialog: dialog.accept())
 
     def _hear(self, message):
         if message.type in ("error", "warning"):
@@ -53,6 +56,14 @@ class Frontend:
         settings = {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale, "Comfy.VueNodes.Enabled": nodes_2}
         self.server.ask("/settings", settings | {"Comfy.ColorPalette": theme})
         self.page.goto(f"http://127.0.0.1:{self.server.port}")
+        self._await_start()
+
+    def reload(self):
+        self.page.wait_for_timeout(2000)  # the page saves its draft after a pause
+        self.page.reload()
+        self._await_start()
+
+    def _await_start(self):
         self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow")
         self.page.evaluate(
             """() => app.registerExtension({name: "test", afterConfigureGraph() { window.loaded = true }})"""
@@ -93,6 +104,13 @@ class Frontend:
             return transfer;
         }"""
         return self.page.evaluate_handle(script, [file.name, base64.b64encode(file.read_bytes()).decode()])
+
+    def drag_in(self, file, x, y):
+        """Drop a file from outside the browser, which decides where the events go."""
+        devtools = self.page.context.new_cdp_session(self.page)
+        data = {"items": [], "files": [str(file)], "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            devtools.send("Input.dispatchDragEvent", {"type": kind, "x": x, "y": y, "data": data})
 
     def drop(self, file):
         with self.loading():
@@ -147,6 +165,15 @@ class Frontend:
         self.page.wait_for_function(script, arg=saved["filename"])
         return self.server.base / "output" / saved["filename"]
 
+    def press_run(self):
+        self.page.get_by_role("button", name="Run", exact=True).first.click()
+
+    @contextmanager
+    def in_another_profile(self):
+        """A browser with no tabs and no stored drafts."""
+        with _new_context(self.page.context.browser) as context:
+            yield Frontend(context.new_page(), self.server)
+
     def toasts(self, words):
         return self.page.get_by_role("alert").get_by_text(words)
 
@@ -154,6 +181,16 @@ class Frontend:
         if folder := os.environ.get("SANA_SCREENSHOTS"):
             self.page.wait_for_timeout(600)
             self.page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def _new_context(browser):
+    context = browser.new_context(viewport={"width": 1366, "height": 650})
+    context.set_default_timeout(20_000)
+    return context
+
+
+def template(name):
+    return json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
 
 
 @contextmanager
@@ -164,7 +201,5 @@ def frontend_of(server, chromium):
         # The frontend asks other hosts for news and file sizes; no name resolves, so nothing leaves this machine.
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *_FAKE_CAMERA, *offline])
-        context = browser.new_context(viewport={"width": 1366, "height": 650})
-        context.set_default_timeout(20_000)
-        yield Frontend(context.new_page(), server)
+        yield Frontend(_new_context(browser).new_page(), server)
         browser.close()

@@ -9,10 +9,13 @@ from .graph import Output, Workflow
 from .models import load
 
 _PROMPT = "a red fox in a snowy forest"
-_DRAWS = "Write in English or Chinese; (word:1.3) stresses a word. A second Text Encode can feed **negative**."
+_DRAWS = (
+    "Write a prompt in English or Chinese, and press **Run**. (word:1.3) stresses a word."
+    "\n\nA panel offers any model that is missing."
+)
 _STOCK = "Sprint in the stock nodes. It needs **lcm** and **simple**, and takes its guidance from FluxGuidance."
 _MINIATURE = (
-    "This is not Sana. It is a miniature that comes with the pack, and draws only a circle, a square or a triangle"
+    "This miniature is not Sana. It draws only a circle, a square or a triangle"
     " in red, green, blue, yellow, white or black."
 )
 _LIVE = "**strength** is how far it moves from your sketch. TAESANA is the fastest VAE; DC-AE is finer."
@@ -37,12 +40,12 @@ def _draw(flow: Workflow, model: Output, clip: Output, vae: Output, text: str = 
 
 
 def text_to_image(package: str, subtitle: str) -> Workflow:
-    flow = Workflow("Text to image", subtitle, _DRAWS)
+    flow = Workflow("Text to image", subtitle, _DRAWS, is_an_app=True)
     return _draw(flow, *load(flow, package))
 
 
 def install_check() -> Workflow:
-    note = f"{_MINIATURE} If you get a red circle on blue, the pack works."
+    note = f"{_MINIATURE}\n\nIf you get a red circle on blue, the pack works."
     flow = Workflow("Install check", "A miniature, no download", note, after_a_run="fixed")
     _draw(flow, *load(flow, "mini"), "a red circle on a blue background", 256)
     flow.nodes[-1].inputs["filename_prefix"] = "InstallCheck"
@@ -63,8 +66,8 @@ def variations() -> Workflow:
 
 
 def live(package: str, subtitle: str, note: str, **inputs: Any) -> Workflow:
-    usage = "Press **Live**, then type or paint. **Keep** saves the picture on show, and so does Run."
-    flow = Workflow("Live", subtitle, f"{usage} {note}")
+    usage = "Press **Live**, then type or paint. **Keep** saves the picture."
+    flow = Workflow("Live", subtitle, f"{usage}\n\n{note}", is_an_app=True)
     model, clip, vae = load(flow, package, taesana=True)
     flow.add("SanaSprintSave", images=flow.add("SanaSprintLive", model=model, clip=clip, vae=vae, **inputs))
     return flow
@@ -198,7 +201,6 @@ def plain_sana() -> Workflow:
     note = (
         "Sana and Sana 1.5 take about 20 steps, a cfg and a negative prompt, which goes without the instruction."
         f" Put a denoiser such as [{name}.pth]({HUB}/Efficient-Large-Model/{name}) in **models/diffusion_models**."
-        " The other files are Sprint's."
     )
     flow = Workflow("Plain Sana", "With a negative prompt", note)
     model, clip, vae = load(flow, DEFAULT_PACKAGE, denoiser=f"{name}.pth")

@@ -7,6 +7,8 @@ from .layout import GAP, Box, Layout
 
 _LANE = 18
 _MARGIN = (130, 170)  # clear of the page's toolbars, where the whole graph does not fit
+# It is grey like the other nodes, and web/templates.js enlarges its text.
+_NOTE = {"color": "#333", "bgcolor": "#353535", "properties": {"sana_sprint_note": True}}
 
 
 class _Link(NamedTuple):
@@ -31,14 +33,20 @@ def ui_form(flow: Workflow) -> dict[str, Any]:
     return {
         "last_node_id": note["id"],
         "last_link_id": len(links),
-        "nodes": [*nodes, note | {"properties": {}, "widgets_values": [flow.note]}],
+        "nodes": [*nodes, note | _NOTE | {"widgets_values": [flow.note]}],
         "links": [
             [each.id, each.source.node.id, each.source.slot, each.target.id, each.slot, each.type] for each in links
         ],
         "groups": [],
-        "extra": _lanes(layout, links) | {"sana_sprint_view": {"offset": list(_MARGIN)}},
+        "extra": _lanes(layout, links) | _app(flow) | {"sana_sprint_view": {"offset": list(_MARGIN)}},
         "version": 0.4,
     }
+
+
+def _app(flow: Workflow) -> dict[str, Any]:
+    prompts = [[node.id, name] for node in flow.nodes for name in ("text", "prompt") if name in node.inputs]
+    pictures = [node.id for node in flow.nodes if node.type == "SanaSprintSave"]
+    return {"linearData": {"inputs": prompts, "outputs": pictures}} if flow.is_an_app else {}
 
 
 def _placed(number: int, kind: str, title: str | None, box: Box) -> dict[str, Any]:

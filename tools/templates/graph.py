@@ -34,6 +34,7 @@ class Workflow:
     subtitle: str
     note: str
     after_a_run: str = "randomize"  # what becomes of the seed
+    is_an_app: bool = False  # App mode then shows its prompt and its picture
     nodes: list[Node] = field(default_factory=list)
 
     def add(self, node_type: str, title: str | None = None, **inputs: Any) -> Output:
