@@ -3,8 +3,10 @@ import shutil
 import pytest
 
 from benchmarks.server import ROOT, serve
+from support.browser import find_chromium, frontend_of
 from support.comfy_base import furnish
 from support.listener import listening
+from support.live_page import LivePage, serve_miniature
 
 
 @pytest.fixture(scope="session")
@@ -21,3 +23,28 @@ def server(comfyui_dir, tiny, tmp_path_factory):
 def client(server):
     with listening(server) as listener:
         yield listener
+
+
+@pytest.fixture(scope="module")
+def live_browser(comfyui_dir, tmp_path_factory):
+    chromium = find_chromium()
+    with serve_miniature(comfyui_dir, tmp_path_factory.mktemp("live")) as server, frontend_of(server, chromium) as ui:
+        yield ui
+
+
+@pytest.fixture(scope="module", params=["canvas", "nodes 2"])
+def renderer(live_browser, request):
+    live_browser.open(nodes_2=request.param == "nodes 2")
+    return request.param
+
+
+@pytest.fixture
+def live(live_browser, renderer, request):
+    """The miniature's Live template, newly opened."""
+    live_browser.errors.clear()
+    live_browser.server.ask("/history", {"clear": True})
+    page = LivePage(live_browser)
+    page.load()
+    yield page
+    live_browser.photograph(request.node.name)
+    assert live_browser.our_errors() == []

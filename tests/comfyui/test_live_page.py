@@ -7,12 +7,10 @@ import pytest
 from PIL import Image
 
 from benchmarks.measures import psnr
-from benchmarks.server import serve
-from sana_core.cli import main
-from support.browser import PACK, Frontend, find_chromium, frontend_of
+from support.browser import Frontend
 from support.compare import level_gap
 from support.graphs import RELEASED, asking, shown
-from support.live_page import NODE, LivePage
+from support.live_page import NODE, LivePage, serve_miniature
 from tools.training.judge import COLOURS, judge
 
 WATCH_CAMERA = """() => {
@@ -33,36 +31,6 @@ HIDING = {
     "panning": "app.canvas.ds.offset[0] += 9000; app.canvas.setDirty(true, true)",
     "the tab": "Object.defineProperty(document, 'hidden', {value: true, configurable: true}); 0",
 }
-
-
-def serve_miniature(comfyui_dir, base, port=0):
-    (base / "models").mkdir(exist_ok=True)
-    assert main(["download", "mini", "--comfyui", str(base)]) == 0
-    return serve(comfyui_dir, base, ["--cpu"], frontend=True, pack_name=PACK, port=port)
-
-
-@pytest.fixture(scope="module")
-def browser(comfyui_dir, tmp_path_factory):
-    chromium = find_chromium()
-    with serve_miniature(comfyui_dir, tmp_path_factory.mktemp("live")) as server, frontend_of(server, chromium) as ui:
-        yield ui
-
-
-@pytest.fixture(scope="module", params=["canvas", "nodes 2"])
-def renderer(browser, request):
-    browser.open(nodes_2=request.param == "nodes 2")
-    return request.param
-
-
-@pytest.fixture
-def live(browser, renderer, request):
-    browser.errors.clear()
-    browser.server.ask("/history", {"clear": True})
-    page = LivePage(browser)
-    page.load()
-    yield page
-    browser.photograph(request.node.name)
-    assert browser.our_errors() == []
 
 
 def test_typing_changes_the_colour(live):
@@ -334,9 +302,7 @@ def test_the_camera_stops_out_of_sight(live, hidden_by):
 def test_the_sketch_survives_a_reload(live):
     live.blob(128, 128)
     sketch, pixels = live.value("sketch"), live.sketch()
-    live.page.wait_for_timeout(2000)  # the page saves its draft after a pause
-    live.page.on("dialog", lambda dialog: dialog.accept())
-    live.page.reload()
+    live.ui.reload()
     live.page.wait_for_function(f"window.app?.canvas?.graph && {NODE}")
     assert live.value("sketch") == sketch
     live.bring_into_view()
@@ -402,9 +368,9 @@ def test_it_follows_the_theme(live, renderer):
     assert int(levels[0]) > 160 > 80 > int(levels[1])
 
 
-def test_it_goes_on_after_the_server_restarts(browser, comfyui_dir, tmp_path):
+def test_it_goes_on_after_the_server_restarts(live_browser, comfyui_dir, tmp_path):
     with serve_miniature(comfyui_dir, tmp_path) as server:
-        live = LivePage(Frontend(browser.page.context.browser.new_page(), server))
+        live = LivePage(Frontend(live_browser.page.context.browser.new_page(), server))
         live.ui.open()
         live.load()
         live.press("Live")

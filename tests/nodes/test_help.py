@@ -45,3 +45,13 @@ def test_untuned_defaults_are_called_so():
     for node_id in ("SanaSprintSampler", "SanaSprintTextEncode", "SanaSprintControlNetLoader", "SanaSprintEdit"):
         assert "untuned on Sana's own weights" in (ROOT / f"web/docs/{node_id}.md").read_text("utf-8")
         assert "尚未在 Sana 的正式权重上调校" in (ROOT / f"web/docs/{node_id}/zh.md").read_text("utf-8")
+
+
+def test_each_text_of_the_page_has_a_translation_with_the_same_blanks():
+    scripts = "".join(path.read_text("utf-8") for path in ROOT.glob("web/**/*.js"))
+    translations = dict(re.findall(r'^  "(.+)": "(.+)",$', (ROOT / "web/words_zh.js").read_text("utf-8"), re.MULTILINE))
+    from_the_server = {"Asking the hub", "Checking", "Downloading", "Placing"}
+    assert translations.keys() == set(re.findall(r'\bt\("([^"]+)"', scripts)) | from_the_server
+    for english, chinese in translations.items():
+        assert CHINESE.search(chinese)
+        assert set(re.findall(r"{\w+}", english)) == set(re.findall(r"{\w+}", chinese))

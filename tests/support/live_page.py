@@ -7,15 +7,23 @@ import time
 
 from PIL import Image
 
-from benchmarks.server import ROOT
+from benchmarks.server import serve
+from sana_core.cli import main
+from support.browser import PACK, template
 
 NODE = """app.canvas.graph.nodes.find(node => node.type === "SanaSprintLive")"""
+
+
+def serve_miniature(comfyui_dir, base, port=0):
+    (base / "models").mkdir(exist_ok=True)
+    assert main(["download", "mini", "--comfyui", str(base)]) == 0
+    return serve(comfyui_dir, base, ["--cpu"], frontend=True, pack_name=PACK, port=port)
 
 
 class LivePage:
     def __init__(self, ui):
         self.ui, self.page, self.sent, self.sockets = ui, ui.page, [], []
-        self.panel = ui.page.locator(".sana-live")
+        self.panel = ui.page.locator(".sana-live:visible")
         self.message, self.rate = self.panel.locator(".sana-live-message"), self.panel.locator(".sana-live-rate")
         self.pad = self.panel.get_by_label("Sketch pad")
         ui.page.on("websocket", self._on_socket)
@@ -26,14 +34,14 @@ class LivePage:
             socket.on("framesent", lambda text: self.sent.append(json.loads(text)))
 
     def load(self, name="live_miniature"):
-        self.ui.load(json.loads((ROOT / f"workflows/{name}.json").read_bytes()))
+        self.ui.load(template(name))
         self.bring_into_view()
 
     def bring_into_view(self):
         self.ui.close_dialogs()
         script = f"""() => {{
             const [left, top] = {NODE}.pos;
-            Object.assign(app.canvas.ds, {{scale: 0.7, offset: [640 - left, 170 - top]}});
+            Object.assign(app.canvas.ds, {{scale: 0.7, offset: [640 - left, 150 - top]}});
             app.canvas.setDirty(true, true);
         }}"""
         self.page.wait_for_timeout(500)  # the page fits the view once more after loading
@@ -71,11 +79,21 @@ class LivePage:
         self.panel.get_by_label("Brush size").fill("228")
         self.stroke((x - 15, y - 15), (x + 18, y - 5), (x - 8, y + 18), (x - 15, y - 15))
 
+    def drop(self, file, on):
+        box = self.panel.get_by_label(on, exact=True).bounding_box()
+        self.ui.drag_in(file, box["x"] + box["width"] / 2, box["y"] + box["height"] * 0.8)
+
+    def colour_at(self, x, y):
+        """As the pad shows it, on white."""
+        return Image.alpha_composite(Image.new("RGBA", (256, 256), "white"), self.sketch()).getpixel((x, y))[:3]
+
     def sketch(self):
         return _picture(self.pad.evaluate("canvas => canvas.toDataURL()")).convert("RGBA").resize((256, 256))
 
     def result(self):
-        return _picture(self.panel.get_by_label("Result").evaluate("canvas => canvas.toDataURL()")).convert("RGB")
+        return _picture(self.panel.get_by_label("Result", exact=True).evaluate("canvas => canvas.toDataURL()")).convert(
+            "RGB"
+        )
 
     def until(self, condition, seconds=30):
         deadline = time.monotonic() + seconds
@@ -94,8 +112,10 @@ class LivePage:
 
     def keep(self):
         self.press("Keep")
-        self.until(lambda: self.message.inner_text().startswith("Saved "))
-        return self.ui.server.base / "output" / self.message.inner_text().removeprefix("Saved ")
+        return self.saved()
+
+    def saved(self):
+        return self.ui.server.base / "output" / self.until(lambda: self.message.inner_text().partition("Saved ")[2])
 
 
 def _picture(data_url):

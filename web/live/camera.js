@@ -1,5 +1,6 @@
 // The webcam, in the pad's place. It films only while the pad can be seen, and its last picture stays there.
 import { element } from "../dom.js";
+import { t } from "../words.js";
 
 const SIGHT_CHECK_MS = 200;
 
@@ -8,6 +9,13 @@ function isInSight(pad) {
   const { left, top, right, bottom } = pad.getBoundingClientRect();
   const isInWindow = right > 0 && bottom > 0 && left < innerWidth && top < innerHeight;
   return isInWindow && !document.hidden && pad.checkVisibility({ visibilityProperty: true, opacityProperty: true });
+}
+
+/** @param {Error} error */
+function adviceFor({ name, message }) {
+  if (name === "NotFoundError") return t("No camera was found. Connect one, or open a picture.");
+  if (name === "NotAllowedError") return t("The camera is blocked. Allow it in the browser.");
+  return t("The camera did not start ({cause}). Another program may be using it.", { cause: message });
 }
 
 export class Camera {
@@ -30,7 +38,7 @@ export class Camera {
   }
 
   async start() {
-    if (!navigator.mediaDevices) throw new Error("Browsers give a page the camera only on localhost or over https.");
+    if (!navigator.mediaDevices) throw new Error(t("Browsers give a page the camera only on localhost or over https."));
     const request = (this.#request = {});
     this.#sightCheck = setInterval(() => isInSight(this.#pad.root) || this.stop(), SIGHT_CHECK_MS);
     this.#onSwitched();
@@ -40,12 +48,12 @@ export class Camera {
       if (this.#request !== request) return stream.getTracks().forEach((track) => track.stop());
       this.#stream = this.#video.srcObject = stream;
       stream.getVideoTracks()[0].onended = () => this.stop();
-      this.#pad.remember();
+      this.#pad.beginAnother();
       await this.#video.play();
     } catch (error) {
       if (this.#request !== request) return;
       this.stop();
-      throw new Error(`The camera did not start (${/** @type {Error} */ (error).message}). Allow it in the browser.`);
+      throw new Error(adviceFor(/** @type {Error} */ (error)));
     }
   }
 

@@ -1,5 +1,6 @@
 // The websocket of live frames. It comes back by itself when the server does.
 import { api } from "../../../scripts/api.js";
+import { t } from "../words.js";
 
 const RETRY_MS = 1000;
 const TOO_LARGE = 1009;
@@ -54,7 +55,7 @@ export class Connection {
     };
     socket.onclose = ({ code }) => {
       this.#listener.onLost();
-      if (code === TOO_LARGE) this.#listener.onMessage({ error: "The sketch is too large to send. Clear the pad." });
+      if (code === TOO_LARGE) this.#listener.onMessage({ error: t("The sketch is too large to send. Clear the pad.") });
       this.#retry = setTimeout(() => (this.#socket = this.#connect()), RETRY_MS);
     };
     return socket;

@@ -1,4 +1,5 @@
-// The pad's paint bucket.
+// The pad's paint bucket. It goes by what shows, so white paint and the bare pad are alike.
+import { levelOnWhite } from "./pixels.js";
 
 const TOLERANCE = 48; // in levels of 255, so that a fill crosses a JPEG's noise
 
@@ -14,12 +15,10 @@ export function floodFill(pen, start, colour) {
   const { data } = image;
   const within = (/** @type {number} */ value, /** @type {number} */ side) => Math.max(0, Math.min(side - 1, Math.floor(value)));
   const first = within(start.y, height) * width + within(start.x, width);
-  const old = data.slice(first * 4, first * 4 + 4);
+  const old = [0, 1, 2].map((channel) => levelOnWhite(data, first, channel));
   const paint = [1, 3, 5].map((at) => parseInt(colour.slice(at, at + 2), 16));
   const isAlike = (/** @type {number} */ pixel) =>
-    old[3] < TOLERANCE
-      ? data[pixel * 4 + 3] < TOLERANCE
-      : old.every((level, channel) => Math.abs(data[pixel * 4 + channel] - level) < TOLERANCE);
+    old.every((level, channel) => Math.abs(levelOnWhite(data, pixel, channel) - level) < TOLERANCE);
 
   const seen = new Uint8Array(width * height);
   const waiting = [first];

@@ -1,14 +1,16 @@
 // The Live node's panel over the whole window. The node's widgets are hidden then, so it brings fields for them.
 import { element } from "../dom.js";
 import { isFed, setValue, widgetOf } from "../widgets.js";
+import { t } from "../words.js";
+import { takeDrops } from "./given_pictures.js";
 
-const FIELDS = {
-  prompt: { label: "Prompt" },
-  negative_prompt: { label: "Negative prompt" },
-  strength: { label: "Strength", slider: { min: 0, max: 1, step: 0.01 } },
-  guidance: { label: "Guidance", slider: { min: 0, max: 10, step: 0.1 } },
-  steps: { label: "Steps", slider: { min: 1, max: 4, step: 1 } },
-};
+const fieldsByName = () => ({
+  prompt: { label: t("Prompt") },
+  negative_prompt: { label: t("Negative prompt") },
+  strength: { label: t("Strength"), slider: { min: 0, max: 1, step: 0.01 } },
+  guidance: { label: t("Guidance"), slider: { min: 0, max: 10, step: 0.1 } },
+  steps: { label: t("Steps"), slider: { min: 1, max: 4, step: 1 } },
+});
 
 /** @param {ComfyNode} node @param {string} name @param {{ label: string, slider?: object }} field */
 function fieldFor(node, name, { label, slider }) {
@@ -28,10 +30,13 @@ function fieldFor(node, name, { label, slider }) {
 export class FullWindow {
   #node;
   #panel;
+  #listener;
+  /** @type {HTMLElement | undefined} */ #form;
   /** @type {(() => void) | undefined} */ #putBack;
 
-  /** @param {ComfyNode} node @param {HTMLElement} panel */
-  constructor(node, panel) {
+  /** @param {ComfyNode} node @param {HTMLElement} panel @param {{ onClosed(): void, onFile(file: File): void }} listener */
+  constructor(node, panel, listener) {
+    this.#listener = listener;
     this.#node = node;
     this.#panel = panel;
   }
@@ -43,18 +48,25 @@ export class FullWindow {
   toggle() {
     if (this.isOpen) return this.close();
     const home = this.#panel.parentElement;
-    const fields = Object.entries(FIELDS).map(([name, field]) => fieldFor(this.#node, name, field));
-    const form = element("div", { className: "sana-live-fields" }, ...fields);
+    const form = (this.#form = element("div", { className: "sana-live-fields" }));
+    this.showValues();
     const dialog = element("dialog", { className: "sana-live-window", ariaLabel: "Sana Sprint Live" }, form, this.#panel);
     dialog.onclose = () => this.close();
+    takeDrops(dialog, this.#listener.onFile);
     // The page's shortcuts would act on the graph behind, and it would take Escape for itself.
     dialog.onkeydown = (event) => event.stopPropagation();
     this.#putBack = () => {
       home?.append(this.#panel);
       dialog.remove();
+      this.#form = undefined;
+      this.#listener.onClosed();
     };
     document.body.append(dialog);
     dialog.showModal();
+  }
+
+  showValues() {
+    this.#form?.replaceChildren(...Object.entries(fieldsByName()).map(([name, field]) => fieldFor(this.#node, name, field)));
   }
 
   close() {

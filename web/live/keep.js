@@ -1,5 +1,6 @@
 // Keep: an ordinary job draws the frame again without loss, and saves it with the workflow that it came from.
 import { api } from "../../../scripts/api.js";
+import { t } from "../words.js";
 import { asDrawn } from "./choices.js";
 import { upload } from "./sketches.js";
 import { drawAlike, exportUpstream } from "./upstream.js";
@@ -43,7 +44,7 @@ async function outcomeOf(job) {
     const { exec_info: queue } = await ask("/prompt");
     const entry = (await ask(`/history/${job}`))[job];
     if (entry) return entry;
-    if (!queue.queue_remaining) throw new Error("its job was taken out of the queue.");
+    if (!queue.queue_remaining) throw new Error(t("its job was taken out of the queue."));
   }
 }
 
@@ -56,6 +57,6 @@ export async function keep(node, shown) {
   const { prompt_id: job } = await api.queuePrompt(front, { output: graphOf(frame), workflow });
   const { outputs, status } = await outcomeOf(job);
   const name = outputs[SAVE_KEY]?.images[0].filename;
-  if (!name) throw new Error(Object.fromEntries(status.messages).execution_error?.exception_message ?? "it was cancelled.");
+  if (!name) throw new Error(Object.fromEntries(status.messages).execution_error?.exception_message ?? t("it was cancelled."));
   return name;
 }

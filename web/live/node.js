@@ -1,22 +1,36 @@
 // Gives the Live node its sketch widget, and ties the widget's life to the node's.
 import { app } from "../../../scripts/app.js";
-import { element } from "../dom.js";
-import { ACTIVE, widgetOf } from "../widgets.js";
+import { addStyleSheet } from "../dom.js";
+import { ACTIVE, keyedNodes, widgetOf } from "../widgets.js";
+import { activeWorkflow, onWorkflowOpened } from "../workflow_tabs.js";
 import { PROMPTS, withChoicesMade } from "./choices.js";
+import { takePastes } from "./given_pictures.js";
 import { Studio, liveStudios } from "./studio.js";
 
-const NODE_SIZE = [680, 680];
-const STUDIO_HEIGHT = 370;
+const NODE_SIZE = [680, 726];
+const STUDIO_HEIGHT = 416;
 const TEXT_HEIGHTS = { prompt: 72, negative_prompt: 54 };
+
+/** @type {WeakMap<ComfyNode, Studio>} */
+const studios = new WeakMap();
+const studiosInWorkflow = () => [...keyedNodes()].flatMap(([, node]) => studios.get(node) ?? []);
+
+// New frontends keep the nodes of a workflow that is out of sight, and tell them nothing.
+function followWorkflow() {
+  const present = studiosInWorkflow();
+  for (const studio of liveStudios) if (!present.includes(studio)) studio.close();
+  for (const studio of present) studio.resume();
+}
 
 /** @param {ComfyNode} node @param {string} name */
 function sketchWidget(node, name) {
   const studio = new Studio(node, () => {
     widget.value = studio.value.name;
     // The page looks for changes after a click, and a stroke is not one.
-    const tracker = app.extensionManager.workflow.activeWorkflow?.changeTracker;
+    const tracker = activeWorkflow()?.changeTracker;
     (tracker?.captureCanvasState ?? tracker?.checkState)?.call(tracker);
   });
+  studios.set(node, studio);
   const widget = node.addDOMWidget(name, "sana_sprint_sketch", studio.root, {
     getValue: () => studio.value.name,
     setValue: (/** @type {unknown} */ value) => studio.value.set(value),
@@ -45,7 +59,9 @@ function keepPromptsLow(node) {
 app.registerExtension({
   name: "SanaSprint.Live",
   init() {
-    document.head.append(element("link", { rel: "stylesheet", href: new URL("live.css", import.meta.url).href }));
+    addStyleSheet(new URL("live.css", import.meta.url));
+    onWorkflowOpened(followWorkflow);
+    takePastes(studiosInWorkflow);
   },
   // A node inside a subgraph is not told when its workflow is closed.
   beforeConfigureGraph: () => liveStudios.forEach((studio) => studio.close()),

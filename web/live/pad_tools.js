@@ -1,43 +1,54 @@
-// The controls of the sketch pad.
+// The controls of the sketch pad and of its brush.
 import { element } from "../dom.js";
+import { t } from "../words.js";
+import { SIZES } from "./brush.js";
 import { button, setPressed } from "./buttons.js";
-
-const TOOLS = /** @type {const} */ ({ brush: "Brush", eraser: "Eraser", fill: "Fill" });
+import { EMPTY } from "./sketches.js";
 
 /**
  * @param {import("./pad.js").Pad} pad
- * @param {(error: Error) => void} onError
+ * @param {import("./brush.js").Brush} brush
+ * @param {(file: File) => void} onFile
  */
-export function padTools(pad, onError) {
-  const tools = /** @type {(keyof TOOLS)[]} */ (Object.keys(TOOLS));
-  const toolButtons = tools.map((tool) => button(TOOLS[tool], tool, () => choose(tool)));
-  /** @param {keyof TOOLS} tool */
-  function choose(tool) {
-    pad.tool = tool;
-    toolButtons.forEach((each, place) => setPressed(each, tools[place] === tool));
+export function padTools(pad, brush, onFile) {
+  /** @param {import("./brush.js").Tool} tool @param {string} label @param {string} key */
+  function toolButton(tool, label, key) {
+    const made = button(label, tool, () => brush.set({ tool }), { key });
+    brush.watch((settings) => setPressed(made, settings.tool === tool));
+    return made;
   }
-  choose(pad.tool);
-
-  const colour = element("input", { type: "color", value: pad.colour, title: "Colour", ariaLabel: "Colour" });
-  colour.oninput = () => {
-    pad.colour = colour.value;
-    if (pad.tool === "eraser") choose("brush");
-  };
-  const size = element("input", { type: "range", min: 4, max: 256, title: "Brush size", ariaLabel: "Brush size" });
-  size.valueAsNumber = pad.brushSize;
-  size.oninput = () => (pad.brushSize = size.valueAsNumber);
-
   const chooser = element("input", { type: "file", accept: "image/*" });
   chooser.onchange = () => {
-    if (chooser.files?.[0]) pad.open(chooser.files[0]).catch(onError);
+    if (chooser.files?.[0]) onFile(chooser.files[0]);
     chooser.value = ""; // so that the same file can be chosen again
   };
   return [
-    colour,
-    size,
-    ...toolButtons,
-    button("Undo", "undo", () => pad.undo()),
-    button("Clear", "clear", () => pad.clear()),
-    button("Open a picture", "picture", () => chooser.click()),
+    toolButton("brush", t("Brush"), "B"),
+    toolButton("eraser", t("Eraser"), "E"),
+    toolButton("fill", t("Fill"), "G"),
+    toolButton("eyedropper", t("Eyedropper"), "I"),
+    button(t("Undo"), "undo", () => pad.travel("undo"), { key: "Ctrl+Z" }),
+    button(t("Redo"), "redo", () => pad.travel("redo"), { key: "Ctrl+Shift+Z" }),
+    button(t("Clear"), "clear", () => pad.bringBack(EMPTY)),
+    button(t("Open a picture"), "picture", () => chooser.click()),
   ];
+}
+
+/** @param {import("./brush.js").Brush} brush */
+export function palette(brush) {
+  const size = element("input", { type: "range", ...SIZES, title: `${t("Brush size")} ([, ])`, ariaLabel: t("Brush size") });
+  size.oninput = () => brush.set({ size: size.valueAsNumber });
+  const well = element("input", { type: "color", title: t("Colour"), ariaLabel: t("Colour") });
+  well.oninput = () => brush.dip(well.value);
+  const swatches = element("div", { className: "sana-live-swatches" });
+  const swatch = (/** @type {string} */ colour) =>
+    element("button", { type: "button", title: colour, style: `background: ${colour}`, onclick: () => brush.dip(colour) });
+  /** @type {string[] | undefined} */
+  let listed;
+  brush.watch((settings) => {
+    size.valueAsNumber = settings.size;
+    well.value = settings.colour;
+    if (listed !== settings.recent) swatches.replaceChildren(...(listed = settings.recent).map(swatch));
+  });
+  return element("div", { className: "sana-live-palette" }, size, well, swatches);
 }

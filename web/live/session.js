@@ -1,5 +1,6 @@
 // From switching Live on to switching it off: watch the node, send what changes, and hand on the frames.
 import { toast } from "../messages.js";
+import { t } from "../words.js";
 import { asDrawn } from "./choices.js";
 import { Connection } from "./connection.js";
 import { FrameRate } from "./frame_rate.js";
@@ -60,7 +61,7 @@ export class Session {
       onOpen: () => this.sendAll(),
       onLost: () => {
         this.#unanswered.clear();
-        listener.onStatus("Waiting for the server");
+        listener.onStatus(t("Waiting for the server"));
       },
       onPicture: (id, file) => this.#onPicture(id, file),
       onMessage: ({ id, error, notice }) => {
@@ -98,7 +99,7 @@ export class Session {
       this.#sendChanges(this.#upstream, now);
     }
     const [oldest] = this.#unanswered.values();
-    if (oldest && now - oldest.sentAt > SLOW_MS) this.#listener.onStatus("Drawing");
+    if (oldest && now - oldest.sentAt > SLOW_MS) this.#listener.onStatus(t("Drawing"));
   }
 
   /** @param {number} now */

@@ -1,8 +1,9 @@
 // The sketch widget's value, which is the name of the last finished sketch on the pad.
-import { app } from "../../../scripts/app.js";
+import { t } from "../words.js";
+import { activeWorkflow } from "../workflow_tabs.js";
 import { EMPTY, findSketch, isInline, newSketch, saveDraft, upload } from "./sketches.js";
 
-export const MISSING = "The sketch is missing from this browser and this server. Paint one, or clear the pad.";
+export const missingSketch = () => t("The sketch is missing from this browser and this server. Paint one, or clear the pad.");
 
 /** @typedef {import("./sketches.js").Sketch} Sketch */
 
@@ -43,7 +44,7 @@ export class SketchValue {
     if (earlier === this.#pad.sketch) return;
     this.#sketch = this.#pad.sketch;
     this.#finding = undefined;
-    const savedFile = app.extensionManager.workflow.activeWorkflow?.originalContent;
+    const savedFile = activeWorkflow()?.originalContent;
     this.#saveDraft(this.#published.has(earlier.name) || savedFile?.includes(earlier.name) ? undefined : earlier);
   }
 
@@ -74,14 +75,14 @@ export class SketchValue {
     const found = await findSketch(wanted.name);
     if (this.#sketch !== wanted) return;
     this.#finding = undefined;
-    if (!found.dataUrl) this.#onError(MISSING);
+    if (!found.dataUrl) this.#onError(missingSketch());
     else if (this.#pad.sketch === wanted) this.#take(found);
   }
 
   /** @param {Sketch} [replaced] */
   #saveDraft(replaced) {
     saveDraft(this.#sketch, replaced).catch(() => {
-      this.#onError("This browser cannot store the sketch. Press Run or Keep before you leave, to store it on the server.");
+      this.#onError(t("This browser cannot store the sketch. Press Run or Keep before you leave, to store it on the server."));
     });
   }
 }

@@ -1,11 +1,14 @@
 // A workflow holds only a sketch's name. Its pixels stay in this browser until Run or Keep gives them to the server.
 import { api } from "../../../scripts/api.js";
+import { t } from "../words.js";
+import { Store } from "./storage.js";
 
 const FOLDER = "sana_sprint";
-const DRAFTS = "drafts";
-const REPLACED_DRAFTS = 200; // The page's own undo can go back to them.
 const DATA_URL = /^data:image\/([\w.+-]+);base64,/;
 const FILE_NAME = /^[^:]+\.(png|jpe?g|webp)$/i;
+
+// The page's own undo can go back to the drafts that were replaced.
+const drafts = new Store({ database: "sana_sprint", store: "drafts", time: "replacedAt", most: 200 });
 
 /** @typedef {{ name: string, dataUrl?: string }} Sketch with no `dataUrl` while its pixels have not been found */
 
@@ -15,32 +18,14 @@ export const EMPTY = { name: "", dataUrl: "" };
 /** @param {string} text */
 export const isInline = (text) => DATA_URL.test(text);
 
+export function randomId() {
+  return [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
+}
+
 /** @param {string} dataUrl @returns {Sketch} */
 export function newSketch(dataUrl) {
-  const id = [...crypto.getRandomValues(new Uint8Array(16))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
   const suffix = { jpeg: "jpg", webp: "webp" }[DATA_URL.exec(dataUrl)?.[1] ?? ""] ?? "png";
-  return { name: `${FOLDER}/${id}.${suffix}`, dataUrl };
-}
-
-/** @template Result @param {IDBRequest<Result>} request @returns {Promise<Result>} */
-function settled(request) {
-  return new Promise((resolve, reject) => {
-    request.onsuccess = () => resolve(request.result);
-    request.onerror = () => reject(request.error);
-  });
-}
-
-/** @type {Promise<IDBDatabase> | undefined} */
-let database;
-
-async function drafts() {
-  if (!database) {
-    const opening = indexedDB.open("sana_sprint", 1);
-    opening.onupgradeneeded = () =>
-      opening.result.createObjectStore(DRAFTS, { keyPath: "name" }).createIndex("replacedAt", "replacedAt");
-    database = settled(opening);
-  }
-  return (await database).transaction(DRAFTS, "readwrite").objectStore(DRAFTS);
+  return { name: `${FOLDER}/${randomId()}.${suffix}`, dataUrl };
 }
 
 /**
@@ -48,16 +33,8 @@ async function drafts() {
  * @param {Sketch} sketch
  * @param {Sketch} [replaced]
  */
-export async function saveDraft(sketch, replaced) {
-  const store = await drafts();
-  if (sketch.dataUrl) store.put(sketch);
-  if (replaced?.dataUrl) store.put({ ...replaced, replacedAt: Date.now() });
-  const oldestFirst = await settled(store.index("replacedAt").getAllKeys());
-  for (const name of oldestFirst.slice(0, -REPLACED_DRAFTS)) store.delete(name);
-  await new Promise((resolve, reject) => {
-    store.transaction.oncomplete = resolve;
-    store.transaction.onabort = () => reject(store.transaction.error);
-  });
+export function saveDraft(sketch, replaced) {
+  return drafts.put(...[sketch, { ...replaced, replacedAt: Date.now() }].filter(({ dataUrl }) => dataUrl));
 }
 
 /** @param {string} name */
@@ -79,7 +56,7 @@ async function fromServer(name) {
 /** From this browser, or else from the server's input folder. @param {string} name @returns {Promise<Sketch>} */
 export async function findSketch(name) {
   if (!FILE_NAME.test(name)) return { name };
-  const draft = await drafts().then((store) => settled(store.get(name)), () => undefined);
+  const draft = await drafts.get(name).catch(() => undefined);
   return { name, dataUrl: draft?.dataUrl ?? (await fromServer(name).catch(() => undefined)) };
 }
 
@@ -92,5 +69,5 @@ export async function upload({ name, dataUrl }) {
   body.append("image", new File([bytes], filename));
   body.append("subfolder", subfolder);
   const reply = await api.fetchApi("/upload/image", { method: "POST", body });
-  if (!reply.ok) throw new Error(`The server did not take the sketch (${reply.status}). Check its input folder.`);
+  if (!reply.ok) throw new Error(t("The server did not take the sketch ({status}). Check its input folder.", { status: reply.status }));
 }

@@ -1,67 +1,109 @@
-// What the Live node shows: its buttons, the pad, the result and its messages.
+// What the Live node shows, and how its parts work together.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
-import { withoutFolders } from "../messages.js";
+import { offerRepair } from "../downloads/missing_files.js";
 import { isFed, onChange, setValue, widgetOf } from "../widgets.js";
+import { t } from "../words.js";
+import { Brush } from "./brush.js";
 import { button, setPressed } from "./buttons.js";
 import { Camera } from "./camera.js";
+import { deskOf, fileDesk } from "./desks.js";
+import { EarlierSketches } from "./earlier_sketches.js";
 import { FullWindow } from "./full_window.js";
+import { takeDrops } from "./given_pictures.js";
 import { keep } from "./keep.js";
+import { KeptStrip } from "./kept_strip.js";
+import { Keys } from "./keys.js";
+import { MessageLine } from "./message_line.js";
 import { Pad } from "./pad.js";
-import { padTools } from "./pad_tools.js";
+import { padTools, palette } from "./pad_tools.js";
+import { Painting } from "./painting.js";
+import { Result } from "./result.js";
 import { Session } from "./session.js";
-import { MISSING, SketchValue } from "./sketch_value.js";
-
-const READING_MS = 4000;
+import { missingSketch, SketchValue } from "./sketch_value.js";
 
 /** @typedef {import("./session.js").Frame} Frame */
 
 /** @type {Set<Studio>} those that are switched on */
 export const liveStudios = new Set();
 
-export class Studio {
-  #node;
-  #camera;
-  #fullWindow;
-  /** @type {Session | undefined} */ #session;
-  /** @type {Frame | undefined} */ #shown;
-  #saidAt = 0;
+/** @param {string} part @param {...Node} children */
+const box = (part, ...children) => element("div", { className: `sana-live-${part}` }, ...children);
 
-  #result = element("canvas", { className: "sana-live-picture", width: 1, height: 1, ariaLabel: "Result" });
-  #hint = element("span", { className: "sana-live-hint" }, "Switch on Live, then type or paint");
+export class Studio {
+  #pad;
+  #camera;
+  #earlier;
+  #strip;
+  #keys;
+  #fullWindow;
+  /** @type {import("./desks.js").Desk} */ #desk;
+  /** @type {Session | undefined} */ #session;
+  /** @type {Frame | undefined} */ #beingKept;
+
+  #brush = new Brush();
+  #result = new Result(this.#brush);
+  #message = new MessageLine();
+  #hint = element("span", { className: "sana-live-hint" }, t("Switch on Live, then type or paint"));
   #rate = element("span", { className: "sana-live-rate" });
-  #message = element("span", { className: "sana-live-message", role: "status" });
-  #switch = button("Live", "power", () => this.#setLive(!this.#session), { hasText: true });
-  #cameraButton = button("Camera", "camera", () => this.#toggleCamera());
-  #keepButton = button("Keep", "keep", () => this.#keep(), { hasText: true });
+  #switch = button(t("Live"), "power", () => this.#switchTo(!this.#session), { hasText: true });
+  #cameraButton = button(t("Camera"), "camera", () => this.#toggleCamera());
+  #reuseButton = button(t("Use the result as the sketch"), "reuse", () => this.#pad.take(this.#result.canvas), { isOnce: true });
+  #keepButton = button(t("Keep"), "keep", () => this.#keep(), { hasText: true, isOnce: true });
 
   /** @param {ComfyNode} node @param {() => void} onSketchChanged */
   constructor(node, onSketchChanged) {
-    this.#node = node;
-    this.pad = new Pad(() => {
-      if (this.#message.textContent === MISSING) this.#say("");
+    this.node = node;
+    const pad = (this.#pad = new Pad(() => {
+      if (this.#message.text === missingSketch()) this.#message.say("");
+      this.#message.outdate();
       this.value.commit();
+      this.#earlier.notePad();
+      fileDesk(node, this.#desk);
       onSketchChanged();
+    }));
+    new Painting(pad, this.#brush);
+    this.#desk = { pad, brush: this.#brush, result: this.#result, isLive: false };
+    this.value = new SketchValue(pad, (text) => this.#message.say(text, "error"));
+    this.#earlier = new EarlierSketches(pad);
+    this.#strip = new KeptStrip(node, (sketch) => {
+      this.#fullWindow.showValues();
+      if (sketch.name !== pad.sketch.name) pad.bringBack(sketch);
+      if (sketch.dataUrl === undefined) this.#message.say(missingSketch(), "error");
     });
-    this.value = new SketchValue(this.pad, (text) => this.#say(text, { isError: true }));
-    this.#camera = new Camera(this.pad, () => setPressed(this.#cameraButton, this.#camera.isOn));
-    this.pad.onTouched = () => this.#camera.stop();
-    this.#keepButton.disabled = true;
+    this.#camera = new Camera(pad, () => setPressed(this.#cameraButton, this.#camera.isOn));
+    pad.onTouched = () => this.#camera.stop();
+    this.#keepButton.disabled = this.#reuseButton.disabled = true;
     this.#switch.classList.add("sana-live-switch");
     for (const toggle of [this.#switch, this.#cameraButton]) setPressed(toggle, false);
 
-    const panel = this.#panel();
-    this.root = element("div", { className: "sana-live-widget" }, panel);
-    this.#fullWindow = new FullWindow(node, panel);
-    this.#takeEvents(panel);
+    this.panel = this.#layOut();
+    this.root = box("widget", this.panel);
+    this.#keys = new Keys(this.panel, pad, this.#brush);
+    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: () => this.#keys.take(), onFile: (file) => this.open(file) });
+    this.#takeEvents();
     // The node has its other widgets by now. A saved workflow gives them their values later.
     for (const name of ["width", "height"]) onChange(widgetOf(node, name), () => this.#fitPanes());
-    new ResizeObserver(() => this.#fitPanes()).observe(panel);
+    new ResizeObserver(() => this.#fitPanes()).observe(this.panel);
   }
 
+  /** For a node that goes out of the page. Its desk still says whether the user left it on. */
   close() {
     this.#setLive(false);
     this.#fullWindow.close();
+  }
+
+  /** For a node whose workflow has just been opened, perhaps not for the first time. */
+  resume() {
+    this.#strip.refresh();
+    const left = deskOf(this.node);
+    if (!left) return;
+    if (left !== this.#desk) {
+      Object.assign(this.#pad, { history: left.pad.history, work: left.pad.work });
+      this.#brush.set(left.brush.settings);
+      if (left.result.frame) this.#show(left.result.frame, left.result.canvas);
+    }
+    if (!this.#session) this.#switchTo(left.isLive);
   }
 
   /** A file that was missing may have come. */
@@ -69,66 +111,73 @@ export class Studio {
     this.#session?.sendAll();
   }
 
+  /** @param {File} file */
+  open(file) {
+    this.#keys.take();
+    this.#pad.open(file).catch((error) => this.#message.say(error.message, "error"));
+  }
+
   #newSeed() {
-    if (isFed(this.#node, "seed")) this.#say("The seed comes from outside this node. Change it there.");
-    else setValue(widgetOf(this.#node, "seed"), Math.floor(Math.random() * 2 ** 32));
+    if (isFed(this.node, "seed")) this.#message.say(t("The seed comes from outside this node. Change it there."));
+    else setValue(widgetOf(this.node, "seed"), Math.floor(Math.random() * 2 ** 32));
   }
 
-  #panel() {
-    const showError = (/** @type {Error} */ error) => this.#say(error.message, { isError: true });
-    const bar = element(
-      "div",
-      { className: "sana-live-bar" },
+  #layOut() {
+    const tools = padTools(this.#pad, this.#brush, (file) => this.open(file));
+    const bar = box(
+      "bar",
       this.#switch,
-      element("div", { className: "sana-live-tools" }, ...padTools(this.pad, showError), this.#cameraButton),
+      box("tools", ...tools, this.#earlier.button, this.#cameraButton),
       this.#rate,
-      button("New seed", "dice", () => this.#newSeed()),
+      button(t("New seed"), "dice", () => this.#newSeed()),
+      this.#reuseButton,
       this.#keepButton,
-      button("Fill the window", "expand", () => this.#fullWindow.toggle()),
+      button(t("Fill the window"), "expand", () => this.#fullWindow.toggle()),
     );
-    const pane = (/** @type {Node[]} */ ...children) => element("div", { className: "sana-live-pane" }, ...children);
-    const panes = [pane(this.pad.root), pane(this.#result, this.#hint, this.#message)];
-    return element("div", { className: "sana-live" }, bar, element("div", { className: "sana-live-panes" }, ...panes));
+    const sketching = box("pane", this.#pad.root, this.#earlier.root);
+    const drawn = box("pane", this.#result.canvas, this.#hint, this.#message.root);
+    const foot = box("foot", palette(this.#brush), this.#strip.root);
+    return element("div", { className: "sana-live" }, bar, box("panes", sketching, drawn), foot);
   }
 
-  /** Left alone, the page would drag the node and open a dropped picture as a workflow. @param {HTMLElement} panel */
-  #takeEvents(panel) {
+  #takeEvents() {
+    const { panel } = this;
+    // Left alone, the page would drag the node.
     panel.addEventListener("pointerdown", (event) => event.button === 0 && event.stopPropagation());
-    // A button that kept the focus after a click would take Space, the key for panning, and pass Ctrl+Z to the page.
-    panel.addEventListener("click", ({ detail: clicks, target }) => {
-      if (clicks && target instanceof Element && target.closest("button, [type=range]")) this.pad.takeKeys();
-    });
     panel.addEventListener("wheel", (event) => {
-      if (!this.#fullWindow.isOpen && !panel.closest(".lg-node")) app.canvas.processMouseWheel(event);
+      const isOverAList = event.target instanceof Element && event.target.closest(".sana-live-earlier, .sana-live-kept");
+      if (isOverAList) event.stopPropagation();
+      else if (!this.#fullWindow.isOpen && !panel.closest(".lg-node")) app.canvas.processMouseWheel(event);
     });
-    for (const type of /** @type {const} */ (["dragover", "drop"])) {
-      this.pad.root.addEventListener(type, (event) => {
-        event.preventDefault();
-        event.stopPropagation();
-        const file = type === "drop" && event.dataTransfer?.files[0];
-        if (file) this.pad.open(file).catch((error) => this.#say(error.message, { isError: true }));
-      });
-    }
+    this.#brush.addEventListener("change", () => fileDesk(this.node, this.#desk));
+    takeDrops(panel, (file) => this.open(file));
   }
 
   #fitPanes() {
     const [width, height] = /** @type {const} */ (["width", "height"]).map((side) =>
-      this.#shown && isFed(this.#node, side) ? this.#result[side] : widgetOf(this.#node, side).value,
+      this.#result.frame && isFed(this.node, side) ? this.#result.canvas[side] : widgetOf(this.node, side).value,
     );
-    const ratio = width / height;
-    for (const each of [this.pad.root, this.#result]) each.style.setProperty("--ratio", String(ratio));
-    this.pad.ratio = ratio;
+    this.#pad.ratio = width / height;
+    this.panel.style.setProperty("--ratio", String(this.#pad.ratio));
+  }
+
+  /** @param {boolean} isOn */
+  #switchTo(isOn) {
+    this.#desk.isLive = isOn;
+    fileDesk(this.node, this.#desk);
+    this.#setLive(isOn);
   }
 
   /** @param {boolean} isOn */
   #setLive(isOn) {
+    if (isOn === Boolean(this.#session)) return;
     this.#session?.stop();
     this.#session = undefined;
     if (isOn) {
       liveStudios.add(this);
-      this.#session = new Session(this.#node, this.#camera, () => (this.value.isBeingFound ? undefined : this.pad.sketch), {
+      this.#session = new Session(this.node, this.#camera, () => (this.value.isBeingFound ? undefined : this.#pad.sketch), {
         onFrame: (frame, picture) => this.#show(frame, picture),
-        onError: (text) => this.#say(text, { isFrameError: true }),
+        onError: (text) => this.#showFrameError(text),
         onStatus: (text) => (this.#rate.textContent = text),
       });
     } else {
@@ -136,46 +185,47 @@ export class Studio {
       this.#camera.stop();
     }
     setPressed(this.#switch, isOn);
-    this.#hint.hidden = isOn || Boolean(this.#shown);
+    this.#hint.hidden = isOn || Boolean(this.#result.frame);
     this.#rate.textContent = "";
-    this.#say("");
+    this.#message.say("");
   }
 
   async #toggleCamera() {
     if (this.#camera.isOn) return this.#camera.stop();
-    if (!this.#session) this.#setLive(true);
-    try {
-      await this.#camera.start();
-    } catch (error) {
-      this.#say(/** @type {Error} */ (error).message, { isError: true });
-    }
+    this.#switchTo(true);
+    await this.#camera.start().catch((error) => this.#message.say(error.message, "error"));
   }
 
-  /** @param {Frame} frame @param {ImageBitmap} picture */
+  /** @param {Frame} frame @param {ImageBitmap | HTMLCanvasElement} picture */
   #show(frame, picture) {
-    Object.assign(this.#result, { width: picture.width, height: picture.height });
-    this.#result.getContext("2d")?.drawImage(picture, 0, 0);
-    this.#shown = frame;
+    this.#result.show(frame, picture);
     this.#fitPanes();
-    this.#keepButton.disabled = false;
-    if (performance.now() - this.#saidAt > READING_MS) this.#say("");
+    this.#hint.hidden = true;
+    this.#keepButton.disabled = this.#reuseButton.disabled = false;
+    this.#message.outdate();
+  }
+
+  /** @param {string} text */
+  #showFrameError(text) {
+    const before = this.#message.text;
+    this.#message.say(text, "frame error");
+    if (this.#message.text !== before) offerRepair(text);
   }
 
   async #keep() {
-    if (!this.#shown) return;
-    this.#say("Saving");
+    const { frame } = this.#result;
+    if (!frame || frame === this.#beingKept) return;
+    this.#beingKept = frame;
+    const thumbnail = this.#result.thumbnail();
+    this.#message.say(t("Saving"), "progress");
     try {
-      this.#say(`Saved ${await keep(this.#node, this.#shown)}`);
+      const name = await keep(this.node, frame);
+      await this.#strip.add(name, frame, thumbnail);
+      this.#message.say(t("Saved {name}", { name }));
     } catch (error) {
-      this.#say(`The picture was not saved: ${/** @type {Error} */ (error).message}`, { isError: true });
+      this.#message.say(t("The picture was not saved: {cause}", { cause: /** @type {Error} */ (error).message }), "error");
     }
-  }
-
-  /** A frame's error goes with the next good frame. Other messages stay long enough to be read. @param {string} text */
-  #say(text, { isError = false, isFrameError = false } = {}) {
-    const shown = withoutFolders(text);
-    this.#saidAt = isFrameError ? -Infinity : performance.now();
-    if (this.#message.textContent !== shown) this.#message.textContent = shown;
-    this.#message.classList.toggle("sana-live-error", isError || isFrameError);
+    this.#beingKept = undefined;
+    if (this.#result.frame !== frame) this.#message.outdate();
   }
 }

@@ -1,6 +1,7 @@
 // The part of the workflow that feeds a Live node, in API format.
 import { app } from "../../../scripts/app.js";
 import { isFed, keyedNodes } from "../widgets.js";
+import { t } from "../words.js";
 
 /**
  * @typedef {Record<string, { class_type: string, inputs: Record<string, any> }>} ApiGraph
@@ -43,7 +44,7 @@ export function drawAlike(one, other) {
 export async function exportUpstream(node) {
   const { output, workflow } = await app.graphToPrompt();
   const [key] = [...keyedNodes()].find(([, each]) => each === node) ?? [""];
-  if (!output[key]) throw new Error("This node is muted or bypassed.");
+  if (!output[key]) throw new Error(t("This node is muted or bypassed."));
   const fed = Object.entries(output[key].inputs).filter(([name, value]) => isLink(value) || isFed(node, name));
   /** @type {ApiGraph} */
   const graph = { [key]: { ...output[key], inputs: Object.fromEntries(fed) } };

@@ -1,0 +1,162 @@
+"""What Live keeps across tabs and reloads, and what it says meanwhile, under both node renderers."""
+
+import pytest
+from PIL import Image
+
+from support.browser import Frontend
+from support.compare import level_gap
+from support.graphs import asking
+from support.live_page import LivePage
+from tools.training.judge import COLOURS
+
+RED, WHITE = COLOURS["red"], (255, 255, 255)
+TABS = "app.extensionManager.workflow.openWorkflows.map(each => each.path).sort()"
+NO_CAMERA = """name => {
+    navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("as a test", name));
+}"""
+
+
+@pytest.fixture
+def fresh(live_browser, renderer):
+    """Live in a browser that has stored nothing."""
+    with live_browser.in_another_profile() as ui:
+        ui.open(nodes_2=renderer == "nodes 2")
+        page = LivePage(ui)
+        page.load()
+        yield page
+        assert ui.our_errors() == []
+
+
+def bring_back(live, place):
+    live.press("Earlier sketches")
+    live.panel.locator(".sana-live-earlier button").nth(place).click()
+
+
+def test_every_tab_with_a_detailed_sketch_survives_a_reload(fresh, tmp_path):
+    bands = [Image.effect_noise((768, 768), 90) for _ in range(3)]
+    Image.merge("RGB", bands).save(tmp_path / "noise.png")
+    fresh.drop(tmp_path / "noise.png", "Sketch pad")
+    fresh.until(lambda: fresh.value("sketch"))
+    fresh.press("Live")
+    kept = []
+    for y in (40, 100, 160, 220):
+        fresh.stroke((40, y), (216, y))
+        fresh.settled()
+        kept.append(fresh.keep())
+    for file in kept:
+        fresh.ui.drop(file)
+        fresh.page.wait_for_timeout(1000)
+    tabs, sketch = fresh.page.evaluate(TABS), fresh.value("sketch")
+    fresh.ui.reload()
+    fresh.until(lambda: fresh.page.evaluate(TABS) == tabs, 10)
+    fresh.bring_into_view()
+    assert (len(tabs), fresh.value("sketch")) == (6, sketch)
+    fresh.until(lambda: fresh.colour_at(128, 220) == pytest.approx(RED, abs=8))
+
+
+def test_each_painting_can_be_got_back(fresh, renderer):
+    def rows():
+        return [fresh.colour_at(128, y) == RED for y in (60, 128, 196)]
+
+    fresh.stroke((40, 60), (216, 60))
+    fresh.stroke((40, 128), (216, 128))
+    second = LivePage(Frontend(fresh.page.context.new_page(), fresh.ui.server))
+    second.ui.open(nodes_2=renderer == "nodes 2")
+    second.load()
+    second.stroke((40, 196), (216, 196))
+    second.page.wait_for_timeout(2000)
+    second.page.close()
+    fresh.press("Camera")
+    fresh.until(lambda: fresh.colour_at(128, 60) != RED)
+    fresh.ui.reload()
+    fresh.bring_into_view()
+    fresh.press("Clear")
+
+    fresh.press("Earlier sketches")
+    fresh.panel.locator(".sana-live-earlier button").first.wait_for()
+    fresh.ui.photograph(f"earlier {renderer}")
+    fresh.press("Earlier sketches")
+    for expected in ([True, True, False], [False, False, True]):
+        bring_back(fresh, -1)  # The oldest becomes the newest.
+        fresh.until(lambda expected=expected: rows() == expected, 5)
+
+
+def test_a_workflow_tab_is_as_it_was_left(fresh):
+    fresh.press("Live")
+    fresh.blob(128, 128)
+    fresh.press("Eraser")
+    for is_on in (True, False):
+        on_show = fresh.settled()
+        fresh.page.locator(".workflow-tabs .workflow-tab").first.click()
+        fresh.until(lambda: all(socket.is_closed() for socket in fresh.sockets))
+        fresh.page.locator(".workflow-tabs .workflow-tab").last.click()
+        fresh.bring_into_view()
+        assert level_gap(fresh.result(), on_show) == 0
+        assert fresh.button("Live").get_attribute("aria-pressed") == str(is_on).lower()
+        if is_on:
+            fresh.press("Live")
+    assert fresh.panel.get_by_label("Brush size").input_value() == "228"
+    assert (fresh.button("Eraser").get_attribute("aria-pressed"), fresh.colour_at(128, 128)) == ("true", RED)
+    assert fresh.keep().exists()
+    fresh.press("Undo")
+    assert (fresh.value("sketch"), fresh.colour_at(128, 128)) == ("", WHITE)
+
+
+def test_two_frames_that_arrive_together_give_a_true_rate(live_browser, renderer):
+    held = []
+
+    def hold(socket):
+        socket.connect_to_server().on_message(lambda frame: held.append(lambda: socket.send(frame)))
+
+    with live_browser.in_another_profile() as ui:
+        ui.page.route_web_socket("**/sana_sprint/live", hold)
+        ui.open(nodes_2=renderer == "nodes 2")
+        live = LivePage(ui)
+        live.load()
+        live.press("Live")
+        live.until(lambda: len(held) == 1)
+        live.press("New seed")
+        live.until(lambda: len(held) == 2)
+        ui.page.wait_for_timeout(2000)
+        for deliver in held:
+            deliver()
+        ui.page.wait_for_timeout(500)
+        assert 0 < float(live.rate.inner_text().partition(" fps")[0]) <= 1
+
+
+def test_a_double_click_keeps_once_and_its_message_goes_with_its_picture(live):
+    live.press("Live")
+    live.settled()
+    before = set(live.ui.server.base.glob("output/*.png"))
+    live.button("Keep").dblclick(delay=50)
+    file = live.saved()
+    live.press("New seed")
+    live.until(lambda: live.message.inner_text() == "", 10)
+    assert set(live.ui.server.base.glob("output/*.png")) - before == {file}
+
+
+def test_a_kept_picture_brings_its_settings_back(live):
+    names = ("prompt", "seed", "strength", "sketch")
+    live.press("Live")
+    live.blob(140, 120)
+    on_show, settings, file = live.settled(), [live.value(name) for name in names], live.keep()
+    live.type(asking("green", "square", "blue"))
+    live.ui.set_widgets(strength=0.9)
+    for name in ("New seed", "Clear"):
+        live.press(name)
+    assert level_gap(live.settled(), on_show) > 50
+    live.keep()
+    live.panel.get_by_label("Kept pictures").get_by_title(file.name).click()
+    live.until(lambda: [live.value(name) for name in names] == settings, 5)
+    assert level_gap(live.settled(), on_show) == 0
+    assert live.page.locator("textarea:visible").first.input_value() == settings[0]
+
+
+@pytest.mark.parametrize(("error", "advice"), [("NotFoundError", "Connect one"), ("NotAllowedError", "Allow it")])
+def test_the_cameras_advice_suits_its_fault(live, error, advice):
+    live.page.evaluate(NO_CAMERA, error)
+    try:
+        live.press("Camera")
+        live.until(lambda: advice in live.message.inner_text(), 5)
+    finally:
+        live.page.evaluate("delete navigator.mediaDevices.getUserMedia")
