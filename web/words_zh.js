@@ -10,6 +10,7 @@ export const CHINESE = {
   "Downloads are turned off on this server. Its owner can run:": "此服务器已关闭下载。管理员可以运行：",
   "You still need these in the models folder, or other files chosen in their loaders:": "models 文件夹中仍缺少以下文件，也可以在加载器中改选其他文件：",
   "Download": "下载",
+  "over {size}": "超过 {size}",
   "Install": "安装",
   "Close": "关闭",
   "Cancel": "取消",

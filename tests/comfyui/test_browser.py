@@ -39,7 +39,6 @@ CHANGES = {
 HEAR_NOTICES = """() => {
     if (!window.notices) app.api.addEventListener("sana_sprint.notice", ({detail}) => notices.push(detail.text));
     window.notices = [];
-    app.extensionManager.toast.removeAll();
 }"""
 LINKS_BEHIND_NODES = """() => {
     const {canvas, graph} = app, {scale, offset} = canvas.ds, kept = [...offset];
@@ -86,6 +85,7 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
 def ui(opened, request):
     opened.errors.clear()
     opened.page.evaluate(HEAR_NOTICES)
+    opened.clear_toasts()
     yield opened
     opened.photograph(request.node.name)
     opened.close_dialogs()
@@ -220,7 +220,7 @@ def test_a_missing_model_is_offered_or_else_named(ui):
     ui.page.get_by_role("link", name="sana-sprint-q6_k.gguf").wait_for()
     ui.set_widgets(unet_name="mine.gguf")
     ui.command("Comfy.QueuePrompt")
-    ui.page.get_by_role("alert").get_by_text("mine.gguf: is not in models/diffusion_models").wait_for()
+    ui.toasts("mine.gguf: is not in models/diffusion_models").wait_for()
     ui.errors.clear()  # the frontend logs the refusal
 
 

@@ -76,7 +76,7 @@ def ui(browser, nodes_2, hub, request):
     while hub.gates:
         hub.gates.popitem()[1].set()
     browser.page.unroute_all()
-    browser.page.evaluate("app.extensionManager.toast.removeAll()")
+    browser.clear_toasts()
     browser.close_dialogs()
     assert [text for text in browser.our_errors() if "/extensions/" in text and ".js" in text] == []
 
@@ -139,12 +139,17 @@ def test_a_download_leaves_a_clean_page_that_draws(ui, hub, tiny, is_refused_fir
 
     download(ui)
     ui.page.get_by_test_id("error-overlay").wait_for(state="hidden")
-    ui.page.wait_for_function(f"{RED_NODES} === 0")
+    keeps_a_refusal = ui.page.evaluate("Boolean(app.extensionManager.workflow.activeWorkflow.graph)")  # new frontends
+    if not (is_refused_first and keeps_a_refusal):
+        ui.page.wait_for_function(f"{RED_NODES} === 0")
+    ui.page.wait_for_timeout(300)
+    assert "Press Run" in panel(ui).inner_text()
     ui.photograph(f"in place {is_refused_first}")
     ui.set_widgets(width=256, height=256)
     settings = {"seed": ui.export()["6"]["inputs"]["seed"], "width": 256, "height": 256}
     (expected,) = Pipeline.load(tiny / "gguf", device="cpu")("a red fox in a snowy forest", **settings)
     assert level_gap(Image.open(ui.run()), expected) <= 1
+    assert ui.page.evaluate(RED_NODES) == 0
 
 
 @pytest.mark.parametrize(
@@ -258,14 +263,10 @@ def test_a_damaged_model_is_offered_again(ui, damage):
 def test_the_panel_stays_out_of_the_way(ui):
     ui.load(template("text_to_image"))
     offered(ui)
+    assert is_in_reach(panel(ui))
     ui.browse_templates()
     ui.page.get_by_test_id("template-workflow-live").wait_for()
-    script = """panel => {
-        const {x, y, width} = panel.getBoundingClientRect();
-        const layers = document.elementsFromPoint(x + width / 4, y + 20);
-        return layers.indexOf(panel) > 0;
-    }"""
-    assert panel(ui).evaluate(script), "the dialog is above it"
+    assert not is_in_reach(panel(ui)), "the dialog is above it"
     ui.close_dialogs()
     button(ui, "Close").click()
     ui.set_widgets(steps=3)

@@ -147,7 +147,8 @@ def test_a_kept_picture_brings_its_settings_back(live):
     assert level_gap(live.settled(), on_show) > 50
     live.keep()
     live.panel.get_by_label("Kept pictures").get_by_title(file.name).click()
-    live.until(lambda: [live.value(name) for name in names] == settings, 5)
+    live.until(lambda: live.value("sketch"))
+    assert [live.value(name) for name in names] == settings
     assert level_gap(live.settled(), on_show) == 0
     assert live.page.locator("textarea:visible").first.input_value() == settings[0]
 

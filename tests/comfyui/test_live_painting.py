@@ -41,22 +41,26 @@ def choose_colour(live, colour):
 def test_ctrl_z_takes_strokes_and_leaves_the_prompt(live, case, photo):
     if case == "after escape":
         live.press("Fill the window")
-    live.page.locator("textarea:visible").last.click()
-    live.page.keyboard.type("a fox")
+    prompt = (
+        (live.page.get_by_role("dialog") if case == "after escape" else live.page).locator("textarea:visible").first
+    )
+    prompt.click()
+    live.page.keyboard.press("End")
+    live.page.keyboard.type(", big")
     for y in ROWS:
         live.stroke((40, y), (216, y))
     if case == "after escape":
         live.page.keyboard.press("Escape")
         live.until(lambda: not live.page.locator("dialog").count())
     if case == "after a drop":
-        live.page.locator("textarea:visible").last.click()
+        prompt.click()
         live.drop(photo, "Sketch pad")
         live.until(lambda: is_near(live.colour_at(5, 5), GREEN))
         live.page.keyboard.press("Control+z")
     for left in (2, 1, 0):
         press_as(live, {"caps lock": "Z", "russian": "я"}.get(case, "z"), "KeyZ", CONTROL)
         assert [live.colour_at(128, y) for y in ROWS] == [RED] * left + [WHITE] * (3 - left)
-    assert (live.value("negative_prompt"), live.value("sketch")) == ("a fox", "")
+    assert (live.value("prompt"), live.value("sketch")) == (f"{asking('red', 'circle', 'white')}, big", "")
 
 
 def test_redo(live):

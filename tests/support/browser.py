@@ -15,6 +15,7 @@ from benchmarks.server import ROOT
 
 PACK = "Sana Sprint-1.0 (1) 图"
 _FAKE_CAMERA = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+_TOURS = ["appMode", "firstRun"]
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -54,7 +55,9 @@ class Frontend:
 
     def open(self, locale="en", nodes_2=False, theme="dark"):
         settings = {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale, "Comfy.VueNodes.Enabled": nodes_2}
-        self.server.ask("/settings", settings | {"Comfy.ColorPalette": theme})
+        self.server.ask(
+            "/settings", settings | {"Comfy.ColorPalette": theme, "Comfy.OnboardingCoachmarks.Seen": _TOURS}
+        )
         self.page.goto(f"http://127.0.0.1:{self.server.port}")
         self._await_start()
 
@@ -175,7 +178,10 @@ class Frontend:
             yield Frontend(context.new_page(), self.server)
 
     def toasts(self, words):
-        return self.page.get_by_role("alert").get_by_text(words)
+        return self.page.locator(".p-toast, .z-toast").get_by_text(words)
+
+    def clear_toasts(self):
+        self.page.evaluate("() => { const {toast} = app.extensionManager; (toast.dismissAll ?? toast.removeAll)() }")
 
     def photograph(self, name):
         if folder := os.environ.get("SANA_SCREENSHOTS"):

@@ -41,7 +41,7 @@ class LivePage:
         self.ui.close_dialogs()
         script = f"""() => {{
             const [left, top] = {NODE}.pos;
-            Object.assign(app.canvas.ds, {{scale: 0.7, offset: [640 - left, 150 - top]}});
+            Object.assign(app.canvas.ds, {{scale: 0.64, offset: [640 - left, 170 - top]}});
             app.canvas.setDirty(true, true);
         }}"""
         self.page.wait_for_timeout(500)  # the page fits the view once more after loading

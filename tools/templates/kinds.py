@@ -22,7 +22,7 @@ class Kind:
 
 _SEED = 42
 _SIZE = {"width": 1024, "height": 1024, "batch_size": 1}
-_PICTURE, _TEXT, _STUDIO = 260, 70, 466
+_PICTURE, _TEXT, _STUDIO = 260, 70, 446
 
 KINDS = {
     "SanaSprintDenoiserLoader": Kind(

@@ -18,9 +18,10 @@ export const panel = new DownloadPanel({
   async onDone() {
     await refreshLists();
     const left = await currentOffer();
-    // Only opening a workflow, or another Run, clears the marks of a Run that was refused.
+    // Opening the workflow again clears the marks of a Run that was refused. New frontends keep them until the next Run.
     if (app.extensionManager.lastNodeErrors && !missingFiles().length) {
       await app.loadGraphData(app.rootGraph.serialize(), true, false, activeWorkflow());
+      await new Promise((resolve) => setTimeout(resolve)); // An opened workflow closes the panel, unless it is busy.
     }
     return left;
   },

@@ -32,8 +32,9 @@ function formatBytes(bytes) {
 export function buttonLabel(offer) {
   const files = filesOf(offer);
   const verb = files.some(({ url }) => url) ? t("Download") : t("Install");
-  const total = files.reduce((sum, { bytes }) => sum + (bytes ?? NaN), 0);
-  return total ? `${verb} (${formatBytes(total)})` : verb;
+  const total = files.reduce((sum, { bytes }) => sum + (bytes ?? 0), 0);
+  const size = files.some(({ bytes }) => bytes === null) ? t("over {size}", { size: formatBytes(total) }) : formatBytes(total);
+  return total ? `${verb} (${size})` : verb;
 }
 
 /** @param {Offer} offer */

@@ -74,6 +74,7 @@ export class Pad {
     this.beginAnother();
     this.#cover(picture, picture.width / picture.height);
     this.#hasPhoto = true;
+    this.markChanged();
     this.finishChange();
   }
 
@@ -101,7 +102,6 @@ export class Pad {
   }
 
   finishChange() {
-    this.markChanged();
     if (looksEmpty(this.canvas, this.ratio)) {
       this.show(EMPTY);
       this.work = randomId();

@@ -52,6 +52,7 @@ export class Painting {
     if (tool !== "eraser") this.#brush.rememberColour();
     if (tool === "fill") {
       floodFill(penOf(canvas), pointOf(canvas, event), colour);
+      this.#pad.markChanged();
       return this.#pad.finishChange();
     }
     canvas.setPointerCapture(event.pointerId);

@@ -1,7 +1,7 @@
 // What the Live node shows, and how its parts work together.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
-import { offerRepair } from "../downloads/missing_files.js";
+import { offerRepair, panel as downloadPanel } from "../downloads/missing_files.js";
 import { isFed, onChange, setValue, widgetOf } from "../widgets.js";
 import { t } from "../words.js";
 import { Brush } from "./brush.js";
@@ -176,7 +176,10 @@ export class Studio {
     if (isOn) {
       liveStudios.add(this);
       this.#session = new Session(this.node, this.#camera, () => (this.value.isBeingFound ? undefined : this.#pad.sketch), {
-        onFrame: (frame, picture) => this.#show(frame, picture),
+        onFrame: (frame, picture) => {
+          this.#show(frame, picture);
+          downloadPanel.close();
+        },
         onError: (text) => this.#showFrameError(text),
         onStatus: (text) => (this.#rate.textContent = text),
       });
