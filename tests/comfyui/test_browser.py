@@ -131,6 +131,8 @@ def test_a_template_opens_exports_and_draws(ui, name):
     assert [text for text in ui.page.evaluate("window.notices.splice(0)") if "trained on about" not in text] == []
     if name == "plain_sana":
         assert picture.size == (64, 64)
+    elif name == "seamless":  # The miniature knows no textures, so its shape is lost.
+        assert (shown(picture)[2], json.loads(picture.info["sana_sprint"])["seamless"]) == ("blue", "both")
     else:
         assert shown(picture) == (("red", "circle", "blue") if name == "install_check" else WISH)
     boxes = ui.page.evaluate("app.graph.nodes.map(n => [n.pos[0], n.pos[1] - 30, n.size[0], n.size[1] + 30])")
@@ -216,7 +218,7 @@ def test_a_missing_model_is_offered_or_else_named(ui):
     ui.load(template("install_check"))
     ui.set_widgets(unet_name="sana-sprint-q6_k.gguf")
     ui.command("Comfy.QueuePrompt")
-    ui.page.get_by_role("button", name="Download (").wait_for()
+    ui.page.get_by_role("button", name="Download", exact=True).wait_for()
     ui.page.get_by_role("link", name="sana-sprint-q6_k.gguf").wait_for()
     ui.set_widgets(unet_name="mine.gguf")
     ui.command("Comfy.QueuePrompt")
@@ -280,9 +282,13 @@ def test_search_and_help(ui, locale, title, phrase):
     ui.page.locator("input:focus").fill("sana")
     found = ui.page.get_by_role("option").filter(has_text="Sana Sprint")
     found.nth(9).wait_for(state="attached")
-    assert found.count() == sum(name.startswith("SanaSprint") for name in ui.server.ask("/object_info"))
-    assert found.filter(has_text=title).count() == 1
     ui.photograph(f"search {locale}")
+    ours = [node for name, node in ui.server.ask("/object_info").items() if name.startswith("SanaSprint")]
+    seen = set()
+    for _ in ours:  # New frontends draw only the rows near the chosen one.
+        seen |= set(found.all_text_contents())
+        ui.page.keyboard.press("ArrowDown")
+    assert (len(seen), sum(title in text for text in seen)) == (len(ours), 1)
     ui.close_dialogs()
     ui.page.evaluate("app.canvas.selectItems(app.graph.findNodesByType('SanaSprintSampler'))")
     ui.page.get_by_test_id("info-button").click()

@@ -78,6 +78,7 @@ class Frontend:
         self.page.evaluate("window.loaded = false")
         yield
         self.page.wait_for_function("window.loaded")
+        self.page.wait_for_function("!app.extensionManager.spinner")
 
     def command(self, name):
         self.page.evaluate("name => { app.extensionManager.command.execute(name) }", name)
@@ -93,7 +94,10 @@ class Frontend:
         self.page.wait_for_function("card => card.querySelector('img')?.naturalWidth > 0", arg=card.element_handle())
         with self.loading():
             card.locator("img").first.click(force=True)
-        card.wait_for(state="hidden")
+            card.wait_for(state="hidden")
+            # New frontends first offer their own download, if the template lists a file that they can fetch.
+            for button in self.page.get_by_role("dialog").get_by_role("button", name="Just open").all():
+                button.click()
 
     def load(self, workflow):
         self.page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
@@ -162,10 +166,13 @@ class Frontend:
             each for output in entry["outputs"].values() for each in output["images"] if each["type"] == "output"
         )
         # A node loads its picture when it is drawn.
-        self.page.evaluate("""app.canvas.centerOnNode(app.graph.nodes.find(node => node.type.includes("Save")))""")
-        script = """name => app.graph.nodes.find(node => node.type.includes("Save")).imgs
-            ?.some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name)"""
-        self.page.wait_for_function(script, arg=saved["filename"])
+        script = """name => {
+            const node = app.graph.nodes.find(node => node.type.includes("Save"));
+            app.canvas.centerOnNode(node);
+            return [...(node.imgs ?? []), ...document.querySelectorAll(".lg-node img[src*='/view']")]
+                .some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name);
+        }"""
+        self.page.wait_for_function(script, arg=saved["filename"], polling=200)
         return self.server.base / "output" / saved["filename"]
 
     def press_run(self):

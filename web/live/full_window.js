@@ -27,6 +27,10 @@ function fieldFor(node, name, { label, slider }) {
   return element("label", {}, element("span", {}, label, shown), input);
 }
 
+export function closeFullWindow() {
+  /** @type {HTMLDialogElement | null} */ (document.querySelector("dialog.sana-live-window"))?.close();
+}
+
 export class FullWindow {
   #node;
   #panel;

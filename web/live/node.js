@@ -4,6 +4,7 @@ import { addStyleSheet } from "../dom.js";
 import { ACTIVE, keyedNodes, widgetOf } from "../widgets.js";
 import { activeWorkflow, onWorkflowOpened } from "../workflow_tabs.js";
 import { PROMPTS, withChoicesMade } from "./choices.js";
+import { closeFullWindow } from "./full_window.js";
 import { takePastes } from "./given_pictures.js";
 import { Studio, liveStudios } from "./studio.js";
 
@@ -18,6 +19,7 @@ const studiosInWorkflow = () => [...keyedNodes()].flatMap(([, node]) => studios.
 // New frontends keep the nodes of a workflow that is out of sight, and tell them nothing.
 function followWorkflow() {
   const present = studiosInWorkflow();
+  closeFullWindow();
   for (const studio of liveStudios) if (!present.includes(studio)) studio.close();
   for (const studio of present) studio.resume();
 }

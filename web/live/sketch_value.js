@@ -7,11 +7,13 @@ export const missingSketch = () => t("The sketch is missing from this browser an
 
 /** @typedef {import("./sketches.js").Sketch} Sketch */
 
+/** @type {Set<string>} A file may hold these names, so their drafts must stay. */
+const published = new Set();
+
 export class SketchValue {
   #pad;
   #onError;
   #sketch = EMPTY;
-  /** @type {Set<string>} A file may hold these names, so their drafts must stay. */ #published = new Set();
   /** @type {Promise<void> | undefined} */ #finding;
   /** @type {Promise<void> | undefined} */ #uploading;
 
@@ -34,7 +36,7 @@ export class SketchValue {
     const text = typeof value === "string" ? value : "";
     if (text === this.name) return;
     this.#take(isInline(text) ? newSketch(text) : text ? { name: text } : EMPTY);
-    this.#published.add(this.name);
+    published.add(this.name);
     this.#finding = this.#sketch.dataUrl === undefined ? this.#find(this.#sketch) : undefined;
   }
 
@@ -45,7 +47,7 @@ export class SketchValue {
     this.#sketch = this.#pad.sketch;
     this.#finding = undefined;
     const savedFile = activeWorkflow()?.originalContent;
-    this.#saveDraft(this.#published.has(earlier.name) || savedFile?.includes(earlier.name) ? undefined : earlier);
+    this.#saveDraft(published.has(earlier.name) || savedFile?.includes(earlier.name) ? undefined : earlier);
   }
 
   /** For a Run. */
@@ -58,7 +60,7 @@ export class SketchValue {
   /** The name for a job or an export, once an upload that was started has ended. */
   async publish() {
     const { name } = this;
-    this.#published.add(name);
+    published.add(name);
     await this.#uploading?.finally(() => (this.#uploading = undefined));
     return name;
   }
