@@ -16,6 +16,7 @@ from support.browser import PACK, find_chromium, frontend_of, template
 from support.compare import level_gap
 from support.graphs import MINI, asking, shown
 from support.hub import GEMMA_FILE, TAESD, copy_pack, default_package, stand_in_hub
+from support.live_page import LivePage
 from support.old_workflows import SPRINT, as_saved, old_graph
 
 ROUTE = "/sana_sprint/download"
@@ -256,8 +257,13 @@ def test_a_damaged_model_is_offered_again(ui, damage):
         ui.press_run()
     assert offered(ui) == (["model.safetensors", "tokenizer.json"] if damage == "no tokenizer" else [model.name])
     ui.photograph(damage)
-    download(ui)
-    assert shown(Image.open(ui.run()))[:2] == ("red", "circle")
+    if "Live" in damage:
+        button(ui, "Install").click()
+        picture = LivePage(ui).settled()
+    else:
+        download(ui)
+        picture = Image.open(ui.run())
+    assert shown(picture)[:2] == ("red", "circle")
 
 
 def test_the_panel_stays_out_of_the_way(ui):
