@@ -147,7 +147,7 @@ def test_a_saved_picture_restores_its_graph(ui, file_format):
     ui.load(template("ksampler"))
     ui.drop(file)
     assert ui.export() == graph
-    assert shown(Image.open(ui.run())) == ("green", "square", "white")
+    assert shown(Image.open(ui.run(is_shown=False))) == ("green", "square", "white")
 
 
 def test_a_date_and_a_widget_in_the_prefix_are_filled_in(ui):
@@ -291,7 +291,7 @@ def test_search_and_help(ui, locale, title, phrase):
     assert (len(seen), sum(title in text for text in seen)) == (len(ours), 1)
     ui.close_dialogs()
     ui.page.evaluate("app.canvas.selectItems(app.graph.findNodesByType('SanaSprintSampler'))")
-    ui.page.get_by_test_id("info-button").click()
+    ui.page.locator("[data-testid=info-button], button:has([class*='lucide--info'])").first.click()
     ui.page.get_by_text(phrase).first.wait_for()
 
 

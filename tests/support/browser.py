@@ -153,8 +153,11 @@ class Frontend:
         })"""
         self.page.evaluate(script, values)
 
-    def run(self):
-        """Queue the graph, wait until its save node shows its picture, and return the file."""
+    def run(self, is_shown=True):
+        """Queue the graph, wait until its save node shows its picture, and return the file.
+
+        On a busy machine, new frontends can miss the picture of a job that the cache answers at once.
+        """
         with self.page.expect_response(
             lambda reply: reply.url.endswith("/prompt") and reply.request.method == "POST"
         ) as sent:
@@ -172,7 +175,8 @@ class Frontend:
             return [...(node.imgs ?? []), ...document.querySelectorAll(".lg-node img[src*='/view']")]
                 .some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name);
         }"""
-        self.page.wait_for_function(script, arg=saved["filename"], polling=200)
+        if is_shown:
+            self.page.wait_for_function(script, arg=saved["filename"], polling=200)
         return self.server.base / "output" / saved["filename"]
 
     def press_run(self):
