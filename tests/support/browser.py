@@ -156,7 +156,7 @@ class Frontend:
     def run(self, is_shown=True):
         """Queue the graph, wait until its save node shows its picture, and return the file.
 
-        On a busy machine, new frontends can miss the picture of a job that the cache answers at once.
+        On a busy machine, new frontends do not always show it. A test of the file alone need not wait for that.
         """
         with self.page.expect_response(
             lambda reply: reply.url.endswith("/prompt") and reply.request.method == "POST"

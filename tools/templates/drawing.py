@@ -7,8 +7,8 @@ from .layout import GAP, Box, Layout
 
 _LANE = 18
 _MARGIN = (130, 170)  # clear of the page's toolbars, where the whole graph does not fit
-# It has the theme's colours like the other nodes, and web/templates.js enlarges its text.
-_NOTE = {"color": "", "bgcolor": "", "properties": {"sana_sprint_note": True}}
+# It is grey in place of a note's brown, and web/templates.js enlarges its text.
+_NOTE = {"color": "#333", "bgcolor": "#353535", "properties": {"sana_sprint_note": True}}
 
 
 class _Link(NamedTuple):
