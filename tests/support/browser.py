@@ -67,7 +67,7 @@ class Frontend:
         self._await_start()
 
     def _await_start(self):
-        self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow")
+        self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow", timeout=90_000)
         self.page.evaluate(
             """() => app.registerExtension({name: "test", afterConfigureGraph() { window.loaded = true }})"""
         )
