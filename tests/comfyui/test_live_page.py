@@ -297,6 +297,8 @@ def test_the_camera_stops_out_of_sight(live, hidden_by):
         live.page.evaluate("delete document.hidden")
         if hidden_by == "app mode":
             live.page.evaluate(HIDING[hidden_by])
+        if hidden_by == "another subgraph":  # The page would try to return there in the next workflow.
+            live.page.evaluate(HIDING["its subgraph"])
 
 
 def test_the_sketch_survives_a_reload(live):
