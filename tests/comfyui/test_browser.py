@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw
 from benchmarks.server import ROOT, serve, workflow
 from sana_core.hub.catalogue import BUNDLED
 from sana_core.pictures import writing
-from support.browser import PACK, find_chromium, frontend_of
+from support.browser import PACK, find_chromium, frontend_of, template
 from support.comfy_base import furnish
 from support.compare import level_gap
 from support.graphs import MINI, RELEASED, asking, shown
@@ -29,6 +29,7 @@ CHANGES = {
     "image_to_image": SMALL | {"image": "start.png", "strength": 0.95},
     "inpainting": SMALL | {"image": "masked.png", "megapixels": 0.06, "strength": 1},
     "outpainting": SMALL | {"image": "narrow.png", "megapixels": 0.06, "left": 224, "right": 0},
+    "edit": SMALL | {"image": "circle.png", "strength": 0.9},
     "live": SMALL | {"prompt": asking(*WISH)},
     "live_miniature": {"prompt": asking(*WISH)},
     "lora": SMALL | {"strength_model": 0.1},
@@ -38,7 +39,6 @@ CHANGES = {
 HEAR_NOTICES = """() => {
     if (!window.notices) app.api.addEventListener("sana_sprint.notice", ({detail}) => notices.push(detail.text));
     window.notices = [];
-    app.extensionManager.toast.removeAll();
 }"""
 LINKS_BEHIND_NODES = """() => {
     const {canvas, graph} = app, {scale, offset} = canvas.ds, kept = [...offset];
@@ -66,6 +66,9 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
     start = Image.new("RGB", (256, 256), COLOURS["blue"])
     start.save(base / "input/start.png")
     start.crop((0, 0, 32, 256)).save(base / "input/narrow.png")
+    circle = start.copy()
+    ImageDraw.Draw(circle).ellipse((64, 64, 192, 192), COLOURS["red"])
+    circle.save(base / "input/circle.png")
     start.putalpha(255)
     ImageDraw.Draw(start).rectangle((32, 32, 223, 223), (*COLOURS["blue"], 0))
     start.save(base / "input/masked.png")
@@ -82,14 +85,11 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
 def ui(opened, request):
     opened.errors.clear()
     opened.page.evaluate(HEAR_NOTICES)
+    opened.clear_toasts()
     yield opened
     opened.photograph(request.node.name)
     opened.close_dialogs()
     assert opened.our_errors() == []
-
-
-def template(name):
-    return json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
 
 
 def untitled(graph):
@@ -125,10 +125,14 @@ def test_a_template_opens_exports_and_draws(ui, name):
     assert ui.page.evaluate(LINKS_BEHIND_NODES) == []
     ui.close_dialogs()
     ui.set_widgets(**CHANGES.get(name, SMALL))
+    if name == "edit":
+        ui.page.locator("textarea:visible").first.fill(asking("red", "circle", "blue"))
     picture = Image.open(ui.run())
     assert [text for text in ui.page.evaluate("window.notices.splice(0)") if "trained on about" not in text] == []
     if name == "plain_sana":
         assert picture.size == (64, 64)
+    elif name == "seamless":  # The miniature knows no textures, so its shape is lost.
+        assert (shown(picture)[2], json.loads(picture.info["sana_sprint"])["seamless"]) == ("blue", "both")
     else:
         assert shown(picture) == (("red", "circle", "blue") if name == "install_check" else WISH)
     boxes = ui.page.evaluate("app.graph.nodes.map(n => [n.pos[0], n.pos[1] - 30, n.size[0], n.size[1] + 30])")
@@ -143,7 +147,7 @@ def test_a_saved_picture_restores_its_graph(ui, file_format):
     ui.load(template("ksampler"))
     ui.drop(file)
     assert ui.export() == graph
-    assert shown(Image.open(ui.run())) == ("green", "square", "white")
+    assert shown(Image.open(ui.run(is_shown=False))) == ("green", "square", "white")
 
 
 def test_a_date_and_a_widget_in_the_prefix_are_filled_in(ui):
@@ -214,10 +218,11 @@ def test_a_missing_model_is_offered_or_else_named(ui):
     ui.load(template("install_check"))
     ui.set_widgets(unet_name="sana-sprint-q6_k.gguf")
     ui.command("Comfy.QueuePrompt")
-    ui.page.get_by_role("button", name="Download sana-sprint-q6_k").wait_for()
+    ui.page.get_by_role("button", name="Download", exact=True).wait_for()
+    ui.page.get_by_role("link", name="sana-sprint-q6_k.gguf").wait_for()
     ui.set_widgets(unet_name="mine.gguf")
     ui.command("Comfy.QueuePrompt")
-    ui.page.get_by_role("alert").get_by_text("mine.gguf: is not in models/diffusion_models").wait_for()
+    ui.toasts("mine.gguf: is not in models/diffusion_models").wait_for()
     ui.errors.clear()  # the frontend logs the refusal
 
 
@@ -277,12 +282,16 @@ def test_search_and_help(ui, locale, title, phrase):
     ui.page.locator("input:focus").fill("sana")
     found = ui.page.get_by_role("option").filter(has_text="Sana Sprint")
     found.nth(9).wait_for(state="attached")
-    assert found.count() == sum(name.startswith("SanaSprint") for name in ui.server.ask("/object_info"))
-    assert found.filter(has_text=title).count() == 1
     ui.photograph(f"search {locale}")
+    ours = [node for name, node in ui.server.ask("/object_info").items() if name.startswith("SanaSprint")]
+    seen = set()
+    for _ in ours:  # New frontends draw only the rows near the chosen one.
+        seen |= set(found.all_text_contents())
+        ui.page.keyboard.press("ArrowDown")
+    assert (len(seen), sum(title in text for text in seen)) == (len(ours), 1)
     ui.close_dialogs()
     ui.page.evaluate("app.canvas.selectItems(app.graph.findNodesByType('SanaSprintSampler'))")
-    ui.page.get_by_test_id("info-button").click()
+    ui.page.locator("[data-testid=info-button], button:has([class*='lucide--info'])").first.click()
     ui.page.get_by_text(phrase).first.wait_for()
 
 

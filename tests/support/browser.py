@@ -11,8 +11,11 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from benchmarks.server import ROOT
+
 PACK = "Sana Sprint-1.0 (1) 图"
 _FAKE_CAMERA = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+_TOURS = ["appMode", "firstRun"]
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
@@ -28,6 +31,7 @@ class Frontend:
         self.page, self.server, self.errors = page, server, []
         page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
         page.on("console", self._hear)
+        page.on("dialog", lambda dialog: dialog.accept())
 
     def _hear(self, message):
         if message.type in ("error", "warning"):
@@ -51,9 +55,19 @@ class Frontend:
 
     def open(self, locale="en", nodes_2=False, theme="dark"):
         settings = {"Comfy.TutorialCompleted": True, "Comfy.Locale": locale, "Comfy.VueNodes.Enabled": nodes_2}
-        self.server.ask("/settings", settings | {"Comfy.ColorPalette": theme})
+        self.server.ask(
+            "/settings", settings | {"Comfy.ColorPalette": theme, "Comfy.OnboardingCoachmarks.Seen": _TOURS}
+        )
         self.page.goto(f"http://127.0.0.1:{self.server.port}")
-        self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow")
+        self._await_start()
+
+    def reload(self):
+        self.page.wait_for_timeout(2000)  # the page saves its draft after a pause
+        self.page.reload()
+        self._await_start()
+
+    def _await_start(self):
+        self.page.wait_for_function("window.app?.extensionManager?.workflow?.activeWorkflow", timeout=90_000)
         self.page.evaluate(
             """() => app.registerExtension({name: "test", afterConfigureGraph() { window.loaded = true }})"""
         )
@@ -64,6 +78,7 @@ class Frontend:
         self.page.evaluate("window.loaded = false")
         yield
         self.page.wait_for_function("window.loaded")
+        self.page.wait_for_function("!app.extensionManager.spinner")
 
     def command(self, name):
         self.page.evaluate("name => { app.extensionManager.command.execute(name) }", name)
@@ -79,7 +94,10 @@ class Frontend:
         self.page.wait_for_function("card => card.querySelector('img')?.naturalWidth > 0", arg=card.element_handle())
         with self.loading():
             card.locator("img").first.click(force=True)
-        card.wait_for(state="hidden")
+            card.wait_for(state="hidden")
+            # New frontends first offer their own download, if the template lists a file that they can fetch.
+            for button in self.page.get_by_role("dialog").get_by_role("button", name="Just open").all():
+                button.click()
 
     def load(self, workflow):
         self.page.evaluate("async workflow => { await app.loadGraphData(workflow) }", workflow)
@@ -93,6 +111,13 @@ class Frontend:
             return transfer;
         }"""
         return self.page.evaluate_handle(script, [file.name, base64.b64encode(file.read_bytes()).decode()])
+
+    def drag_in(self, file, x, y):
+        """Drop a file from outside the browser, which decides where the events go."""
+        devtools = self.page.context.new_cdp_session(self.page)
+        data = {"items": [], "files": [str(file)], "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            devtools.send("Input.dispatchDragEvent", {"type": kind, "x": x, "y": y, "data": data})
 
     def drop(self, file):
         with self.loading():
@@ -128,8 +153,11 @@ class Frontend:
         })"""
         self.page.evaluate(script, values)
 
-    def run(self):
-        """Queue the graph, wait until its save node shows its picture, and return the file."""
+    def run(self, is_shown=True):
+        """Queue the graph, wait until its save node shows its picture, and return the file.
+
+        On a busy machine, new frontends do not always show it. A test of the file alone need not wait for that.
+        """
         with self.page.expect_response(
             lambda reply: reply.url.endswith("/prompt") and reply.request.method == "POST"
         ) as sent:
@@ -141,19 +169,45 @@ class Frontend:
             each for output in entry["outputs"].values() for each in output["images"] if each["type"] == "output"
         )
         # A node loads its picture when it is drawn.
-        self.page.evaluate("""app.canvas.centerOnNode(app.graph.nodes.find(node => node.type.includes("Save")))""")
-        script = """name => app.graph.nodes.find(node => node.type.includes("Save")).imgs
-            ?.some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name)"""
-        self.page.wait_for_function(script, arg=saved["filename"])
+        script = """name => {
+            const node = app.graph.nodes.find(node => node.type.includes("Save"));
+            app.canvas.centerOnNode(node);
+            return [...(node.imgs ?? []), ...document.querySelectorAll(".lg-node img[src*='/view']")]
+                .some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name);
+        }"""
+        if is_shown:
+            self.page.wait_for_function(script, arg=saved["filename"], polling=200)
         return self.server.base / "output" / saved["filename"]
 
+    def press_run(self):
+        self.page.get_by_role("button", name="Run", exact=True).first.click()
+
+    @contextmanager
+    def in_another_profile(self):
+        """A browser with no tabs and no stored drafts."""
+        with _new_context(self.page.context.browser) as context:
+            yield Frontend(context.new_page(), self.server)
+
     def toasts(self, words):
-        return self.page.get_by_role("alert").get_by_text(words)
+        return self.page.locator(".p-toast, .z-toast").get_by_text(words)
+
+    def clear_toasts(self):
+        self.page.evaluate("() => { const {toast} = app.extensionManager; (toast.dismissAll ?? toast.removeAll)() }")
 
     def photograph(self, name):
         if folder := os.environ.get("SANA_SCREENSHOTS"):
             self.page.wait_for_timeout(600)
             self.page.screenshot(path=Path(folder, f"{name}.png"))
+
+
+def _new_context(browser):
+    context = browser.new_context(viewport={"width": 1366, "height": 650})
+    context.set_default_timeout(20_000)
+    return context
+
+
+def template(name):
+    return json.loads((ROOT / "workflows" / f"{name}.json").read_bytes())
 
 
 @contextmanager
@@ -164,7 +218,5 @@ def frontend_of(server, chromium):
         # The frontend asks other hosts for news and file sizes; no name resolves, so nothing leaves this machine.
         offline = ["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=chromium, args=[*_QUIET, *_FAKE_CAMERA, *offline])
-        context = browser.new_context(viewport={"width": 1366, "height": 650})
-        context.set_default_timeout(20_000)
-        yield Frontend(context.new_page(), server)
+        yield Frontend(_new_context(browser).new_page(), server)
         browser.close()

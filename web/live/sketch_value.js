@@ -1,16 +1,19 @@
 // The sketch widget's value, which is the name of the last finished sketch on the pad.
-import { app } from "../../../scripts/app.js";
+import { t } from "../words.js";
+import { activeWorkflow } from "../workflow_tabs.js";
 import { EMPTY, findSketch, isInline, newSketch, saveDraft, upload } from "./sketches.js";
 
-export const MISSING = "The sketch is missing from this browser and this server. Paint one, or clear the pad.";
+export const missingSketch = () => t("The sketch is missing from this browser and this server. Paint one, or clear the pad.");
 
 /** @typedef {import("./sketches.js").Sketch} Sketch */
+
+/** @type {Set<string>} A file may hold these names, so their drafts must stay. */
+const published = new Set();
 
 export class SketchValue {
   #pad;
   #onError;
   #sketch = EMPTY;
-  /** @type {Set<string>} A file may hold these names, so their drafts must stay. */ #published = new Set();
   /** @type {Promise<void> | undefined} */ #finding;
   /** @type {Promise<void> | undefined} */ #uploading;
 
@@ -33,7 +36,7 @@ export class SketchValue {
     const text = typeof value === "string" ? value : "";
     if (text === this.name) return;
     this.#take(isInline(text) ? newSketch(text) : text ? { name: text } : EMPTY);
-    this.#published.add(this.name);
+    published.add(this.name);
     this.#finding = this.#sketch.dataUrl === undefined ? this.#find(this.#sketch) : undefined;
   }
 
@@ -43,8 +46,8 @@ export class SketchValue {
     if (earlier === this.#pad.sketch) return;
     this.#sketch = this.#pad.sketch;
     this.#finding = undefined;
-    const savedFile = app.extensionManager.workflow.activeWorkflow?.originalContent;
-    this.#saveDraft(this.#published.has(earlier.name) || savedFile?.includes(earlier.name) ? undefined : earlier);
+    const savedFile = activeWorkflow()?.originalContent;
+    this.#saveDraft(published.has(earlier.name) || savedFile?.includes(earlier.name) ? undefined : earlier);
   }
 
   /** For a Run. */
@@ -57,7 +60,7 @@ export class SketchValue {
   /** The name for a job or an export, once an upload that was started has ended. */
   async publish() {
     const { name } = this;
-    this.#published.add(name);
+    published.add(name);
     await this.#uploading?.finally(() => (this.#uploading = undefined));
     return name;
   }
@@ -74,14 +77,14 @@ export class SketchValue {
     const found = await findSketch(wanted.name);
     if (this.#sketch !== wanted) return;
     this.#finding = undefined;
-    if (!found.dataUrl) this.#onError(MISSING);
+    if (!found.dataUrl) this.#onError(missingSketch());
     else if (this.#pad.sketch === wanted) this.#take(found);
   }
 
   /** @param {Sketch} [replaced] */
   #saveDraft(replaced) {
     saveDraft(this.#sketch, replaced).catch(() => {
-      this.#onError("This browser cannot store the sketch. Press Run or Keep before you leave, to store it on the server.");
+      this.#onError(t("This browser cannot store the sketch. Press Run or Keep before you leave, to store it on the server."));
     });
   }
 }
