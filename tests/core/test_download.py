@@ -35,6 +35,7 @@ from support.hub import (
     sha256,
     stand_in_hub,
 )
+from support.links import needs_links
 
 VAE_FILE = "dc-ae-f16.gguf"
 DEFAULT_FILES = [VAE_FILE, GEMMA_FILE, "sana-sprint-q8_0.gguf", "tokenizer.json"]
@@ -243,16 +244,14 @@ def test_wrong_bytes_are_never_kept(hub, download, comfyui, spoil):
 
 
 @pytest.mark.parametrize(("spoil", "place"), [(with_zeros, os.link), (as_html, shutil.copy)])
+@needs_links
 def test_one_download_repairs_both_copies_that_the_hubs_client_left(hub, download, comfyui, tmp_path, spoil, place):
     good, cache = hub.repositories[SANA][VAE_FILE], tmp_path / "hf/hub" / f"models--{SANA.replace('/', '--')}"
     blob, pointer = cache / "blobs" / sha256(good), cache / "snapshots" / PINS[SANA]["revision"] / VAE_FILE
     for folder in (blob.parent, pointer.parent):
         folder.mkdir(parents=True)
     blob.write_bytes(spoil(good))
-    try:
-        pointer.symlink_to(blob)
-    except OSError:
-        pytest.skip("needs the right to make symbolic links")
+    pointer.symlink_to(blob)
     place(blob, comfyui / "models/vae" / VAE_FILE)
     download()
     assert [path.read_bytes() == good for path in (blob, pointer, comfyui / "models/vae" / VAE_FILE)] == [True] * 3
@@ -389,6 +388,7 @@ def test_the_diffusers_packages_share_all_but_the_denoiser(hub, pack, download, 
     assert b"1.6B" in (comfyui / "models/diffusion_models/sana-sprint-1.6b-bf16.safetensors").read_bytes()
 
 
+@needs_links
 def test_a_cache_with_all_of_the_large_model_needs_no_network(hub, pack, download, comfyui, tmp_path):
     files = {file.path: file.path.encode() for file in catalogue.package("sprint-1.6b").files}
     copy_pack(pack, {NVIDIA: files, NVIDIA_LARGE: files})
@@ -399,10 +399,7 @@ def test_a_cache_with_all_of_the_large_model_needs_no_network(hub, pack, downloa
         blob, pointer = cache / "blobs" / sha256(file.path.encode()), snapshot / file.path
         blob.write_bytes(file.path.encode())
         pointer.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            pointer.symlink_to(blob)
-        except OSError:
-            pytest.skip("needs the right to make symbolic links")
+        pointer.symlink_to(blob)
     download("sprint-1.6b")
     assert not hub.requests
     assert len(placed(comfyui)) == 5

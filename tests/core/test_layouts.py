@@ -21,6 +21,7 @@ from sana_core.text.instruction import INSTRUCTION
 from sana_core.text.tokenizer import find_tokenizer, read_tokenizer
 from sana_core.weights import quants
 from support.compare import latent_of, level_gap, relative_error
+from support.links import needs_links
 from support.models import TINY, edited, tensors_of, under_nvidias_names, write_gguf, write_plain
 
 SMALL = {"width": 96, "height": 64}
@@ -231,6 +232,7 @@ def test_the_base_gemma_is_warned_of(tiny, tmp_path_factory, caplog, name, warns
     assert ("looks like the base Gemma" in caplog.text) == warns
 
 
+@needs_links
 def test_a_hub_snapshot_of_links(tiny, pipeline, tmp_path):
     repository = tmp_path / "模型 库" / "models--someone--sana"
     for folder in ("blobs", "refs"):
@@ -240,9 +242,6 @@ def test_a_hub_snapshot_of_links(tiny, pipeline, tmp_path):
         link = repository / "snapshots/abc123" / file.relative_to(tiny / "diffusers")
         link.parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, repository / "blobs" / str(number))
-        try:
-            link.symlink_to(f"../../../blobs/{number}")
-        except OSError:
-            pytest.skip("needs the right to make symbolic links")
+        link.symlink_to(f"../../../blobs/{number}")
     for folder in (repository, repository / "snapshots/abc123"):
         assert torch.equal(latent_of(Pipeline.load(folder, device="cpu")), latent_of(pipeline))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from benchmarks.server import ROOT
+from support.links import links_work
 
 PINS = json.loads((ROOT / "sana_core/hub/pins.json").read_bytes())
 SANA, GEMMA, NVIDIA, NVIDIA_LARGE, LITE, TAESD = PINS
@@ -153,7 +154,8 @@ class Hub(ThreadingHTTPServer):
 
     def environment(self, home):
         url = f"http://127.0.0.1:{self.server_port}"
-        return {"HF_ENDPOINT": url, "HF_HOME": str(home), "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+        copying = {} if links_work() else {"HF_HUB_DISABLE_SYMLINKS": "1"}
+        return {"HF_ENDPOINT": url, "HF_HOME": str(home), "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"} | copying
 
     def downloaded(self):
         return sorted(path.rpartition("/")[2] for verb, path in self.requests if verb == "GET" and "resolve" in path)
