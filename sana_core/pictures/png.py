@@ -28,7 +28,6 @@ _SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _COLOUR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}  # by the number of channels
 _PAETH = 4
 _LEVEL = 2
-_WINDOW_BITS = 12  # colour photographs deflate smaller and sooner with a short window, and grey ones with a long one
 # A band that shrinks this far is deflated again. There the quick search loses a fifth or more, and zlib's costs least.
 _SMOOTH_SHARE, _SMOOTH_LEVEL = 1 / 7, 4
 _BAND_BYTES = 3 * 2**17  # with smaller bands, the threads mostly wait for the GIL
@@ -73,7 +72,7 @@ def _threads() -> Threads:
 
 def _deflated(rows: np.ndarray) -> _Band:
     filtered = rows.ravel()
-    data = _open_stream(_deflate.compressobj(_LEVEL, zlib.DEFLATED, -_WINDOW_BITS), filtered)
+    data = _open_stream(_deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
     if sum(map(len, data)) < _SMOOTH_SHARE * filtered.size:
         data = _open_stream(zlib.compressobj(_SMOOTH_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
     return _Band(_chunk(b"IDAT", *data), _deflate.adler32(filtered), filtered.size)
