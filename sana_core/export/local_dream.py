@@ -100,7 +100,7 @@ def _require_room(target: Path, graphs: Sequence[Graph], gemma: Gemma) -> None:
 def _write_embedding(path: Path, gemma: Gemma, progress: Callable[[float], None]) -> None:
     with path.open("wb") as file:
         for ids in torch.arange(gemma.embedding.shape[0]).split(_EMBEDDING_ROWS_AT_ONCE):
-            file.write(halved(gemma.embedding.lookup(ids), EMBEDDING).numpy().astype("<f2").tobytes())
+            file.write(halved(gemma.embedding.rows(ids.numpy()).dense(), EMBEDDING).numpy().astype("<f2").tobytes())
             progress(int(ids[-1]) / gemma.embedding.shape[0])
 
 

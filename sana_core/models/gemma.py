@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..devices.precision import at_least_float32
+from ..ops.matmul import dense
 from ..weights.formats import Weight
 from .components import Component
 from .layers import Layer, Linear, Norm
@@ -52,7 +54,7 @@ class KVCache:
 
 
 class Positions(NamedTuple):
-    cos: Tensor  # These are rotary, as (tokens, 1, head size). The first half of `sin` is negated.
+    cos: Tensor
     sin: Tensor
     visible: Tensor | None  # (batch, tokens), and 0 where attention passes over a token
 
@@ -73,8 +75,7 @@ class Attention(Layer):
         sizes = self.sizes
         heads = self.project("qkv", x).unflatten(2, (-1, sizes.head_size))
         query_and_key, value = heads[:, :, : -sizes.key_heads], heads[:, :, -sizes.key_heads :]
-        swapped = query_and_key.roll(sizes.head_size // 2, -1)
-        rotated = torch.addcmul(query_and_key * positions.cos, swapped, positions.sin).to(x.dtype)
+        rotated = self.ops.rotate(query_and_key, positions.cos, positions.sin)
         query, key = rotated.split([sizes.heads, sizes.key_heads], 2)
         cache.record(key, value)
         cached = cache.layers[self.number]
@@ -93,8 +94,7 @@ class FeedForward(Layer):
         return {"gate_up": (self.gate_proj, self.up_proj)}
 
     def forward(self, x: Tensor) -> Tensor:
-        gate, value = self.project("gate_up", x).chunk(2, -1)
-        return self.down_proj(F.gelu(gate, approximate="tanh").mul_(value))
+        return self.down_proj(self.ops.gated_gelu(self.project("gate_up", x)))
 
 
 class Block(Layer):
@@ -130,11 +130,10 @@ class Gemma(Network):
         self.layers = nn.ModuleList(self.blocks)
         self.norm = Norm(sizes.width, eps=_EPS)
 
-    def embed(self, ids: Sequence[Sequence[int]]) -> Tensor:
-        return self.stream_from(self.embedding.lookup(ids, self.device))
-
-    def stream_from(self, embedded: Tensor) -> Tensor:
-        return embedded.to(at_least_float32(self.dtype)) * self.sizes.width**0.5
+    def embed(self, ids: Sequence[Sequence[int]] | np.ndarray) -> Tensor:
+        """Return the residual stream that these tokens start with."""
+        rows, width = self.embedding.rows(np.ravel(ids), self.device), self.sizes.width
+        return dense(rows, width, at_least_float32(self.dtype)).view(len(ids), -1, width) * width**0.5
 
     def empty_cache(self, is_recording: bool = False) -> KVCache:
         shape = (self.sizes.layers, 2, 0, self.sizes.key_heads, self.sizes.head_size)

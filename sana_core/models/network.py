@@ -1,6 +1,7 @@
 """What the networks have in common: a precision, their operations, and state derived from their weights."""
 
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, ClassVar
 
 import torch
@@ -27,8 +28,12 @@ class Network(Layer):
 
     @property
     def device(self) -> torch.device:
+        return self.get_parameter(self._small_weight).device
+
+    @cached_property
+    def _small_weight(self) -> str:
         """Large weights may be streamed from the host, so a small one shows where the network runs."""
-        return next(each for each in self.parameters() if each.ndim == 1).device
+        return next(name for name, each in self.named_parameters() if each.ndim == 1)
 
     @property
     def precision(self) -> str:

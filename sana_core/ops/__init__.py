@@ -25,10 +25,12 @@ class Operations:
     float8_linear = staticmethod(float8.float8_linear)
     float8_res_blocks = staticmethod(float8.float8_res_blocks)
     gated_depthwise = staticmethod(convolution.gated_depthwise)
+    gated_gelu = staticmethod(matmul.gated_gelu)
     guide_attention = staticmethod(attention.guide_attention)
     linear = staticmethod(matmul.linear)
     multiscale = staticmethod(convolution.multiscale)
     rms_norm = staticmethod(norms.rms_norm)
+    rotate = staticmethod(attention.rotate)
     to_float8 = staticmethod(float8.to_float8)
     upsample_shuffle = staticmethod(convolution.upsample_shuffle)
 

@@ -74,6 +74,12 @@ def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
 
 
 @has_kernel
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Apply rotary positions. `cos` and `sin` are (tokens, 1, head size), and the first half of `sin` is negated."""
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin).to(x.dtype)
+
+
+@has_kernel
 def causal_attention(
     query: Tensor, key: Tensor, value: Tensor, kv_cache: Tensor, scale: float, cap: float, visible: Tensor | None = None
 ) -> Tensor:

@@ -47,7 +47,14 @@ def dequantize(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> 
 def dense(weight: Weight, columns: int, dtype: torch.dtype) -> Tensor:
     if isinstance(weight, QuantizedWeight):
         return dequantize(weight.data, weight.quant, columns, dtype).contiguous()
-    return weight.data.to(dtype)
+    return weight.dense().to(dtype)
+
+
+@has_kernel
+def gated_gelu(x: Tensor) -> Tensor:
+    """Return GELU of the first half of a matmul's outputs, times the second. `x` is (batch, tokens, outputs)."""
+    gate, value = x.chunk(2, -1)
+    return F.gelu(gate, approximate="tanh").mul_(value)
 
 
 def _matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -32,8 +32,7 @@ def _dry_run(network: Network, device: torch.device) -> None:
     """Make the usual calls on small inputs, whose results do not matter."""
     if isinstance(network, Gemma):
         for tokens in (32, 64):  # Quantized weights take other kernels for a long prompt.
-            stream = network.stream_from(torch.empty(1, tokens, network.sizes.width, device=device))
-            network.run_layers(stream, network.empty_cache(), slice(1))
+            network.run_layers(network.embed([[0] * tokens]), network.empty_cache(), slice(1))
     elif isinstance(network, Transformer):
         latent = torch.empty(1, network.sizes.latent_channels, 32, 32, device=device)
         text = Conditioning.of(torch.empty(1, 64, network.sizes.text_width, device=device), 1.0)

@@ -1,7 +1,6 @@
 """What the two APIs share: fitting a request to the model, and waiting for its pictures."""
 
 import asyncio
-import base64
 import json
 import secrets
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from itertools import chain
 from typing import Annotated, Any
 
 import numpy as np
+import pybase64
 from fastapi import Request, Response
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -107,7 +107,7 @@ async def answer(body: object, file_format: str = "png", quality: int = writing.
             return mark
 
         first, *texts = json.dumps(body, default=set_aside).encode().split(mark.encode())
-        files = (base64.b64encode(writing.encode(np.asarray(each), file_format, {}, quality)) for each in pictures)
+        files = (pybase64.b64encode(writing.encode(np.asarray(each), file_format, {}, quality)) for each in pictures)
         return b"".join([first, *chain.from_iterable(zip(files, texts, strict=True))])
 
     return Response(await asyncio.to_thread(encode), media_type="application/json")

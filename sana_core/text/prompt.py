@@ -163,14 +163,11 @@ def _encode_suffixes(gemma: Gemma, batch: Sequence[Tokens]) -> list[Tensor]:
     for row, tokens in enumerate(batch):
         ids[row, : len(tokens.suffix)] = tokens.suffix
         visible[row, tokens.hidden.start : tokens.hidden.stop] = 0
-    inputs = [gemma.embedding.lookup(np.where(visible, ids, _PADDING), gemma.device)]
+    inputs = [gemma.embed(np.where(visible, ids, _PADDING))]
     if not visible.all():
         inputs.append(upload(torch.from_numpy(visible), gemma.device))
 
-    def encode_embedded(embedded: Tensor, *visible: Tensor) -> Tensor:
-        return gemma(gemma.stream_from(embedded), kv_cache, *visible)
-
-    states = runner_of(gemma).graphs.run(encode_embedded, inputs, context=prefix)
+    states = runner_of(gemma).graphs.run(lambda stream, *rest: gemma(stream, kv_cache, *rest), inputs, context=prefix)
     kept = (rows[tokens.skipped : len(tokens.suffix)] for rows, tokens in zip(states, batch, strict=True))
     return [torch.cat([bos_row, rows]) for rows in kept]
 

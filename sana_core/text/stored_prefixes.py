@@ -49,7 +49,7 @@ def _folder() -> Path:
 
 def _name(gemma: Gemma, ids: tuple[int, ...]) -> str:
     """The weights are read as they are in memory, where ComfyUI may have patched them."""
-    tensors = [gemma.embedding.lookup(ids), *gemma.parameters()]
+    tensors = [gemma.embed([ids]), *gemma.parameters()]
     checksums = [(each.dtype, zlib.crc32(each.contiguous().view(torch.uint8).numpy().data)) for each in tensors]
     return hashlib.sha256(repr((__version__, gemma.dtype, gemma.sizes, checksums)).encode()).hexdigest()[:32]
 

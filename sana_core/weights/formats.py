@@ -2,9 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -44,12 +42,8 @@ class Weight(ABC):
     def row_range(self, start: int, stop: int) -> "Weight":
         return self.with_data(self.data[start:stop])
 
-    def lookup(self, ids: Sequence[Any] | np.ndarray | Tensor, device: torch.device = CPU) -> Tensor:
-        """Return rows of an embedding table, decoded on `device`."""
-        indices = np.asarray(ids)
-        return self._picked(indices.ravel(), device).dense().view(*indices.shape, -1)
-
-    def _picked(self, indices: np.ndarray, device: torch.device) -> "Weight":
+    def rows(self, indices: np.ndarray, device: torch.device = CPU) -> "Weight":
+        """Return rows of an embedding table on `device`, still in their format."""
         # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
         rows = torch.from_numpy(self.data.view(torch.uint8).numpy().take(indices, axis=0))
         return self.with_data(upload(rows, device).view(self.data.dtype))
@@ -105,10 +99,10 @@ class QuantizedWeight(Weight):
             return super().row_range(start, stop)
         return DenseWeight.of(self.dense()[start:stop])
 
-    def _picked(self, indices: np.ndarray, device: torch.device) -> Weight:
+    def rows(self, indices: np.ndarray, device: torch.device = CPU) -> Weight:
         if self.has_whole_rows:
-            return super()._picked(indices, device)
-        return DenseWeight.of(self.dense())._picked(indices, device)
+            return super().rows(indices, device)
+        return DenseWeight.of(self.dense()).rows(indices, device)
 
 
 @dataclass(frozen=True)
@@ -129,6 +123,6 @@ class ScaledWeight(Weight):
     def row_range(self, start: int, stop: int) -> Weight:
         return replace(self, scales=self.scales[start:stop]).with_data(self.data[start:stop])
 
-    def _picked(self, indices: np.ndarray, device: torch.device) -> Weight:
-        picked = super()._picked(indices, device)
+    def rows(self, indices: np.ndarray, device: torch.device = CPU) -> Weight:
+        picked = super().rows(indices, device)
         return ScaledWeight(picked.data, picked.shape, upload(self.scales[indices], device), self.group)

@@ -6,6 +6,7 @@ import shutil
 import struct
 
 import gguf
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -149,7 +150,7 @@ def test_k_quant_blocks_that_run_on_from_row_to_row():
     weight, values = stored.reshaped((8, 96)), stored.dense().view(8, 96)
     assert torch.equal(weight.dense(), values)
     assert torch.equal(weight.row_range(2, 5).dense(), values[2:5])
-    assert torch.equal(weight.lookup([[7, 0]]), values[[7, 0]][None])
+    assert torch.equal(weight.rows(np.array([7, 0])).dense(), values[[7, 0]])
 
 
 def in_float8(tensors, dtype, scale_name, scale_shape):

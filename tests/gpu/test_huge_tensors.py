@@ -36,6 +36,8 @@ CASES = {
         torch.full((len(x),), 7, dtype=torch.int32, device="cuda"),
     ),
     "causal_attention": lambda new: (x := huge(99, 8, 256), x[:, :, :4], x[:, :, 4:], new(2, 9, 4, 256), 1 / 16, 50.0),
+    "rotate": lambda new: (huge(99, 12, 256), new.wide(99, 1, 256), new.wide(99, 1, 256)),
+    "gated_gelu": lambda new: (huge(99, 2048, times=2),),
     "bias_silu": lambda new: (huge(63, 136), new(136)),
     "gated_depthwise": lambda new: (huge(33, 47, 512, times=2), new(3, 3, 512), new(512)),
     "multiscale": lambda new: (huge(33, 47, 192), new(5, 5, 192), new(192, 32)),

@@ -8,7 +8,7 @@ from sana_core import Pipeline
 
 @pytest.fixture(scope="session", autouse=True)
 def _has_the_extra():
-    for package in ("fastapi", "python_multipart", "uvicorn"):
+    for package in ("fastapi", "pybase64", "python_multipart", "uvicorn"):
         pytest.importorskip(package, reason="needs the serve extra")
 
 

@@ -67,6 +67,10 @@ case(
     "causal_attention-hidden",
     lambda new: (*new(2, 19, 8, 256).split([4, 2, 2], 2), new(2, 3, 2, 256), 0.25, 5.0, (new(2, 19) > 0).int()),
 )
+case("rotate", lambda new: (new(2, 5, 12, 256)[:, :, :9], new.wide(5, 1, 256), new.wide(5, 1, 256)))
+case("rotate-narrow", lambda new: (new(1, 1, 3, 16), new.wide(1, 1, 16), new.wide(1, 1, 16)))
+case("gated_gelu", lambda new: (new(2, 3, 2 * 2056) * 4,))
+case("gated_gelu-outliers", lambda new: (torch.cat([new(1, 7, 40) * 1024, new(1, 7, 40)], -1),))
 case("bias_relu", lambda new: (new(2, 3, 7, 136), new(136)))
 case("bias_relu-residual", lambda new: (new(1, 5, 9, 64), new(64), new(1, 5, 9, 64)))
 case("bias_silu", lambda new: (new(2, 3, 7, 136), new(136)))
