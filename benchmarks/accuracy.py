@@ -92,5 +92,5 @@ def main(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)
-    parser.add_argument("--pictures", type=int, default=3, help="how many to average over")
+    parser.add_argument("--pictures", type=int, default=6, help="one prompt's error can be thrice another's")
     main(parser.parse_args())

@@ -9,6 +9,7 @@ from benchmarks.small_card import without_tf32
 from sana_core.autoencoder import inference
 from sana_core.hub.catalogue import BUNDLED
 from sana_core.loading import load_model
+from sana_core.ops.convolution import conv
 from support.compare import relative_error
 from support.kernel_cases import DEVICE, Maker
 
@@ -49,6 +50,13 @@ def test_no_overflow_is_swallowed(kind, direction):
         widened += results[0].dtype == torch.float32
         assert relative_error(*results) < 0.05, (name, rows, results[0].dtype)
     assert widened > len(names) / 2
+
+
+@pytest.mark.parametrize("channels", [3, 8, 24, 32, 128])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_convolution_of_any_width_shows_its_overflow(channels, sign):
+    x = torch.full((1, 64, 64, channels), 3e4, dtype=torch.float16, device=DEVICE)
+    assert (conv(x, x.new_full((8, channels, 3, 3), sign)) == sign * torch.inf).all()
 
 
 def test_only_the_picture_that_overflows_runs_in_float32(caplog):
