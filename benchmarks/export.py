@@ -26,7 +26,9 @@ def measure(report: Report, label: str, *arguments: object) -> None:
     resident = private = 0
     while process.poll() is None:
         with suppress(psutil.Error):
-            usage = [each.memory_info() for each in (process, *process.children(recursive=True))]
+            # Until a child has started its own program, it shows its parent's memory.
+            children = [each for each in process.children(recursive=True) if each.cmdline() != process.cmdline()]
+            usage = [each.memory_info() for each in (process, *children)]
             resident = max(resident, sum(each.rss for each in usage))
             private = max(private, sum(each.rss - getattr(each, "shared", 0) for each in usage))
         time.sleep(0.05)

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from ..limits import DEFAULT_SIDE, MINIATURE_SIDE
-from ..ops.convolution import FEWEST_CHANNELS
 from .autoencoder import LATENT_SCALE, Autoencoder, Stage
 from .layers import Conv
 from .stages import COLOURS, Halving, Upsample, to_colours
@@ -79,7 +78,7 @@ class RectifiedHalving(Halving):
 class PictureEntry(RectifiedHalving):
     def __init__(self, outputs: int) -> None:
         super().__init__(COLOURS, outputs)
-        self.footprint += FEWEST_CHANNELS + outputs // 4
+        self.footprint += outputs
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward((x + 1) / 2)

@@ -12,7 +12,7 @@ from . import winograd
 from .dispatch import has_kernel
 from .norms import rms_norm
 
-FEWEST_CHANNELS = 32  # With fewer in float16, cuDNN takes a kernel that writes a negative overflow as zero.
+_FEW_CHANNELS = 64  # With fewer in float16, cuDNN may take a kernel that writes a negative overflow as zero.
 _CHANNEL_UNIT = 64
 _BAND_VALUES = 2**22
 
@@ -50,9 +50,8 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1,
 def _whole(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int], groups: int
 ) -> Tensor:
-    if x.is_cuda and x.dtype == torch.float16 and groups == 1 and x.shape[-1] < FEWEST_CHANNELS:
-        padding_channels = (0, FEWEST_CHANNELS - x.shape[-1])
-        x, weight = F.pad(x, padding_channels), F.pad(weight, (0, 0, 0, 0, *padding_channels))
+    if x.is_cuda and x.dtype == torch.float16 and groups == 1 and x.shape[-1] < _FEW_CHANNELS:
+        return _whole(x.float(), weight, None if bias is None else bias.float(), stride, padding, groups).half()
     # Apple's GPUs have a fast depthwise convolution only with the channels first.
     layout = torch.contiguous_format if groups > 1 and x.is_mps else torch.channels_last
     x, weight = x.permute(0, 3, 1, 2), weight.to(x.dtype, memory_format=layout)

@@ -52,7 +52,7 @@ def test_no_overflow_is_swallowed(kind, direction):
     assert widened > len(names) / 2
 
 
-@pytest.mark.parametrize("channels", [3, 8, 24, 32, 128])
+@pytest.mark.parametrize("channels", [3, 8, 32, 48, 64, 128])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_a_convolution_of_any_width_shows_its_overflow(channels, sign):
     x = torch.full((1, 64, 64, channels), 3e4, dtype=torch.float16, device=DEVICE)
