@@ -177,7 +177,7 @@ class Entry(Stage):
 
     def __init__(self, conv: Conv, shortcut: bool) -> None:
         super().__init__()
-        self.conv, self.shortcut, self.footprint = conv, shortcut, 3 * len(conv.weight)
+        self.conv, self.shortcut, self.footprint = conv, shortcut, 2 * len(conv.weight)
 
     def forward(self, x: Tensor) -> Tensor:
         result = self.conv(x)

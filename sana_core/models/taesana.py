@@ -78,7 +78,7 @@ class RectifiedHalving(Halving):
 class PictureEntry(RectifiedHalving):
     def __init__(self, outputs: int) -> None:
         super().__init__(COLOURS, outputs)
-        self.footprint += outputs
+        self.footprint += outputs // 4
 
     def forward(self, x: Tensor) -> Tensor:
         return super().forward((x + 1) / 2)

@@ -12,7 +12,9 @@ from . import winograd
 from .dispatch import has_kernel
 from .norms import rms_norm
 
-_FEW_CHANNELS = 64  # With fewer in float16, cuDNN may take a kernel that writes a negative overflow as zero.
+# Some of cuDNN's float16 kernels write a negative overflow as zero. So they compute a result this many times too
+# small, and the overflow happens afterwards, where it shows.
+_HEADROOM = 64
 _CHANNEL_UNIT = 64
 _BAND_VALUES = 2**22
 
@@ -50,14 +52,15 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1,
 def _whole(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int, padding: tuple[int, int], groups: int
 ) -> Tensor:
-    if x.is_cuda and x.dtype == torch.float16 and groups == 1 and x.shape[-1] < _FEW_CHANNELS:
-        return _whole(x.float(), weight, None if bias is None else bias.float(), stride, padding, groups).half()
+    if has_headroom := x.dtype == torch.float16:
+        weight, bias = weight / _HEADROOM, None if bias is None else bias / _HEADROOM
     # Apple's GPUs have a fast depthwise convolution only with the channels first.
     layout = torch.contiguous_format if groups > 1 and x.is_mps else torch.channels_last
     x, weight = x.permute(0, 3, 1, 2), weight.to(x.dtype, memory_format=layout)
     if x.is_mps:  # They also misread views.
         x, weight = x.contiguous(memory_format=layout), weight.contiguous(memory_format=layout)
-    return F.conv2d(x, weight, bias, stride, padding, 1, groups).permute(0, 2, 3, 1).contiguous()
+    result = F.conv2d(x, weight, bias, stride, padding, 1, groups).permute(0, 2, 3, 1).contiguous()
+    return result.mul_(_HEADROOM) if has_headroom else result
 
 
 def runs_in_bands(x: Tensor, weight: Tensor) -> bool:

@@ -1,6 +1,7 @@
 """An autoencoder in float16, with an overflow planted at each depth."""
 
 from itertools import product
+from math import inf, nan
 
 import pytest
 import torch
@@ -18,6 +19,14 @@ from support.kernel_cases import DEVICE, Maker
 def exact_float32():
     with without_tf32():
         yield
+
+
+@pytest.fixture(autouse=True)
+def like_cudnn(monkeypatch):
+    """Some of its kernels write minus infinity as zero."""
+    if DEVICE == "cpu":
+        conv2d = torch.nn.functional.conv2d
+        monkeypatch.setattr(torch.nn.functional, "conv2d", lambda *args: conv2d(*args).nan_to_num(nan, inf, 0))
 
 
 def autoencoders(kind):
@@ -52,11 +61,13 @@ def test_no_overflow_is_swallowed(kind, direction):
     assert widened > len(names) / 2
 
 
-@pytest.mark.parametrize("channels", [3, 8, 32, 48, 64, 128])
-@pytest.mark.parametrize("sign", [1, -1])
-def test_a_convolution_of_any_width_shows_its_overflow(channels, sign):
-    x = torch.full((1, 64, 64, channels), 3e4, dtype=torch.float16, device=DEVICE)
-    assert (conv(x, x.new_full((8, channels, 3, 3), sign)) == sign * torch.inf).all()
+@pytest.mark.parametrize(("inputs", "outputs", "side"), [(3, 128, 64), (32, 8, 64), (64, 8, 200), (128, 512, 40)])
+@pytest.mark.parametrize("value", [7e4, -7e4, -4e6])
+def test_a_convolution_shows_its_overflow(inputs, outputs, side, value):
+    """At these shapes, cuDNN 9.19 takes the kernel that hides one."""
+    x = torch.full((1, side, side + 1, inputs), 3e4, dtype=torch.float16, device=DEVICE)
+    result = conv(x, x.new_full((outputs, inputs, 3, 3), value / 3e4 / 9 / inputs))
+    assert (result[:, 1:-1, 1:-1] == value * inf).all()
 
 
 def test_only_the_picture_that_overflows_runs_in_float32(caplog):
