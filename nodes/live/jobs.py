@@ -147,7 +147,7 @@ class LiveJob:
     def _note_failure(self, history_entry: dict[str, Any]) -> None:
         events = dict((history_entry.get("status") or {}).get("messages", ()))
         if error := events.get("execution_error"):
-            is_ours = "Sana" in error["exception_type"]
+            is_ours = any(mark in error["exception_type"] for mark in ("sana_core.", ".Sana"))
             self._failure = ("" if is_ours else f"{error['node_type']}: ") + error["exception_message"].strip()
         elif "execution_interrupted" not in events:
             self._failure = "A node upstream holds back Live's model, clip or vae. Switch that branch on."

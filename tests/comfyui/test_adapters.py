@@ -36,7 +36,7 @@ def test_ksamplers_simple_schedule_is_sprints(model):
 
 
 def test_the_schedule_node_gives_flow_sigmas(comfyui_dir):
-    from sana_pack.nodes import SanaSprintSchedule
+    from sana_pack.nodes.sampling import SanaSprintSchedule
 
     assert SanaSprintSchedule.execute(2, 1.0).args[0].tolist() == pytest.approx([1, 0.78271, 0], abs=1e-5)
 
@@ -47,9 +47,9 @@ def test_a_cpu_takes_a_network_whole_and_unloading_clears_its_caches(model, samp
     assert model.loaded_size() == model.model_size()
     assert model.partially_unload(cpu, 1) == 0
     sample(model, TEXT, EMPTY, SIGMAS, [Seed(0)])
-    assert denoiser.derived
+    assert any(layer.derived for layer in denoiser.all_layers())
     model.detach()
-    assert not denoiser.derived
+    assert not any(layer.derived for layer in denoiser.all_layers())
 
 
 def test_a_weight_patch_takes_effect_and_comes_off(model, sample):

@@ -245,7 +245,8 @@ def test_an_inline_sketch_draws_as_its_file_does_and_stays_out_of_the_picture(se
     notes = {"workflow": {"nodes": [{"type": "SanaSprintLive", "widgets_values": [data_url(sketch)]}]}}
     (inline,), _ = client.run(graph, extra_data={"extra_pnginfo": notes})
     recorded = str([inline.info, dict(inline.getexif())])
-    assert "base64" not in recorded and "widgets_values" in recorded
+    assert "base64" not in recorded
+    assert ("widgets_values" in recorded) == (suffix != "jpg")  # A JPEG keeps no workflow.
     assert level_gap(server.run(set_inputs(graph, sketch="sketch.png"))[0], inline) == 0
     Image.new("RGB", (64, 64), "green").save(server.base / "input/sketch.png")
     assert level_gap(server.run(graph)[0], inline) > 1

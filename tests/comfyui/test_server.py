@@ -152,7 +152,8 @@ def test_the_log_is_clean(server):
     assert not [sign for sign in signs if sign in server.log]
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in (ROOT / "workflows/api").glob("*.json")))
+# SillyTavern's graph has placeholders, which test_other_programs.py fills.
+@pytest.mark.parametrize("name", sorted({path.stem for path in ROOT.glob("workflows/api/*.json")} - {"sillytavern"}))
 def test_no_shipped_workflow_gets_a_notice(server, client, tiny, tmp_path, name):
     """On the miniature, at its size, and with a picture and a mask."""
     photo = Image.new("RGBA", (300, 200), (40, 80, 220, 255))

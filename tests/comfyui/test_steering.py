@@ -149,8 +149,8 @@ def test_another_models_control_net_is_an_error(comfyui_dir, tiny):
     import support.comfy_path  # noqa: F401, I001
     import comfy.controlnet
 
-    from sana_pack.nodes import SanaSprintSampler
     from sana_pack.nodes.adapters.model import load_model
+    from sana_pack.nodes.sampling import SanaSprintSampler
     from sana_pack.sana_core import SanaError
 
     positive = [[torch.ones(1, 5, 256), {"control": comfy.controlnet.ControlNet()}]]

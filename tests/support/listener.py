@@ -46,7 +46,7 @@ class Listener:
         errors = [data for kind, data in events if kind == "execution_error"] if may_fail else []
         notices = [data["text"] for kind, data in events if kind == "sana_sprint.notice"]
         if errors:
-            if "Sana" not in errors[0]["exception_type"]:
+            if not any(mark in errors[0]["exception_type"] for mark in ("sana_core.", ".Sana")):
                 raise RawError(errors[0]["exception_message"] + errors[0]["traceback"][-1], notices)
             return Outcome([], notices, errors[0]["exception_message"])
         return Outcome(self.server.pictures(self.server.wait(job)), notices, None)
