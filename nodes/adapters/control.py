@@ -79,7 +79,7 @@ class SanaControl(comfy.controlnet.ControlBase):
         previous = self.previous_controlnet
         controls = previous.get_control(noisy, sigma, cond, prompts, *args, **kwargs)[CONTROLS] if previous else []
         highest, lowest = self.timestep_range
-        if lowest <= min(float(sigma[0]), 1.0) <= highest:  # Sprint starts a hair above 1
+        if lowest <= float(sigma[0]) <= highest:
             assert self._hint is not None
             hint = engine.rows(self._hint, range(len(noisy) // prompts))
             if hint.shape[2:] != noisy.shape[2:]:  # a prompt's area gets the whole picture, as in other models

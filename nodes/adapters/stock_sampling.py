@@ -14,6 +14,7 @@ from .foreign_patches import check_model, noticing_idle_guidance
 from .lora import loras_of
 from .seamless import KEY as SEAMLESS
 
+_HAIR = 1e-5
 _IDLE_SIGMA = 0.05  # of the first sigma; a step from so little noise changes nothing
 
 
@@ -47,20 +48,12 @@ def around_sampling(
         for cond in conds:
             check_positive(cond, latent.shape[2:])
             prepare_controls(cond, latent)
-            _start_from_the_first_step(cond)
             cond.setdefault(SEAMLESS, getattr(latent, SEAMLESS, "off"))
     check_model(guider.model_patcher, has_own_schedule=is_ours)
+    # Sprint's first sigma is a hair above 1. ComfyUI would take that for earlier than 0 percent, and its logit is NaN.
+    sigmas = sigmas.masked_fill((sigmas - 1).abs() < _HAIR, 1)
     with noticing_idle_guidance(guider):
         return executor(noise, latent, sampler, sigmas, mask, *args, **kwargs)
-
-
-def _start_from_the_first_step(cond: dict[str, Any]) -> None:
-    """Sprint's first sigma is a hair above 1, which ComfyUI would take for earlier than 0 percent."""
-    if not cond.get("start_percent") and not cond.get("clip_start_percent"):
-        cond.pop("start_percent", None)
-        if "clip_start_percent" in cond:
-            cond["end_percent"] = min(cond.get("end_percent", 1.0), cond.pop("clip_end_percent", 1.0))
-            del cond["clip_start_percent"]
 
 
 def _check_guidance(guider: Any) -> None:

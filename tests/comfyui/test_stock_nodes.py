@@ -102,6 +102,7 @@ def test_no_model_node_is_silently_idle(client, stock, sampler, record_property)
         verdicts[name] = verdict(client, graph, usual[masked])
     record_property("verdicts", str(verdicts))
     assert len(verdicts) > 40
+    assert verdicts["TemporalScoreRescaling"] != "error"  # It takes the logit of sigma.
     assert {name: said for name, said in verdicts.items() if said not in ("changes", "notice", "error")} == {}
 
 
