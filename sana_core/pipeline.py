@@ -44,7 +44,7 @@ class Pipeline:
         self._denoiser, self._gemma, self._tokenizer, self._vae, self._control_net, self._settings = model
         self._loras = ChosenLoras([lora for lora in model.denoiser.loras if not lora.is_for_noise])
         self._noise_loras = [lora for lora in model.denoiser.loras if lora.is_for_noise]
-        self._device, self._lock = model.denoiser.device, lock_for(model.denoiser.device)
+        self._lock = lock_for(model.denoiser.device)
         self._notices_given: set[str] = set()
 
     @classmethod
@@ -80,7 +80,7 @@ class Pipeline:
         - "latent": floats (pictures, 32, height / 32, width / 32) in the sampler's scale, on the CPU.
         """
         loras, given = [*self._loras.get(), *self._noise_loras], Settings(prompt, **settings)
-        request = Request.checked(given, self._denoiser.sizes, self._device)
+        request = Request.checked(given, self._denoiser.sizes, self._denoiser.device)
         if not isinstance(output, str) or output not in ("pil", "tensor", "iterator", "latent"):
             raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor', 'iterator' or 'latent'")
         if not (progress is None or callable(progress)):

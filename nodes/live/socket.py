@@ -92,7 +92,7 @@ class _Client:
         if isinstance(result, str):
             await self._socket.send_json({"id": number, "error": result})
         else:
-            file = await asyncio.to_thread(writing.encode_jpeg, result, _QUALITY)
+            file = await asyncio.to_thread(writing.encode_lossy, result, "jpg", {}, _QUALITY)
             await self._socket.send_bytes(struct.pack(">I", number) + file)
 
 

@@ -64,7 +64,7 @@ class Checkpoint:
             if left_over:
                 raise self.unfit(f"tensor {old} has the wrong shape, {weight.shape}")
             for number, name in enumerate(names):
-                renamed[name] = weight.row_range(number * rows, (number + 1) * rows)
+                renamed[name] = weight.rows(slice(number * rows, (number + 1) * rows))
         self.tensors = renamed
 
     def setting(self, key: str, default: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.nn.functional as F
@@ -43,6 +43,10 @@ class Layer(nn.Module):
         if key not in self.derived:
             self.derived[key] = build()
         return self.derived[key]
+
+    def weight_on(self, device: torch.device) -> Tensor:
+        weight = cast(Tensor, self.weight)
+        return weight if weight.device == device else self.ops.fetch(weight, device=device)
 
     def adapted(self, name: str) -> Any:
         """Return a small parameter, with what the LoRAs add to it. Keep no copy, as their strengths may change."""
@@ -87,7 +91,7 @@ class Linear(Layer):
         if self.in_float8:
             result = self.ops.float8_linear(x, self.float8_weight(x), self.bias)
         else:
-            result = self.ops.linear(x, self._format.with_data(self._weight_on(x.device)), self.bias)
+            result = self.ops.linear(x, self._format.with_data(self.weight_on(x.device)), self.bias)
         self._add_adapters(x, result)
         return result
 
@@ -95,12 +99,9 @@ class Linear(Layer):
         """Return a copy, as ComfyUI's patches change the weight itself. It is kept only beside a resident weight."""
 
         def convert() -> Float8:
-            return self.ops.to_float8(dense(self._format.with_data(self._weight_on(x.device)), self.inputs, x.dtype))
+            return self.ops.to_float8(dense(self._format.with_data(self.weight_on(x.device)), self.inputs, x.dtype))
 
         return self.derive(FLOAT8_COPY, convert) if self.weight.device == x.device else convert()
-
-    def _weight_on(self, device: torch.device) -> Tensor:
-        return self.weight if self.weight.device == device else self.ops.fetch(self.weight, device=device)
 
     def _add_adapters(self, x: Tensor, result: Tensor) -> None:
         if self.adapter is not None:
@@ -125,7 +126,7 @@ class FusedLinear(Linear):
             for member, own_rows in zip(members, self.weight.split(rows), strict=True):
                 member.weight = frozen(own_rows)
 
-    def _weight_on(self, device: torch.device) -> Tensor:
+    def weight_on(self, device: torch.device) -> Tensor:
         if self.weight.is_cuda:
             return self.weight
         return self.ops.fetch(*(member.weight for member in self.members), device=device)
@@ -151,9 +152,6 @@ class Conv(Layer):
         self.stride = stride
         self.weight = placeholder(outputs, inputs, 3, 3)
         self.bias = placeholder(outputs) if bias else None
-
-    def weight_on(self, device: torch.device) -> Tensor:
-        return self.weight if self.weight.device == device else self.ops.fetch(self.weight, device=device)
 
     def forward(self, x: Tensor, with_bias: bool = True) -> Tensor:
         return self.ops.conv(x, self.weight_on(x.device), self.bias if with_bias else None, self.stride)

@@ -98,13 +98,8 @@ def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
     threshold *= 3
     threshold -= left
     threshold -= above
-    takes_low, takes_high = (high <= threshold).view(np.uint8), (threshold <= low).view(np.uint8)
-    low -= corner
-    low *= takes_low
-    predicted = np.add(low, corner, out=low)
-    high -= predicted
-    high *= takes_high
-    predicted += high
+    predicted = corner + (low - corner) * (high <= threshold).view(np.uint8)
+    predicted += (high - predicted) * (threshold <= low).view(np.uint8)
 
     filtered = np.empty((height, 1 + width * channels), np.uint8)
     filtered[:, 0] = _PAETH

@@ -23,10 +23,8 @@ def to_bytes(pixels: Pixels) -> Any:
     """Round floats from 0 to 1. Bytes stay as they are, and an array or a tensor stays one."""
     if pixels.itemsize == 1:
         return pixels
-    levels = pixels * 255
-    if isinstance(levels, Tensor):
-        return levels.clamp_(0, 255).round_().to(torch.uint8)
-    return np.rint(levels.clip(0, 255, out=levels), out=levels).astype(np.uint8)
+    levels = (pixels * 255).clip(0, 255).round()
+    return levels.to(torch.uint8) if isinstance(levels, Tensor) else levels.astype(np.uint8)
 
 
 def from_image(image: Image.Image, device: torch.device, ground: int) -> Tensor:

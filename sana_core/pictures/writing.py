@@ -39,14 +39,10 @@ def encode(
     if file_format == "png":
         return encode_png(pixels, texts)
     image = Image.fromarray(to_bytes(pixels[..., 0] if pixels.shape[2] == 1 else pixels))
-    return _by_pillow(image, file_format, texts, quality)
+    return encode_lossy(image, file_format, texts, quality)
 
 
-def encode_jpeg(image: Image.Image, quality: int) -> bytes:
-    return _by_pillow(image, "jpg", {}, quality)
-
-
-def _by_pillow(image: Image.Image, file_format: str, texts: Mapping[str, str], quality: int) -> bytes:
+def encode_lossy(image: Image.Image, file_format: str, texts: Mapping[str, str], quality: int) -> bytes:
     exif, file = _exif(texts), io.BytesIO()
     if file_format == "webp":
         image.save(file, "WEBP", quality=quality, exif=exif)

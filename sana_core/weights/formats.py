@@ -39,11 +39,10 @@ class Weight(ABC):
         """Return the same format over other data, such as a copy on a GPU or some of the rows."""
         return replace(self, data=data, shape=(data.shape[0], *self.shape[1:]))
 
-    def row_range(self, start: int, stop: int) -> "Weight":
-        return self.with_data(self.data[start:stop])
-
-    def rows(self, indices: np.ndarray, device: torch.device = CPU) -> "Weight":
-        """Return rows of an embedding table on `device`, still in their format."""
+    def rows(self, indices: slice | np.ndarray, device: torch.device = CPU) -> "Weight":
+        """Return some rows, still in their format. A slice is a view, and other rows are copied to `device`."""
+        if isinstance(indices, slice):
+            return self.with_data(self.data[indices])
         # NumPy picks on one thread. Waking PyTorch's pool can take longer than all of Gemma does on a GPU.
         rows = torch.from_numpy(self.data.view(torch.uint8).numpy().take(indices, axis=0))
         return self.with_data(upload(rows, device).view(self.data.dtype))
@@ -94,12 +93,7 @@ class QuantizedWeight(Weight):
         data = self.data.reshape(shape[0], -1) if rows_are_whole else self.data.flatten()
         return QuantizedWeight(data, shape, self.quant)
 
-    def row_range(self, start: int, stop: int) -> Weight:
-        if self.has_whole_rows:
-            return super().row_range(start, stop)
-        return DenseWeight.of(self.dense()[start:stop])
-
-    def rows(self, indices: np.ndarray, device: torch.device = CPU) -> Weight:
+    def rows(self, indices: slice | np.ndarray, device: torch.device = CPU) -> Weight:
         if self.has_whole_rows:
             return super().rows(indices, device)
         return DenseWeight.of(self.dense()).rows(indices, device)
@@ -120,9 +114,6 @@ class ScaledWeight(Weight):
     def reshaped(self, shape: tuple[int, ...]) -> Weight:
         return DenseWeight.of(self.dense().reshape(shape))
 
-    def row_range(self, start: int, stop: int) -> Weight:
-        return replace(self, scales=self.scales[start:stop]).with_data(self.data[start:stop])
-
-    def rows(self, indices: np.ndarray, device: torch.device = CPU) -> Weight:
+    def rows(self, indices: slice | np.ndarray, device: torch.device = CPU) -> Weight:
         picked = super().rows(indices, device)
-        return ScaledWeight(picked.data, picked.shape, upload(self.scales[indices], device), self.group)
+        return ScaledWeight(picked.data, picked.shape, upload(self.scales[indices], picked.data.device), self.group)

@@ -149,7 +149,7 @@ def test_k_quant_blocks_that_run_on_from_row_to_row():
     stored = QuantizedWeight(data, (3, 256), "Q4_K")
     weight, values = stored.reshaped((8, 96)), stored.dense().view(8, 96)
     assert torch.equal(weight.dense(), values)
-    assert torch.equal(weight.row_range(2, 5).dense(), values[2:5])
+    assert torch.equal(weight.rows(slice(2, 5)).dense(), values[2:5])
     assert torch.equal(weight.rows(np.array([7, 0])).dense(), values[[7, 0]])
 
 
