@@ -124,14 +124,17 @@ def test_frames_leave_nothing_and_reach_no_one_else(server, client, live):
     def files():
         return sorted(path for name in ("input", "output", "temp") for path in (server.base / name).rglob("*"))
 
-    files_before, jobs_before = files(), server.ask("/history").keys()
+    def is_live(entry):  # The last test's job may still be on its way out.
+        return any("job" in node["inputs"] for node in entry["prompt"][2].values())
+
+    files_before, jobs_before = files(), {job for job, entry in server.ask("/history").items() if not is_live(entry)}
     live.draw(graph(prompt="a secret", sketch=data_url(sketch())))
     assert b"secret" not in server.fetch("/queue") and b"base64" not in server.fetch("/queue")
     for seed in range(5):
         live.draw(seed=seed)
     wait_until_idle(server)
     deadline = time.monotonic() + 30
-    while server.ask("/history").keys() - jobs_before:  # A job shows there for a moment after it ends.
+    while server.ask("/history").keys() != jobs_before:  # A job shows there for a moment after it ends.
         assert time.monotonic() < deadline
         time.sleep(0.02)
     assert files() == files_before
