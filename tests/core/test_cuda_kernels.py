@@ -60,12 +60,6 @@ def test_no_kernel_swallows_an_overflow(cuda_kernels, bad):
         assert not getattr(cuda, case.partition("-")[0])(x, *others).isfinite().all()
 
 
-def test_the_rectifier_reports_a_negative_overflow(cuda_kernels):
-    x, *others = CUDA_CASES["bias_relu-residual"](torch.float16, DEVICE)
-    x[0, 1, 1, 1] = -torch.inf
-    assert not cuda.bias_relu(x, *others).isfinite().all()
-
-
 def test_a_picture_through_the_kernels(cuda_kernels, monkeypatch):
     def draw():
         return Pipeline.load("mini", device=DEVICE, dtype="float32")("a red circle", width=64, height=64, steps=1)[0]

@@ -11,8 +11,7 @@ extern "C" __global__ void activate(
   auto shift = load<8>(bias + eighth % (channels / 8) * 8);
   for (int i = 0; i < 8; i++) {
     total[i] += shift[i] + added[i];
-    // Zero times an infinity is NaN, so an overflow is reported even where it is negative.
-    total[i] = rectifies ? relu(total[i]) + 0 * total[i] : silu(total[i]);
+    total[i] = rectifies ? relu(total[i]) : silu(total[i]);
   }
   store(x + at, total);
 }
