@@ -33,6 +33,10 @@ interface ComfyGraph {
   links: Map<number, unknown>;
 }
 
+interface NodeOutput {
+  images?: unknown[];
+}
+
 interface ComfyNode {
   id: number | string;
   type: string;
@@ -51,6 +55,6 @@ interface ComfyNode {
   setSize(size: number[]): void;
   setDirtyCanvas(foreground: boolean): void;
   removeWidget(widget: ComfyWidget): void;
-  onExecuted?(output: { images?: unknown[] }): void;
+  onExecuted?(output: NodeOutput): void;
   onRemoved?(...args: unknown[]): void;
 }

@@ -3,6 +3,7 @@ import { app } from "../../scripts/app.js";
 import { addStyleSheet } from "./dom.js";
 import { fixSeparators } from "./downloads/loaders.js";
 import { explainMissingFiles, offerMissingFiles, offerRepair, panel } from "./downloads/missing_files.js";
+import { noteDeliveries, showEarlyResults } from "./early_results.js";
 import { expandPrefix } from "./file_prefix.js";
 import { idleNodes, showErrors, showNotices } from "./messages.js";
 import { noteOpenedFiles, translateOldApiGraph, translateOldWorkflow } from "./old_workflows.js";
@@ -38,6 +39,7 @@ app.registerExtension({
     api.addEventListener("execution_start", () => panel.close());
     api.addEventListener("promptQueueing", explainMissingFiles);
     collectUnkeptPictures();
+    showEarlyResults();
     panel.rejoin();
   },
   beforeConfigureGraph: translateOldWorkflow,
@@ -51,6 +53,7 @@ app.registerExtension({
     if (node.comfyClass === "SanaSprintSave") {
       expandPrefix(node);
       showUnkeptPictures(node);
+      noteDeliveries(node);
     }
   },
   /** @param {ComfyNode} node */

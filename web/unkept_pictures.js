@@ -8,10 +8,13 @@ const PICTURE_STYLE = "width: 100%; height: 100%; object-fit: contain";
 
 /** @type {Blob[]} what the running node has sent */
 let received = [];
+/** @type {WeakMap<NodeOutput, Blob[]>} for a result that reaches its node late */
+const sentWith = new WeakMap();
 
 export function collectUnkeptPictures() {
   api.addEventListener("executing", () => (received = []));
   api.addEventListener("b_preview", ({ detail: file }) => received.push(file));
+  api.addEventListener("executed", ({ detail: { output } }) => output && sentWith.set(output, received));
 }
 
 /** @param {ComfyNode} node */
@@ -22,7 +25,7 @@ export function showUnkeptPictures(node) {
   const onExecuted = node.onExecuted;
   node.onExecuted = function (output) {
     onExecuted?.call(this, output);
-    const files = output.images?.length ? [] : received;
+    const files = output.images?.length ? [] : (sentWith.get(output) ?? received);
     for (const old of sheet.querySelectorAll("img")) URL.revokeObjectURL(old.src);
     sheet.replaceChildren(...files.map((file) => element("img", { src: URL.createObjectURL(file), style: PICTURE_STYLE })));
     sheet.style.gridTemplateColumns = `repeat(${Math.ceil(Math.sqrt(files.length))}, minmax(0, 1fr))`;

@@ -147,7 +147,7 @@ def test_a_saved_picture_restores_its_graph(ui, file_format):
     ui.load(template("ksampler"))
     ui.drop(file)
     assert ui.export() == graph
-    assert shown(Image.open(ui.run(is_shown=False))) == ("green", "square", "white")
+    assert shown(Image.open(ui.run())) == ("green", "square", "white")
 
 
 def test_a_date_and_a_widget_in_the_prefix_are_filled_in(ui):

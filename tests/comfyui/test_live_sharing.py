@@ -30,7 +30,7 @@ def test_a_kept_png_draws_the_same_pixels_on_a_fresh_page(live, renderer):
     fresh.bring_into_view()
     assert fresh.value("sketch") == live.value("sketch") != ""
     assert fresh.pad.evaluate("pad => pad.getContext('2d').getImageData(420, 360, 1, 1).data[3]") == 255
-    assert level_gap(Image.open(fresh.ui.run(is_shown=False)), Image.open(kept)) == 0
+    assert level_gap(Image.open(fresh.ui.run()), Image.open(kept)) == 0
     fresh.bring_into_view()
     fresh.press("Live")
     assert level_gap(fresh.settled(), on_show) == 0
@@ -62,7 +62,7 @@ def test_what_the_page_saves_and_queues_holds_only_the_sketchs_name(live, source
     )
     assert ("base64" in stored, uploads(live)) == (False, before)
 
-    pictures = [Image.open(live.keep()), Image.open(live.ui.run(is_shown=False))]
+    pictures = [Image.open(live.keep()), Image.open(live.ui.run())]
     names = {node["inputs"].get("sketch") for each in pictures for node in json.loads(each.info["prompt"]).values()}
     assert names - {None} == uploads(live) - before != set()
     assert "base64" not in str([queued, [each.info for each in pictures]])

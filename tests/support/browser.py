@@ -153,11 +153,8 @@ class Frontend:
         })"""
         self.page.evaluate(script, values)
 
-    def run(self, is_shown=True):
-        """Queue the graph, wait until its save node shows its picture, and return the file.
-
-        On a busy machine, new frontends do not always show it. A test of the file alone need not wait for that.
-        """
+    def run(self):
+        """Queue the graph, wait until its save node shows its picture, and return the file."""
         with self.page.expect_response(
             lambda reply: reply.url.endswith("/prompt") and reply.request.method == "POST"
         ) as sent:
@@ -168,16 +165,18 @@ class Frontend:
         saved, *_ = (
             each for output in entry["outputs"].values() for each in output["images"] if each["type"] == "output"
         )
+        self.picture_in_save(saved["filename"])
+        return self.server.base / "output" / saved["filename"]
+
+    def picture_in_save(self, name):
         # A node loads its picture when it is drawn.
         script = """name => {
-            const node = app.graph.nodes.find(node => node.type.includes("Save"));
+            const node = app.canvas.graph.nodes.find(node => node.type.includes("Save"));
             app.canvas.centerOnNode(node);
             return [...(node.imgs ?? []), ...document.querySelectorAll(".lg-node img[src*='/view']")]
-                .some(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name);
+                .find(picture => picture.naturalWidth && new URL(picture.src).searchParams.get("filename") === name);
         }"""
-        if is_shown:
-            self.page.wait_for_function(script, arg=saved["filename"], polling=200)
-        return self.server.base / "output" / saved["filename"]
+        return self.page.wait_for_function(script, arg=name, polling=200)
 
     def press_run(self):
         self.page.get_by_role("button", name="Run", exact=True).first.click()
