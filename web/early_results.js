@@ -1,7 +1,8 @@
 // Frontend 1.62 drops a result that arrives before the answer to Run does. A Sprint job can be that quick.
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
-import { keyedNodes } from "./widgets.js";
+import { fetchJson } from "./requests.js";
+import { keyedNodes, onResult } from "./widgets.js";
 
 /** @type {Map<string, { prompt_id: string, output: NodeOutput }>} each node's newest result since Run was pressed */
 const newest = new Map();
@@ -10,7 +11,7 @@ const delivered = new WeakSet();
 
 /** @param {string} jobId */
 async function isOfThisWorkflow(jobId) {
-  const job = await (await api.fetchApi(`/jobs/${jobId}`)).json();
+  const job = await fetchJson(`/jobs/${jobId}`);
   return job.workflow_id === app.rootGraph.id;
 }
 
@@ -34,9 +35,5 @@ export function showEarlyResults() {
 
 /** @param {ComfyNode} node */
 export function noteDeliveries(node) {
-  const onExecuted = node.onExecuted;
-  node.onExecuted = function (output) {
-    delivered.add(output);
-    onExecuted?.call(this, output);
-  };
+  onResult(node, (output) => delivered.add(output));
 }

@@ -1,6 +1,7 @@
 // With keep off, Save sends its pictures as previews that name no node, which the frontend does not show.
 import { api } from "../../scripts/api.js";
 import { element } from "./dom.js";
+import { onResult } from "./widgets.js";
 
 const LEAST_HEIGHT = 200;
 const SHEET_STYLE = `display: grid; grid-auto-rows: minmax(0, 1fr); gap: 2px; min-height: ${LEAST_HEIGHT}px; contain: size`;
@@ -22,9 +23,7 @@ export function showUnkeptPictures(node) {
   const sheet = element("div", { className: "sana-unkept", style: SHEET_STYLE });
   /** @type {ComfyWidget | undefined} */
   let widget;
-  const onExecuted = node.onExecuted;
-  node.onExecuted = function (output) {
-    onExecuted?.call(this, output);
+  onResult(node, (output) => {
     const files = output.images?.length ? [] : (sentWith.get(output) ?? received);
     for (const old of sheet.querySelectorAll("img")) URL.revokeObjectURL(old.src);
     sheet.replaceChildren(...files.map((file) => element("img", { src: URL.createObjectURL(file), style: PICTURE_STYLE })));
@@ -40,5 +39,5 @@ export function showUnkeptPictures(node) {
       widget = undefined;
     }
     node.setDirtyCanvas(true);
-  };
+  });
 }

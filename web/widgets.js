@@ -1,4 +1,4 @@
-// Finding nodes, and reading and changing their widgets.
+// Finding nodes, listening to them, and reading and changing their widgets.
 import { app } from "../../scripts/app.js";
 
 export const ACTIVE = 0; // a node's mode, unless it is muted or bypassed
@@ -33,11 +33,24 @@ export function setValue(widget, value) {
   widget.node?.setDirtyCanvas(true);
 }
 
+/**
+ * Adds to a node's or a widget's hook, which others may have set too.
+ * @param {any} holder @param {string} hook @param {(...args: any[]) => void} listener
+ */
+function listenTo(holder, hook, listener) {
+  const previous = holder[hook];
+  holder[hook] = function (/** @type {unknown[]} */ ...args) {
+    previous?.apply(this, args);
+    listener(...args);
+  };
+}
+
 /** @param {ComfyWidget} widget @param {() => void} listener */
 export function onChange(widget, listener) {
-  const previous = widget.callback;
-  widget.callback = function (...args) {
-    previous?.apply(this, args);
-    listener();
-  };
+  listenTo(widget, "callback", () => listener());
+}
+
+/** @param {ComfyNode} node @param {(output: NodeOutput) => void} listener */
+export function onResult(node, listener) {
+  listenTo(node, "onExecuted", listener);
 }

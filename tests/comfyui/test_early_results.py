@@ -2,9 +2,7 @@
 
 import pytest
 
-from benchmarks.server import serve
-from support.browser import PACK, find_chromium, frontend_of, template
-from support.comfy_base import furnish
+from support.browser import template
 from support.graphs import asking, shown
 
 WISH = ("yellow", "triangle", "blue")
@@ -33,25 +31,15 @@ AS_ANOTHER_WORKFLOW = """async () => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def opened(comfyui_dir, tiny, tmp_path_factory):
-    chromium, base = find_chromium(), furnish(tmp_path_factory.mktemp("early"), tiny)
-    with (
-        serve(comfyui_dir, base, ["--cpu"], frontend=True, pack_name=PACK) as server,
-        frontend_of(server, chromium) as frontend,
-    ):
-        yield frontend
-
-
 @pytest.fixture(params=[False, True], ids=["canvas", "nodes 2"])
-def ui(opened, request):
-    opened.open(nodes_2=request.param)
-    opened.load(template("install_check"))
-    opened.close_dialogs()
-    opened.set_widgets(text=asking(*WISH))
-    opened.page.evaluate(HOLD_THE_ANSWER)
-    yield opened
-    assert opened.our_errors() == []
+def ui(live_browser, request):
+    live_browser.open(nodes_2=request.param)
+    live_browser.load(template("install_check"))
+    live_browser.close_dialogs()
+    live_browser.set_widgets(text=asking(*WISH))
+    live_browser.page.evaluate(HOLD_THE_ANSWER)
+    yield live_browser
+    assert live_browser.our_errors() == []
 
 
 def test_a_kept_picture_is_shown(ui):

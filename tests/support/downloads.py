@@ -1,12 +1,8 @@
 """What the tests of downloads share: file names, damage, and the layout of the cache."""
 
-from support.hub import (
-    GEMMA_FILE,
-)
+from support.hub import GEMMA_FILE
 
 VAE_FILE = "dc-ae-f16.gguf"
-
-
 DEFAULT_FILES = [VAE_FILE, GEMMA_FILE, "sana-sprint-q8_0.gguf", "tokenizer.json"]
 
 

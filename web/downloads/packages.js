@@ -1,5 +1,5 @@
 // The server's packages, and the parts of them that have the files that a graph lacks.
-import { api } from "../../../scripts/api.js";
+import { fetchJson } from "../requests.js";
 
 /**
  * @typedef {{ folder: string, name: string }} Place in ComfyUI's models folder
@@ -15,7 +15,7 @@ import { api } from "../../../scripts/api.js";
 
 /** @returns {Promise<{ enabled: boolean, packages: Package[] }>} */
 export async function listPackages() {
-  return (await api.fetchApi("/sana_sprint/packages")).json();
+  return fetchJson("/sana_sprint/packages");
 }
 
 /** The workflow's author may have kept the file in a subfolder. @param {Package} whole @param {Place} wanted */

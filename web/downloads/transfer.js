@@ -1,5 +1,5 @@
 // A download that the server makes, from its start to its end.
-import { api } from "../../../scripts/api.js";
+import { fetchJson } from "../requests.js";
 import { t } from "../words.js";
 
 const POLL_MS = 250;
@@ -21,7 +21,7 @@ export async function ask(method, body) {
   const headers = { "Content-Type": "application/json" };
   const request = { method, headers, body: body && JSON.stringify(body), signal: AbortSignal.timeout(ANSWER_MS) };
   try {
-    const status = await (await api.fetchApi("/sana_sprint/download", request)).json();
+    const status = await fetchJson("/sana_sprint/download", request);
     return status.error ? { state: "failed", text: status.error } : status;
   } catch {
     return undefined;

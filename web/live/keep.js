@@ -1,5 +1,6 @@
 // Keep: an ordinary job draws the frame again without loss, and saves it with the workflow that it came from.
 import { api } from "../../../scripts/api.js";
+import { fetchJson } from "../requests.js";
 import { t } from "../words.js";
 import { asDrawn } from "./choices.js";
 import { upload } from "./sketches.js";
@@ -32,17 +33,12 @@ async function workflowOf(node, { upstream, values }) {
   return workflow;
 }
 
-/** @param {string} route */
-async function ask(route) {
-  return (await api.fetchApi(route)).json();
-}
-
 /** @param {string} job @returns {Promise<any>} its entry in the history */
 async function outcomeOf(job) {
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-    const { exec_info: queue } = await ask("/prompt");
-    const entry = (await ask(`/history/${job}`))[job];
+    const { exec_info: queue } = await fetchJson("/prompt");
+    const entry = (await fetchJson(`/history/${job}`))[job];
     if (entry) return entry;
     if (!queue.queue_remaining) throw new Error(t("its job was taken out of the queue."));
   }
