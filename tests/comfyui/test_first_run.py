@@ -59,6 +59,9 @@ def browser(comfyui_dir, hub, tmp_path_factory):
 @pytest.fixture(scope="module", params=[False, True], ids=["canvas", "nodes 2"])
 def nodes_2(browser, request):
     browser.open(nodes_2=request.param)
+    # The page reopens its last workflow, whose offer the first test could take for its own.
+    browser.command("Comfy.NewBlankWorkflow")
+    panel(browser).wait_for(state="hidden")
     return request.param
 
 
