@@ -83,8 +83,11 @@ def main(args: argparse.Namespace) -> None:
     for path, (dtype, _) in PATHS.items() if torch.cuda.is_available() else ():
         with taking(path):
             add(f"ours, {dtype}, {path}", _of_ours(args, jobs, dtype=dtype))
-    with without_tf32():
-        add("ours, float32", _of_ours(args, jobs, dtype="float32"))
+    if choose_device() != CPU:
+        with without_tf32():
+            add("ours, float32", _of_ours(args, jobs, dtype="float32"))
+    # A CPU's float32 has roundings of its own, from Winograd's convolutions.
+    add("ours, float32, on the CPU", _of_ours(args, jobs, dtype="float32", device="cpu"))
     if choose_dtype(CPU) == torch.bfloat16:
         add("ours, bfloat16, on the CPU", _of_ours(args, jobs, dtype="bfloat16", device="cpu"))
     report.add_kernels("kernels")
