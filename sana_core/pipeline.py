@@ -173,9 +173,14 @@ class Pipeline:
 
     @torch.inference_mode()
     def _draw(
-        self, request: Request, loras: Sequence[Lora], progress: Progress, decodes: bool
+        self, request: Request, loras: Sequence[Lora], report: Progress, decodes: bool
     ) -> Iterator[Iterable[Tensor]]:
         """Yield batches of pictures or latents, on the device. One that is not finite is an error within its batch."""
+
+        def progress(stage: str, share: float) -> None:
+            report(stage, share)
+            self._denoiser.use_loras(loras)  # Another call may have had a turn, in `report` or between two batches.
+
         self._denoiser.use_loras(loras)
         self._prepare()
         checks, device = FiniteChecks(), self._denoiser.device
@@ -195,7 +200,6 @@ class Pipeline:
             controls = []
             if hints is not None and self._control_net is not None:
                 controls.append(Control(self._control_net, batch.rows_of(hints), request.control_strength))
-            self._denoiser.use_loras(loras)  # Another call may have had a turn since the last batch.
             latents = self._sample(request, batch.on(device), conditioning, controls, progress)
             checks.add(self._denoiser, latents)
             if decodes:

@@ -105,8 +105,9 @@ def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float, is_for_
         raise checkpoint.error("this is not a LoRA; `sana-sprint inspect` says what it is and where it goes")
 
     config, reader = _config_version(checkpoint.path), _Reader(checkpoint, denoiser, is_for_noise)
-    for module, names in reader.modules().items():
-        reader.read(module, names)
+    with torch.autocast("cpu", enabled=False):  # A caller's would round the products of factors.
+        for module, names in reader.modules().items():
+            reader.read(module, names)
     if not reader.changes:
         unmatched = list_some(checkpoint.tensors)
         raise checkpoint.error(f"no key matches this Sana denoiser ({unmatched}); use a LoRA made for Sana")

@@ -2,7 +2,8 @@
 
 import sys
 import threading
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 from torch import Tensor
@@ -41,9 +42,13 @@ def is_nvidia(device: torch.device) -> bool:
     return device.type == "cuda" and not torch.version.hip
 
 
-def current(device: torch.device) -> AbstractContextManager:
-    """Triton and CUDA graphs work on the current GPU, wherever their tensors are."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+@contextmanager
+def computing_on(device: torch.device) -> Iterator[None]:
+    """Triton and CUDA graphs work on the current GPU. A caller's autocast would round what has to stay wide."""
+    has_autocast = torch.amp.is_autocast_available(device.type)  # MPS has it from PyTorch 2.5 on.
+    own_precision = torch.autocast(device.type, enabled=False) if has_autocast else nullcontext()
+    with torch.inference_mode(), own_precision, torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+        yield
 
 
 def lock_for(device: torch.device) -> AbstractContextManager:

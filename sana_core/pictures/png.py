@@ -49,7 +49,7 @@ def encode_png(pixels: np.ndarray, texts: Mapping[str, str]) -> bytes:
     def band_from(top: int) -> _Band:
         return _deflated(_paeth_filtered(to_bytes(pixels[max(0, top - 1) : top + rows]), has_row_above=top > 0))
 
-    bands = list(_threads().map(band_from, range(0, height, rows)))
+    bands = list(_threads(os.getpid()).map(band_from, range(0, height, rows)))
     adler = 1
     for band in bands:
         adler = _joined_adler(adler, band)
@@ -66,7 +66,8 @@ def encode_png(pixels: np.ndarray, texts: Mapping[str, str]) -> bytes:
 
 
 @functools.cache
-def _threads() -> Threads:
+def _threads(process: int) -> Threads:
+    """A forked process inherits a pool without its threads, so each process has its own."""
     return Threads(min(8, os.cpu_count() or 1), "sana-png")
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..devices.fast_paths import fast_paths
-from ..devices.hardware import current, is_nvidia, is_out_of_memory
+from ..devices.hardware import computing_on, is_nvidia, is_out_of_memory
 from ..devices.precision import asks_for_float8, dtype_name
 from ..errors import log
 from ..models.dcae import ResBlock
@@ -70,7 +70,7 @@ def _fault_of(trial: Callable[..., tuple[Tensor, Tensor]], widths: tuple[int, ..
         return torch.randn(shape, generator=generator, device=device, dtype=torch.bfloat16)
 
     try:
-        with torch.inference_mode(), current(device):
+        with computing_on(device):
             result, expected = (each.float() for each in trial(random, *widths))
             error = float((result - expected).norm() / expected.norm())
     except (RuntimeError, ValueError) as fault:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, cast
 import torch
 from torch import Tensor
 
-from ..devices.hardware import CPU, current, free_memory, is_out_of_memory
+from ..devices.hardware import CPU, computing_on, free_memory, is_out_of_memory
 from ..devices.precision import is_finite
 from ..errors import log
 from ..files.versions import FileVersion, require_unchanged
@@ -89,7 +89,7 @@ class Runner:
     def run(self, compute: Callable[[], Tensor]) -> Tensor:
         """Compute on the network's device. A mapped file that changes meanwhile spoils the result."""
         require_unchanged(self.mapped_files)
-        with torch.inference_mode(), current(self.network.device):
+        with computing_on(self.network.device):
             result = self._without_overflow(compute)
         require_unchanged(self.mapped_files)
         return result

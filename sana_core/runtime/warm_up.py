@@ -4,6 +4,7 @@ from itertools import groupby, islice
 
 import torch
 
+from ..devices.hardware import computing_on
 from ..errors import first_line, log
 from ..models.autoencoder import Autoencoder
 from ..models.conditioning import Conditioning
@@ -20,7 +21,7 @@ def warm_up(network: Network, device: torch.device) -> None:
         return
     try:
         runner_of(network).enter(device)
-        with torch.inference_mode(), torch.cuda.device(device), kernels.building.dry_run():
+        with computing_on(device), kernels.building.dry_run():
             _dry_run(network, device)
     except RuntimeError as error:  # such as a GPU that is full for now
         log.debug("The kernels will be built as they are needed (%s)", first_line(error))

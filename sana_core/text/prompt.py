@@ -14,6 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from ..devices.hardware import upload
 from ..devices.precision import at_least_float32
 from ..errors import SanaError, log
+from ..files.versions import require_unchanged
 from ..models.gemma import Gemma, KVCache
 from ..runtime.runner import runner_of
 from .emphasis import MAX_WEIGHTS, Emphasis, split_weights
@@ -178,6 +179,7 @@ def _encode_prefix(gemma: Gemma, prefix: tuple[int, ...]) -> tuple[Tensor, KVCac
 
     def compute() -> tuple[Tensor, Tensor]:
         hidden, kv_cache = gemma.prefill(prefix)
+        require_unchanged(runner_of(gemma).mapped_files)  # What is stored goes by the weights as they were before.
         return hidden[:1].to("cpu", copy=True), kv_cache.layers.cpu()
 
     find = partial(stored_prefix, gemma, prefix, compute)

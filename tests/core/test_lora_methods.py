@@ -176,3 +176,12 @@ def test_a_lora_that_peft_trained_on_the_teacher_loads_on_sprint(tiny, tmp_path,
     ours.use_loras(tmp_path / "trained")
     assert losses[-1] < losses[0] and "left out" not in caplog.text
     assert relative_error(latent_of(ours), expected) < 1e-4 < 0.02 < relative_error(base, expected)
+
+
+@pytest.mark.parametrize("kind", ["LoKr, Tucker", "LoHa", "DoRA of the outputs"])
+def test_a_callers_autocast_does_not_round_it(tiny, tmp_path, kind):
+    file = by_lycoris(transformer(tiny, "diffusers"), tmp_path, BY_LYCORIS[kind])
+    plain = Pipeline.load(tiny / "diffusers", device="cpu", loras=[file])
+    with torch.autocast("cpu"):
+        other = Pipeline.load(tiny / "diffusers", device="cpu", loras=[file])
+    assert torch.equal(latent_of(other), latent_of(plain))

@@ -1,14 +1,18 @@
 """The instruction's KV cache on disk."""
 
+import shutil
+import sys
+
 import pytest
 import torch
 from huggingface_hub import constants
 
-from sana_core import Pipeline
+from sana_core import Pipeline, SanaError
 from sana_core.models.gemma import Gemma
 from sana_core.text import stored_prefixes
 from support.compare import latent_of
 from support.models import edited
+from support.overwriting import keeping_its_time
 
 
 @pytest.fixture
@@ -60,6 +64,16 @@ def test_a_damaged_file_counts_as_absent(start, folder, damage):
     file.write_bytes(damage(file.read_bytes()))
     latent, was_computed = start()
     assert was_computed and torch.equal(latent, expected) and not start()[1]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows does not let a mapped file change")
+def test_nothing_is_stored_from_a_mapped_file_that_changes_meanwhile(tiny, tmp_path, folder, monkeypatch):
+    model, prefill = shutil.copytree(tiny / "gguf", tmp_path / "model"), Gemma.prefill
+    (file,) = model.glob("gemma*.gguf")
+    monkeypatch.setattr(Gemma, "prefill", lambda *args: keeping_its_time(file, b"short") or prefill(*args))
+    with pytest.raises(SanaError, match="has changed since it was mapped"):
+        latent_of(Pipeline.load(model, device="cpu", mmap=True))
+    assert not list(folder.glob("*"))
 
 
 def test_a_cache_that_cannot_be_written_costs_only_time(start, folder):

@@ -50,6 +50,17 @@ def test_a_change_from_the_progress_callback(pipeline, loras, expected):
     assert (picture.tobytes(), draw(pipeline)) == (expected[1][0], expected[0][:1])
 
 
+def test_a_call_from_the_progress_callback(pipeline, loras, expected):
+    inner = []
+
+    def draw_another(*_):
+        pipeline.use_loras([loras[0]])
+        inner.extend(draw(pipeline))
+
+    (picture,) = pipeline("a cat", progress=draw_another, **SMALL)
+    assert (picture.tobytes(), set(inner)) == (expected[1][0], {expected[0][0]})
+
+
 def test_each_thread_has_its_own(pipeline, loras, expected):
     have_chosen = threading.Barrier(2)
 
