@@ -32,7 +32,7 @@ from .runtime.float8 import apply_float8
 from .runtime.gpu_memory import GpuMemory, Residency
 from .runtime.warm_up import warm_up
 from .sampling.denoising import check_control_net
-from .settings import Location, ModelSettings
+from .settings import Location, ModelSettings, checked_names
 from .text.tokenizer import Tokenizer, find_tokenizer
 from .weights.low_rank import Lora
 
@@ -50,7 +50,7 @@ class Model(NamedTuple):
 
 def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any) -> Model:
     """The options are those of `ModelSettings`. `fetch` finds the files of a name."""
-    settings = ModelSettings(model, **options)
+    settings = ModelSettings(model, **checked_names(options, ModelSettings))
     target = choose_device(settings.device)
     dtypes = {component: dtype_for(component, target, settings.dtype) for component in Component}
     paths = located(settings, fetch)

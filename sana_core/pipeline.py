@@ -29,7 +29,7 @@ from .runtime.runner import runner_of
 from .sampling import editing, engine, masks
 from .sampling.denoising import Control, check_control_net, pictures_at_once
 from .sampling.noise import idle_variation_notice
-from .settings import Location, ModelSettings, Settings
+from .settings import Location, ModelSettings, Settings, checked_names
 from .text.habits import habit_notices
 from .text.prompt import encode_prompts
 from .weights.low_rank import Lora
@@ -41,6 +41,8 @@ class Pipeline:
     """Sana from prompt to pictures. Make one with `Pipeline.load`. Calls from several threads take turns."""
 
     def __init__(self, model: Model) -> None:
+        if not isinstance(model, Model):
+            raise SanaError("Pipeline() takes no path or name; make a pipeline with Pipeline.load()")
         self._denoiser, self._gemma, self._tokenizer, self._vae, self._control_net, self._settings = model
         self._loras = ChosenLoras([lora for lora in model.denoiser.loras if not lora.is_for_noise])
         self._noise_loras = [lora for lora in model.denoiser.loras if lora.is_for_noise]
@@ -79,7 +81,7 @@ class Pipeline:
         - "tensor": floats (pictures, height, width, 3) from 0 to 1, on the CPU.
         - "latent": floats (pictures, 32, height / 32, width / 32) in the sampler's scale, on the CPU.
         """
-        loras, given = [*self._loras.get(), *self._noise_loras], Settings(prompt, **settings)
+        loras, given = [*self._loras.get(), *self._noise_loras], Settings(prompt, **checked_names(settings, Settings))
         request = Request.checked(given, self._denoiser.sizes, self._denoiser.device)
         if not isinstance(output, str) or output not in ("pil", "tensor", "iterator", "latent"):
             raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor', 'iterator' or 'latent'")

@@ -81,3 +81,11 @@ class ModelSettings:
     def paths(self) -> dict[str, Any]:
         names = (each.name for each in fields(self) if each.type == Location)
         return {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+
+
+def checked_names(given: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Return keyword arguments for `Settings` or `ModelSettings`. Other libraries have other names for them."""
+    names = [each.name for each in fields(kind)]
+    if unknown := [name for name in given if name not in names]:
+        raise SanaError(f"{unknown[0]} is not a setting; the settings are {', '.join(names)}")
+    return given

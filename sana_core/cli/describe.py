@@ -20,6 +20,7 @@ from ..models.components import Component
 from ..models.control_net import ControlNet
 from ..models.denoiser import Denoiser
 from ..models.gemma import Gemma
+from ..text.tokenizer import read_tokenizer
 from .model_flags import FLAGS
 
 
@@ -27,6 +28,9 @@ def describe(path: Path) -> dict[str, str]:
     """Return lines by their labels. A file that would not load is an error that says why."""
     if os.path.isdir(path):
         raise SanaError(f"{path}: is a folder; name one of the files in it")
+    if path.name.endswith(("tokenizer.json", "tokenizer.model")):
+        kind = f"tokenizer of {read_tokenizer(path).size:,} tokens"
+        return {"File": str(path), "Kind": kind, "Folder": "beside the text encoder, or name it with --tokenizer"}
     checkpoint = read_checkpoint(path, Access.HEADER)
     if components := list(components_in(checkpoint)):
         kind = "; ".join(_kind(checkpoint, component) for component in components)

@@ -105,12 +105,16 @@ def _draw_file(args: argparse.Namespace, defaults: Settings) -> int:
 
 @contextmanager
 def _exiting_cleanly() -> Iterator[None]:
-    """Job schedulers and `docker stop` send SIGTERM, which would end the run without its manifest."""
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """`docker stop` or a closed terminal would end the run without its manifest. What `nohup` ignores stays so."""
+    endings = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]  # Windows has no SIGHUP.
+    before = {each: signal.getsignal(each) for each in endings if signal.getsignal(each) != signal.SIG_IGN}
+    for each in before:
+        signal.signal(each, lambda number, _: sys.exit(128 + number))
     try:
         yield
     finally:
-        signal.signal(signal.SIGTERM, before)
+        for each, handler in before.items():
+            signal.signal(each, handler)
 
 
 def _draw_one(args: argparse.Namespace, settings: Settings) -> int:

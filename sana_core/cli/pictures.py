@@ -25,6 +25,7 @@ def output_paths(
     for place, (path, record) in enumerate(zip(paths, records, strict=True)):
         if not os.path.exists(path):
             continue
+        check_writable(path)
         if any(os.path.samefile(path, each) for each in inputs):
             raise SanaError(f"{path}: is also an input, and would be lost; choose another name with -o")
         if place and not _is_an_earlier_try(recorded_in(path) or {}, place, recorded_in(output) or {}, record):

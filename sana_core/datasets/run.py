@@ -15,7 +15,7 @@ from ..limits import MAX_BATCH, check_number, check_seed, check_whole
 from ..pictures.writing import FORMATS
 from ..pipeline import Pipeline
 from ..request import Request
-from ..settings import COMMAND_SEED, PICTURE_KEYS, ModelSettings, Settings
+from ..settings import COMMAND_SEED, PICTURE_KEYS, ModelSettings, Settings, checked_names
 from .drawer import GPU_GROUP, Drawer
 from .input_pictures import InputPictures
 from .jobs import Dataset, Job, JobMaker, ModelError, groups, without_a_row
@@ -46,7 +46,7 @@ def draw_dataset(pipeline: Pipeline, file: str | os.PathLike, folder: str | os.P
         raise SanaError("draw_dataset takes a Pipeline, the path of a prompt file and the path of a folder")
     options = {key: settings.pop(key) for key in _OPTIONS if key in settings}
     settings.setdefault("seed", COMMAND_SEED)
-    defaults = Settings(**{key: _recordable(key, value) for key, value in settings.items()})
+    defaults = Settings(**{key: _recordable(key, value) for key, value in checked_names(settings, Settings).items()})
     own = pipeline._with_more_loras(())
     load = _load_again if options.get("ray") else lambda _: own
     return draw_all(Dataset(Path(file), Path(folder), defaults, own._loaded_from(), load, **options))

@@ -25,9 +25,7 @@ def choose_device(name: str | torch.device | None = None) -> torch.device:
             raise RuntimeError("holds no data")
         return torch.empty(1, device=device).device
     except (RuntimeError, AssertionError, ImportError, TypeError) as error:  # a missing backend can raise any
-        raise SanaError(
-            f"device '{name}' is not available to this PyTorch; try cpu, cuda, cuda:1, mps or xpu"
-        ) from error
+        raise SanaError(f"device '{name}' is not available to this PyTorch; use {_best_device()}, or auto") from error
 
 
 def _best_device() -> str:

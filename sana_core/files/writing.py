@@ -19,6 +19,9 @@ def replacing(target: Path) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
+            if os.path.isfile(target):  # A protected file is not replaced, and a private one stays private.
+                check_writable(target)
+                scratch.touch(target.stat().st_mode)
             yield scratch
             os.replace(scratch, target)
         finally:
@@ -72,6 +75,10 @@ def check_writable(target: Path) -> None:
         raise SanaError(f"{target.name[:80]!a}: is too long or cannot be a file's name; choose a plainer one")
     if os.path.isdir(target):
         raise SanaError(f"{target}: is a folder; give the name of a file")
+    if os.path.exists(target) and not os.access(target, os.W_OK):
+        raise SanaError(f"{target}: is there already and is read-only; choose another name, or allow writing to it")
+    if target.parts[:1] == ("~",) and not os.path.isdir("~"):
+        raise SanaError(f"{target}: would make a folder called ~; write your home folder's path in full")
     existing = next((folder for folder in target.absolute().parents if os.path.exists(folder)), target.parent)
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise SanaError(f"{target}: cannot be written, as {existing} is not a writable folder; choose another place")

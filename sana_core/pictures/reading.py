@@ -38,7 +38,7 @@ def read_bytes(path: str | Path) -> bytes:
     except FileNotFoundError:
         raise SanaError(f"{path}: no such file; check the path") from None
     except (OSError, ValueError) as error:
-        raise _not_a_picture(path, error) from error
+        raise SanaError(f"{path}: cannot be read ({error}); give a picture's file that you may open") from error
 
 
 def open_image(path: str | Path, data: bytes | None = None) -> Image.Image:

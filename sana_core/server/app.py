@@ -25,6 +25,8 @@ async def _on_error(request: Request, error: Exception) -> Response:
         return response
     if isinstance(error, RequestValidationError | ValidationError):
         first = error.errors()[0]
+        if isinstance(first["input"], bytes):  # FastAPI parses JSON only under its type, and curl sends a form's.
+            return error_response(path, 400, "the body is not sent as JSON; add Content-Type: application/json")
         field = next((part for part in first["loc"] if isinstance(part, str) and part != "body"), None)
         return error_response(path, 400, f"{field or 'the body'}: {first['msg']}", field)
     if isinstance(error, BrokenModelError):  # It names the operator's files.

@@ -76,7 +76,7 @@ def test_strength_zero_loads_no_model(tmp_path):
         (["--model", "sprint"], "nor one of sprint-0.6b-gguf"),
         (["-o", "x" * 300 + ".png"], "too long"),
         (["-o", "."], "is a folder"),
-        (["-i", "x" * 300], "no such file" if os.name == "nt" else "is not a picture"),
+        (["-i", "x" * 300], "no such file" if os.name == "nt" else "cannot be read"),
         (["-o", "fox.txt"], "must end in"),
         (["-o", f"{__file__}/fox.png"], "cannot be written"),
     ],

@@ -173,7 +173,7 @@ def test_bfloat16_on_a_card_without_it_is_float32(monkeypatch):
 
 @pytest.mark.parametrize("name", ["gpu", "cuda:99", "meta", "xla"])
 def test_an_absent_device(name):
-    with pytest.raises(SanaError, match=f"device '{name}' is not available"):
+    with pytest.raises(SanaError, match=f"device '{name}' is not available.* use {choose_device().type},"):
         choose_device(name)
 
 

@@ -1,4 +1,5 @@
 import pytest
+from tokenizers import Tokenizer
 
 from sana_core.cli import main
 from sana_core.weights.formats import QuantizedWeight
@@ -31,6 +32,14 @@ def test_parts(tiny, inspect, file, kind, types, folder, loader):
     assert types in said["Types"]
     assert said["Folder"] == f"ComfyUI/models/{folder}"
     assert loader in said["Loader"]
+
+
+def test_a_tokenizer_whole_or_cut_off(tiny, tmp_path, inspect, capsys):
+    file = tiny / "gguf/tokenizer.json"
+    size = Tokenizer.from_file(str(file)).get_vocab_size()
+    assert inspect(file)["Kind"] == f"tokenizer of {size:,} tokens"
+    (cut := tmp_path / "gemma.tokenizer.json").write_bytes(file.read_bytes()[:999])
+    assert main(["inspect", str(cut)]) == 1 and "is not a whole tokenizer" in capsys.readouterr().err
 
 
 def test_plain_sana_and_its_lora(tmp_path, inspect):

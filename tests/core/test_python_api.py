@@ -115,6 +115,7 @@ def test_a_picture_for_each_prompt_and_tensors_out(pipeline, tmp_path):
         ({"progress": True}, "progress must be a function"),
         ({"output": "numpy"}, "use 'pil', 'tensor',"),
         ({"tile_size": 0}, "tile size must be"),
+        ({"num_inference_steps": 2}, "num_inference_steps is not a setting; .* steps,"),
     ],
 )
 def test_what_is_wrong_in_a_call(pipeline, settings, message):
@@ -135,11 +136,17 @@ def test_what_is_wrong_in_a_call(pipeline, settings, message):
         ({"loras": [("a", "b", "c")]}, "give a list of files"),
         ({"loras": [(1, 1)]}, "give a list of files"),
         ({"native_side": 768}, "no Sana for 768"),
+        ({"torch_dtype": torch.float16}, "torch_dtype is not a setting; .* dtype,"),
     ],
 )
 def test_what_is_wrong_in_a_load(tiny, settings, message):
     with pytest.raises(SanaError, match=message):
         Pipeline.load(tiny / "gguf", **settings)
+
+
+def test_a_name_in_the_place_of_a_model():
+    with pytest.raises(SanaError, match=r"with Pipeline\.load"):
+        Pipeline("mini")
 
 
 def test_the_forms_of_loras(tiny, tmp_path):

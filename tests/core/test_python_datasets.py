@@ -75,3 +75,8 @@ def test_a_file_that_changed_after_loading_is_not_recorded_for_the_old_one(tiny,
     write_lora(lora, random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_q", "to_k"]))
     with pytest.raises(SanaError, match="has changed since it was loaded"):
         draw_dataset(pipeline, file, tmp_path / "out", **SMALL)
+
+
+def test_an_unknown_keyword(tiny, file, tmp_path):
+    with pytest.raises(SanaError, match="guidance_scale is not a setting"):
+        draw_dataset(Pipeline.load(tiny / "gguf", device="cpu"), file, tmp_path / "out", guidance_scale=2)

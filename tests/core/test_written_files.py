@@ -1,17 +1,20 @@
 """What `generate` leaves on the disk, and what it leaves alone."""
 
 import json
+import os
 import shutil
 import signal
+import stat
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
+from sana_core import SanaError
 from sana_core.cli import pictures
 from sana_core.datasets import manifest
 from sana_core.datasets.ledger import STATE_FOLDER
-from sana_core.files.writing import write_new
+from sana_core.files.writing import replacing, write_new
 from sana_core.models.denoiser import Denoiser
 from support.batches import Batch
 from support.cli import run
@@ -69,17 +72,28 @@ def test_a_caption_never_stays_beside_another_prompts_picture(batch):
     assert (draw("whale"), draw("owl"), caption.read_text(), batch.files) == (0, 1, "my whale", [])
 
 
-def test_sigterm_leaves_a_manifest(batch, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "handler", "code", "drawn"),
+    [
+        ("SIGTERM", signal.SIG_DFL, 143, ["cat"]),
+        ("SIGHUP", signal.SIG_DFL, 129, ["cat"]),
+        ("SIGHUP", signal.SIG_IGN, 0, ["cat", "dog"]),  # as under nohup
+    ],
+)
+def test_a_signal_leaves_a_manifest(batch, monkeypatch, request, name, handler, code, drawn):
     def stop_at_the_second(self, *args):
         if calls:
-            signal.raise_signal(signal.SIGTERM)
+            assert signal.getsignal(number) != signal.SIG_DFL  # which would end the tests too
+            signal.raise_signal(number)
         calls.append(args)
         return forward(self, *args)
 
-    calls, forward = [], Denoiser.forward
+    number = getattr(signal, name, None) or pytest.skip(f"this system has no {name}")
+    calls, forward, before = [], Denoiser.forward, signal.signal(number, handler)
+    request.addfinalizer(lambda: signal.signal(number, before))
     monkeypatch.setattr(Denoiser, "forward", stop_at_the_second)
-    assert batch.run(["cat", "dog"]) == 143
-    assert [row["text"] for row in batch.manifest] == ["cat"]
+    assert batch.run(["cat", "dog"]) == code and signal.getsignal(number) == handler
+    assert [row["text"] for row in batch.manifest] == drawn
 
 
 def test_a_name_that_hugging_face_takes_for_a_split(batch, tmp_path, monkeypatch, capsys):
@@ -176,3 +190,45 @@ def test_the_format_names_the_output_or_agrees_with_it(batch, tmp_path, monkeypa
     command = [*batch.flags, "-p", "cat", "--format", "webp"]
     assert (run(*command, "-o", "fox.png"), run(*command, "--captions"), run(*command)) == (1, 1, 0)
     assert [path.name for path in tmp_path.iterdir()] == ["output.webp"]
+
+
+@pytest.fixture
+def protect(monkeypatch):
+    """Root may write to anything, so here only a file's mode counts."""
+    monkeypatch.setattr(os, "access", lambda path, _: bool(os.stat(path).st_mode & stat.S_IWUSR))
+    return lambda path: path.chmod(0o444) or path.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a_2.png", "a_3.png"])
+def test_a_protected_picture_is_refused_before_drawing(batch, tmp_path, capsys, monkeypatch, protect, name):
+    flags = [*batch.flags, "-p", "a fox", "-b", 3, "-o", tmp_path / "a.png"]
+    assert run(*flags) == 0
+    kept = protect(tmp_path / name)
+    monkeypatch.delattr(Denoiser, "forward")
+    assert run(*flags, "-s", 7) == 1 and (tmp_path / name).read_bytes() == kept
+    assert f"{name}: is there already and is read-only" in capsys.readouterr().err
+
+
+def test_no_protected_file_is_replaced(tmp_path, protect):
+    (file := tmp_path / "a").write_bytes(b"mine")
+    protect(file)
+    with pytest.raises(SanaError, match="read-only"), replacing(file) as scratch:
+        scratch.write_bytes(b"new")
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"mine"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
+def test_a_private_file_stays_private_while_and_after_it_is_replaced(tmp_path):
+    (file := tmp_path / "a").touch(0o600)
+    with replacing(file) as scratch:
+        scratch.write_bytes(b"new")
+        assert stat.S_IMODE(scratch.stat().st_mode) == 0o600
+    assert (stat.S_IMODE(file.stat().st_mode), file.read_bytes()) == (0o600, b"new")
+
+
+def test_a_tilde_that_no_shell_expanded_makes_no_folder(batch, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert run(*batch.flags, "-p", "a fox", "--output=~/fox.png") == batch.run(["a fox"], "--output=~/foxes") == 1
+    assert capsys.readouterr().err.count("would make a folder called ~") == 2 and not (tmp_path / "~").exists()
+    (tmp_path / "~").mkdir()  # A run that began there can be resumed.
+    assert batch.run(["a fox"], "--output=~/foxes") == run(*batch.flags, "-p", "a fox", "-o", "~fox.png") == 0

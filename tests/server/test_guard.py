@@ -71,6 +71,12 @@ def test_a_body_that_makes_no_sense(server, body):
     assert server.ask("/v1/images/edits", body, {"Content-Type": "multipart/form-data; boundary=x"})[0] == 400
 
 
+def test_json_under_curls_default_type(server):
+    for route in ("/sdapi/v1/txt2img", "/v1/images/generations"):
+        status, answer = server.ask(route, b'{"prompt": "a"}', {"Content-Type": "application/x-www-form-urlencoded"})
+        assert status == 400 and "add Content-Type: application/json" in str(answer)
+
+
 def test_what_stops_it_from_starting(capsys, monkeypatch):
     monkeypatch.delenv("SANA_API_KEY", raising=False)
     monkeypatch.setattr("signal.signal", lambda *_: None)
