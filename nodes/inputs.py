@@ -6,7 +6,6 @@ from typing import Any
 from comfy_api.latest import io
 
 from ..sana_core import limits
-from ..sana_core.errors import SanaError
 from ..sana_core.sampling import schedule
 
 LATENT_CHANNELS = 32
@@ -50,9 +49,3 @@ def side_input(name: str, most: int, remark: str) -> io.Int.Input:
 
 def choice_input(name: str, options: Sequence[str], tooltip: str) -> io.Combo.Input:
     return io.Combo.Input(name, options=list(options), default=options[0], optional=True, tooltip=tooltip)
-
-
-def check_choice(name: str, value: str, choices: Sequence[str]) -> None:
-    """ComfyUI does not check a value that another node gives to a dropdown."""
-    if value not in choices:
-        raise SanaError(f"{name} cannot be {value!r}; use one of: {', '.join(choices)}")

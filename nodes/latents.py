@@ -13,7 +13,7 @@ from ..sana_core.models.wrapping import WRAPS
 from ..sana_core.pictures import fitting, sizes
 from .adapters.seamless import KEY as SEAMLESS
 from .adapters.seamless import with_seamless
-from .inputs import LATENT_CHANNELS, SIDES, check_choice, choice_input, named, side_input
+from .inputs import LATENT_CHANNELS, SIDES, choice_input, named, side_input
 from .notices import say
 from .ratios import CUSTOM, SIZES
 
@@ -58,7 +58,7 @@ class SanaSprintEmptyLatent(io.ComfyNode):
 
     @classmethod
     def execute(cls, width: int, height: int, batch_size: int, aspect_ratio: str = CUSTOM) -> io.NodeOutput:
-        check_choice("aspect_ratio", aspect_ratio, (CUSTOM, *SIZES))
+        limits.check_choice("aspect_ratio", aspect_ratio, (CUSTOM, *SIZES))
         if SIZES.get(aspect_ratio, (width, height)) != (width, height):
             say(f"aspect_ratio {aspect_ratio} wins over the sides {width} x {height}. Set it to custom to use those.")
             width, height = SIZES[aspect_ratio]
@@ -90,9 +90,9 @@ class SanaSprintEncode(io.ComfyNode):
 
     @classmethod
     def execute(cls, vae: Any, pixels: Tensor, fit: str = "crop", seamless: str = "off") -> io.NodeOutput:
-        check_choice("seamless", seamless, list(WRAPS))
+        limits.check_choice("seamless", seamless, WRAPS)
         check_vae(vae)
-        check_choice("fit", fit, _FITS)
+        limits.check_choice("fit", fit, _FITS)
         width, height = sizes.nearest_size(pixels.shape[2], pixels.shape[1])
         if fit == "trained":
             native_side = getattr(vae, "native_side", limits.DEFAULT_SIDE)

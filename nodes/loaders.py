@@ -5,12 +5,13 @@ from typing import Any
 
 from comfy_api.latest import io
 
+from ..sana_core import limits
 from ..sana_core.devices.precision import DTYPES, FLOAT8
 from ..sana_core.hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..sana_core.limits import MAX_LORA_STRENGTH, NATIVE_SIDES
 from ..sana_core.models.components import Component
 from .files import fingerprints, folders
-from .inputs import check_choice, choice_input, named
+from .inputs import choice_input, named
 
 _FOLDERS = {  # Each loader has one of these inputs.
     "unet_name": MODEL_FOLDERS[Component.DENOISER],
@@ -81,7 +82,7 @@ class SanaSprintDenoiserLoader(_Loader):
     def execute(cls, unet_name: str, dtype: str = "auto", native_size: str = "auto") -> io.NodeOutput:
         from .adapters.model import load_model
 
-        check_choice("native_size", str(native_size), _NATIVE_SIZES)
+        limits.check_choice("native_size", str(native_size), _NATIVE_SIZES)
         side = None if native_size == "auto" else int(native_size)
         return io.NodeOutput(load_model(_path("unet_name", unet_name), dtype, side))
 
@@ -105,7 +106,7 @@ class SanaSprintGemmaLoader(_Loader):
     def execute(cls, clip_name: str, dtype: str = "auto", device: str = "default") -> io.NodeOutput:
         from .adapters.clip import load_clip
 
-        check_choice("device", device, _DEVICES)
+        limits.check_choice("device", device, _DEVICES)
         return io.NodeOutput(load_clip(_path("clip_name", clip_name), dtype, on_cpu=device == "cpu"))
 
 

@@ -15,7 +15,6 @@ from .adapters.seamless import KEY as SEAMLESS
 from .adapters.seamless import with_seamless
 from .inputs import (
     LATENT_CHANNELS,
-    check_choice,
     choice_input,
     guidance_input,
     named,
@@ -123,7 +122,7 @@ class SanaSprintSampler(io.ComfyNode):
         limits.check_variation_strength(variation_strength)
         sigmas = schedule.flow_sigmas(schedule.angles(steps, strength))
         latent = _as_sana_latent(latent_image)
-        check_choice("seamless", seamless, _SEAMLESS)
+        limits.check_choice("seamless", seamless, _SEAMLESS)
         seamless = latent.get(SEAMLESS, "off") if seamless == "auto" else seamless
         if strength == 0:
             say("At strength 0 the sampler does nothing, and hands on its latent as it is.", every_time=True)

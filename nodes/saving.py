@@ -12,7 +12,7 @@ from ..sana_core.errors import SanaError
 from ..sana_core.pictures import writing
 from ..sana_core.pictures.parameters import parameters_text
 from . import provenance
-from .inputs import check_choice, choice_input, named
+from .inputs import choice_input, named
 from .live.privacy import without_inline_sketches
 from .provenance import Origin
 
@@ -78,7 +78,7 @@ class SanaSprintSave(io.ComfyNode):
     ) -> io.NodeOutput:  # fmt: skip
         from .files import outputs
 
-        check_choice("format", format, writing.FORMATS)
+        limits.check_choice("format", format, writing.FORMATS)
         quality = limits.check_whole("quality", quality, 1, 100)
         notes = without_inline_sketches(outputs.workflow_notes(cls.hidden.prompt, cls.hidden.extra_pnginfo))
         spoilt = [number for number, image in enumerate(images, 1) if image.numel() and not is_finite(image.float())]

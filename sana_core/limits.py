@@ -1,6 +1,7 @@
 """What a request may ask for. Everything here is checked before memory is allocated."""
 
 import numbers
+from collections.abc import Collection
 from typing import Any
 
 from .errors import SanaError
@@ -50,6 +51,13 @@ def check_number(name: str, value: Any, low: float, high: float) -> float:
     if not is_real or not low <= value <= high:  # NaN is within no range
         raise SanaError(f"{name} must be a number from {low:g} to {high:g}, not {_shown(value)}")
     return float(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """The nodes need it too, as ComfyUI does not check a value that another node gives to a dropdown."""
+    if not isinstance(value, str) or value not in choices:
+        raise SanaError(f"{name} cannot be {value!r}; use one of: {', '.join(choices)}")
+    return value
 
 
 def check_guidance(guidance: Any) -> float:

@@ -83,8 +83,7 @@ class Pipeline:
         """
         loras, given = [*self._loras.get(), *self._noise_loras], Settings(prompt, **checked_names(settings, Settings))
         request = Request.checked(given, self._denoiser.sizes, self._denoiser.device)
-        if not isinstance(output, str) or output not in ("pil", "tensor", "iterator", "latent"):
-            raise SanaError(f"output cannot be {output!r}; use 'pil', 'tensor', 'iterator' or 'latent'")
+        limits.check_choice("output", output, ("pil", "tensor", "iterator", "latent"))
         if not (progress is None or callable(progress)):
             raise SanaError(f"progress must be a function of a stage and a share, not {type(progress).__name__}")
         if given.control_image is not None and self._control_net is None:

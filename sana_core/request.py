@@ -13,7 +13,7 @@ from . import limits
 from .devices.hardware import CPU
 from .errors import SanaError
 from .models.transformer import DenoiserSizes
-from .models.wrapping import Wrap, wrap_named
+from .models.wrapping import WRAPS, Wrap
 from .pictures import fitting, reading, sizes
 from .pictures.masks import to_mask
 from .pictures.sizes import Size
@@ -96,7 +96,7 @@ class Request:
         is_small = len(pictures) == 1 and max(math.prod(own_size or ()), math.prod(size)) <= _SMALL_PIXELS
         device = device if is_small and device.type == "cuda" else CPU
         pictures = [reading.to_pixels(each, cover=size, device=device) for each in pictures]
-        wrap = wrap_named(_or_else(settings.seamless, "off"))
+        wrap = WRAPS[limits.check_choice("seamless", _or_else(settings.seamless, "off"), WRAPS)]
         fit = fitting.stretch if any(wrap) else fitting.crop  # A crop would cut a tile where it does not repeat.
         masks = [to_mask(each) for each in masks]
         controls = [reading.to_map(each, "control_image", size) for each in controls]
@@ -173,9 +173,7 @@ def _edit_sigmas(settings: Settings, model: DenoiserSizes | None) -> list[float]
 
 
 def _source_prompts(settings: Settings, count: int) -> list[str]:
-    prompts = _prompts(settings.source_prompt)
-    if len(prompts) not in (1, count):
-        raise SanaError(f"there are {len(prompts)} source prompts for {count} pictures; give one, or one for each")
+    prompts = _one_or_one_each("source prompts", _prompts(settings.source_prompt), count)
     if not all(map(str.strip, prompts)):
         raise SanaError("the source prompt is empty; describe the picture as it is now")
     return prompts * (count // len(prompts))

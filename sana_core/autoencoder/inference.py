@@ -53,16 +53,6 @@ def working_bytes(vae: Autoencoder, height: int, width: int) -> int:
     return int(min(values, _MOST_VALUES) * vae.dtype.itemsize / _WHOLE_SHARE)
 
 
-def _graph_bytes(vae: Autoencoder, device: torch.device) -> int:
-    """Return the most that graphs will keep on this device."""
-    if (
-        not runner_of(vae).graphs.usable_on(device)
-        or torch.cuda.get_device_properties(device).total_memory < ROOMY_BYTES
-    ):
-        return 0
-    return int(AUTOENCODER_GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE)
-
-
 def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
     """Return how many values to hold at once, of the `whole` that a picture would take."""
     if free is None:
@@ -75,7 +65,7 @@ def _values_that_fit(free: int | None, whole: int, dtype: torch.dtype) -> int:
 def _room(vae: Autoencoder) -> tuple[int | None, bool]:
     """Return the free bytes, and whether they leave room for graphs. If they do not, the graphs are dropped."""
     free = runner_of(vae).free_bytes()
-    in_graphs = _graph_bytes(vae, vae.device) if len(runner_of(vae).graphs) else 0
+    in_graphs = AUTOENCODER_GRAPHS * _USUAL_VALUES * vae.dtype.itemsize / _WHOLE_SHARE if runner_of(vae).graphs else 0
     is_roomy = free is not None and free + in_graphs >= ROOMY_BYTES
     if not is_roomy:
         runner_of(vae).graphs.clear()

@@ -6,8 +6,7 @@ import secrets
 import signal
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
@@ -103,18 +102,14 @@ def _draw_file(args: argparse.Namespace, defaults: Settings) -> int:
         return int(draw_all(dataset).bad_rows > 0)
 
 
-@contextmanager
-def _exiting_cleanly() -> Iterator[None]:
+def _exiting_cleanly() -> ExitStack:
     """`docker stop` or a closed terminal would end the run without its manifest. What `nohup` ignores stays so."""
-    endings = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]  # Windows has no SIGHUP.
-    before = {each: signal.getsignal(each) for each in endings if signal.getsignal(each) != signal.SIG_IGN}
-    for each in before:
-        signal.signal(each, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        for each, handler in before.items():
-            signal.signal(each, handler)
+    restoring = ExitStack()
+    for ending in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):  # Windows has no SIGHUP.
+        if (before := signal.getsignal(ending)) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+            restoring.callback(signal.signal, ending, before)
+    return restoring
 
 
 def _draw_one(args: argparse.Namespace, settings: Settings) -> int:

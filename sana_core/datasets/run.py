@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..devices.hardware import choose_device
 from ..errors import SanaError, log
 from ..files.writing import check_writable, remove_scraps
-from ..limits import MAX_BATCH, check_number, check_seed, check_whole
+from ..limits import MAX_BATCH, check_choice, check_number, check_seed, check_whole
 from ..pictures.writing import FORMATS
 from ..pipeline import Pipeline
 from ..request import Request
@@ -90,8 +90,7 @@ def _check(dataset: Dataset, defaults: Settings) -> None:
     check_number("strength", defaults.strength or 0, 0, 1)
     Request.checked(replace(without_a_row(defaults), batch_size=1))
     check_whole("batch size", defaults.batch_size, 1, MAX_BATCH)
-    if dataset.format not in FORMATS:
-        raise SanaError(f"format cannot be {dataset.format!r}; use one of: {', '.join(FORMATS)}")
+    check_choice("format", dataset.format, FORMATS)
     if dataset.lora_folder is not None and not os.path.isdir(dataset.lora_folder):
         raise SanaError(f"{dataset.lora_folder}: is not a folder; check lora_folder (--lora-model-dir)")
     if dataset.encoding is not None:

@@ -16,7 +16,7 @@ class PinnedMemory:
     """Hands out pinned copies, up to a bound: the system cannot page them out."""
 
     def __init__(self, limit: int | None = None) -> None:
-        self._limit = limit
+        self._limit = min(_MOST_BYTES, psutil.virtual_memory().total * _SHARE_OF_RAM) if limit is None else limit
         self._slabs: weakref.WeakSet[torch.UntypedStorage] = weakref.WeakSet()
 
     def copy(self, tensor: Tensor, own_slabs: list["_Slab"]) -> Tensor | None:
@@ -27,7 +27,7 @@ class PinnedMemory:
             return None
         slab = next((slab for slab in own_slabs if slab.used + tensor.nbytes <= _SLAB_BYTES), None)
         if slab is None:
-            if (len(self._slabs) + 1) * _SLAB_BYTES > self._bound():
+            if (len(self._slabs) + 1) * _SLAB_BYTES > self._limit:
                 return None
             try:
                 slab = _Slab()
@@ -37,11 +37,6 @@ class PinnedMemory:
             self._slabs.add(slab.storage)
             own_slabs.append(slab)
         return slab.take(tensor).copy_(tensor)
-
-    def _bound(self) -> int:
-        if self._limit is None:
-            self._limit = min(_MOST_BYTES, int(psutil.virtual_memory().total * _SHARE_OF_RAM))
-        return self._limit
 
 
 class _Slab:

@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ..errors import SanaError
@@ -51,12 +51,13 @@ def _unwritable(target: Path, error: OSError) -> SanaError:
     return SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place")
 
 
-def link_or_copy(source: Path, target: Path) -> None:
+def link_or_copy(source: Path, target: Path, may_link: bool = True) -> None:
     with replacing(target) as scratch:
-        try:
-            os.link(source.resolve(), scratch)  # costs no space
-        except OSError:
-            shutil.copyfile(source, scratch)
+        if may_link:
+            with suppress(OSError):
+                os.link(source.resolve(), scratch)  # costs no space
+                return
+        shutil.copyfile(source, scratch)
 
 
 def remove_scraps(folder: Path) -> None:

@@ -2,12 +2,11 @@
 
 import filecmp
 import itertools
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..errors import SanaError, log
-from ..files.writing import link_or_copy, replacing
+from ..files.writing import link_or_copy
 from ..models.components import Component
 from . import cache, catalogue
 from .catalogue import File, Package
@@ -69,7 +68,8 @@ def install(package: Package, place_of: Callable[[File], Path], observer: Observ
                 continue
             _set_aside(target)  # even one that we placed: the user may have copied a fine-tune over it
         observer.update(f"Placing {target.name}")
-        _place(file, source, target)
+        # Overwriting a bundled file through a link would spoil the installed package.
+        link_or_copy(source, target, may_link=file.repository is not None)
     return [target for target in targets.values() if target.exists()]
 
 
@@ -109,11 +109,3 @@ def _set_aside(target: Path) -> None:
     except OSError as error:
         raise SanaError(f"{target}: cannot be replaced ({error.strerror}); close what has it open") from error
     log.warning("%s was not the published file. It is kept as %s", target, aside.name)
-
-
-def _place(file: File, source: Path, target: Path) -> None:
-    if file.repository is not None:
-        link_or_copy(source, target)
-        return
-    with replacing(target) as scratch:  # through a link, overwriting it would spoil the installed package
-        shutil.copyfile(source, scratch)

@@ -1,11 +1,9 @@
 """Seamless pictures. If every convolution sees the opposite edge in place of zeros, the picture is a torus."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-
-from ..errors import SanaError
 
 Span = tuple[int, int]
 
@@ -19,12 +17,6 @@ class Wrap(NamedTuple):
 
 NO_WRAP = Wrap()
 WRAPS = {"off": NO_WRAP, "x": Wrap(columns=True), "y": Wrap(rows=True), "both": Wrap(True, True)}
-
-
-def wrap_named(name: Any) -> Wrap:
-    if not isinstance(name, str) or name not in WRAPS:
-        raise SanaError(f"seamless cannot be {name!r}; use x, y or both")
-    return WRAPS[name]
 
 
 def window(x: Tensor, rows: Span, columns: Span) -> Tensor:

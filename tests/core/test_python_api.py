@@ -113,7 +113,7 @@ def test_a_picture_for_each_prompt_and_tensors_out(pipeline, tmp_path):
         ({"mask": PHOTO}, "a mask needs a picture"),
         ({"image": PHOTO, "mask": 1}, "mask must be a path"),
         ({"progress": True}, "progress must be a function"),
-        ({"output": "numpy"}, "use 'pil', 'tensor',"),
+        ({"output": "numpy"}, "use one of: pil, tensor,"),
         ({"tile_size": 0}, "tile size must be"),
         ({"num_inference_steps": 2}, "num_inference_steps is not a setting; .* steps,"),
     ],

@@ -117,7 +117,7 @@ def test_the_flags(tmp_path, caplog, flags, sides):
 
 
 def test_refusals(tiny, tmp_path, pipeline):
-    with pytest.raises(SanaError, match="seamless cannot be True; use x, y or both"):
+    with pytest.raises(SanaError, match="seamless cannot be True; use one of: off, x, y, both"):
         pipeline("a fox", seamless=True)
     with_positions = Pipeline.load(tiny / "diffusers", denoiser=write_plain(tmp_path), native_side=2048, device="cpu")
     with pytest.raises(SanaError, match="adds positions"):
