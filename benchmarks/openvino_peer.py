@@ -71,9 +71,10 @@ class OpenVinoSprint:
     def __init__(self, diffusers: Path, converted: Path) -> None:
         self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(diffusers / "tokenizer", padding_side="right")
         core = openvino.Core()
-        self._gemma, self._denoiser, self._decoder = (
-            core.compile_model(converted / f"{each}.xml", "CPU") for each in _PARTS
-        )
+        models = [core.read_model(converted / f"{each}.xml") for each in _PARTS]
+        # With an open length, OpenVINO 2026.4 and 2026.5 fail to compile Gemma for AVX-512 in bfloat16.
+        models[0].reshape({0: [1, _TOKENS], 1: [1, _TOKENS]})
+        self._gemma, self._denoiser, self._decoder = (core.compile_model(each, "CPU") for each in models)
 
     def __call__(self, prompt: str, progress: Callable[[str], None]) -> np.ndarray:
         tokens = self._tokenizer(INSTRUCTION + prompt, padding="max_length", max_length=_TOKENS, return_tensors="np")
