@@ -1,11 +1,14 @@
 """A picture on this CPU, beside OpenVINO and Diffusers. Each case is a fresh process that draws two pictures.
 
+The cases take turns, so that a slow spell of the machine falls on all of them. Each figure is the median of the runs.
+
 To hold all of them to AVX2, set ATEN_CPU_CAPABILITY=avx2, ONEDNN_MAX_CPU_ISA=AVX2 and MKL_ENABLE_INSTRUCTIONS=AVX2.
 """
 
 import argparse
 import json
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -81,15 +84,21 @@ def main(args: argparse.Namespace) -> None:
         subprocess.run(
             [sys.executable, "-m", "benchmarks.openvino_peer", args.diffusers, args.random / "openvino"], check=True
         )
-    with tempfile.TemporaryDirectory() as cache:
-        for case in args.only:
-            command = [sys.executable, "-m", __spec__.name, "--case", case, *files]
-            output = subprocess.check_output(command, env=os.environ | {"HF_ASSETS_CACHE": cache})
-            report.add(case, json.loads(output.splitlines()[-1]))
+    runs: dict[str, list[dict[str, float]]] = {case: [] for case in args.only}
+    for number in range(1, args.runs + 1):
+        with tempfile.TemporaryDirectory() as cache:
+            for case, own in runs.items():
+                command = [sys.executable, "-m", __spec__.name, "--case", case, *files]
+                output = subprocess.check_output(command, env=os.environ | {"HF_ASSETS_CACHE": cache})
+                own.append(json.loads(output.splitlines()[-1]))
+                report.add(f"{case}, run {number}", own[-1])
+    for case, own in runs.items():
+        report.add(case, {name: statistics.median(run[name] for run in own) for name in own[0]})
 
 
 if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("--only", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--case", choices=CASES, help=argparse.SUPPRESS)
     main(parser.parse_args())
