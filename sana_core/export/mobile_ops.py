@@ -70,9 +70,8 @@ def attention_apply(query: Tensor, sums: Tensor, norm_weight: Tensor | None = No
 
 def cross_attention(query: Tensor, key: Tensor, value: Tensor, lengths: Tensor) -> Tensor:
     """The app gives no `lengths` but a mask in their place: (batch, tokens) of 1 or 0."""
-    visible = lengths
     scores = (query * query.shape[-1] ** -0.5).transpose(1, 2) @ key.permute(0, 2, 3, 1)
-    return _weighted(scores + (1 - visible[:, None, None]) * MASKED, value)
+    return _weighted(scores + (1 - lengths[:, None, None]) * MASKED, value)
 
 
 def causal_attention(

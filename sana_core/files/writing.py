@@ -19,9 +19,10 @@ def replacing(target: Path) -> Iterator[Path]:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
-            if os.path.isfile(target):  # A protected file is not replaced, and a private one stays private.
+            if os.path.isfile(target):  # A protected file is not replaced, and any other keeps its permissions.
                 check_writable(target)
-                scratch.touch(target.stat().st_mode)
+                scratch.touch(0o600)
+                shutil.copymode(target, scratch)
             yield scratch
             os.replace(scratch, target)
         finally:

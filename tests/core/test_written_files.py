@@ -218,12 +218,14 @@ def test_no_protected_file_is_replaced(tmp_path, protect):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no such modes")
-def test_a_private_file_stays_private_while_and_after_it_is_replaced(tmp_path):
-    (file := tmp_path / "a").touch(0o600)
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o666], ids=oct)
+def test_a_file_has_its_permissions_while_and_after_it_is_replaced(tmp_path, mode):
+    (file := tmp_path / "a").touch()
+    file.chmod(mode)
     with replacing(file) as scratch:
         scratch.write_bytes(b"new")
-        assert stat.S_IMODE(scratch.stat().st_mode) == 0o600
-    assert (stat.S_IMODE(file.stat().st_mode), file.read_bytes()) == (0o600, b"new")
+        assert stat.S_IMODE(scratch.stat().st_mode) == mode
+    assert (stat.S_IMODE(file.stat().st_mode), file.read_bytes()) == (mode, b"new")
 
 
 def test_a_tilde_that_no_shell_expanded_makes_no_folder(batch, tmp_path, monkeypatch, capsys):
