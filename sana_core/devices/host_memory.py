@@ -44,9 +44,9 @@ def is_plain_on_cpu(x: Tensor) -> bool:
     return type(x) is Tensor and x.is_cpu and is_taken and not torch.compiler.is_compiling()
 
 
-def cached_slices(x: Tensor, size: int, unit: int = 1) -> list[slice]:
-    """Cut `size` into pieces of whole `unit`s if `x` is on a CPU, where a piece stays in the cache."""
-    step = max(1, size * _CACHED_VALUES // x.numel() // unit) * unit if is_plain_on_cpu(x) else size
+def cached_slices(x: Tensor, size: int, unit: int = 1, copies: int = 1) -> list[slice]:
+    """Cut `size` into pieces of whole `unit`s if `x` is on a CPU, where `copies` of a piece stay in the cache."""
+    step = max(1, size * _CACHED_VALUES // (copies * x.numel() * unit)) * unit if is_plain_on_cpu(x) else size
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 

@@ -135,9 +135,9 @@ def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
         return gated(_depthwise(F.silu(x, inplace=True), taps, bias))
     result, halves = empty_for(x, (*x.shape[:-1], half)), [each.chunk(2, -1) for each in (x, taps, bias)]
     for own in slices:
-        value, gate = (
-            _depthwise(F.silu(x[..., own]), taps[..., own], bias[own]) for x, taps, bias in zip(*halves, strict=True)
-        )
+        # SiLU of a view takes several times as long as a copy and SiLU of that.
+        pieces = [[each[..., own].contiguous() for each in part] for part in zip(*halves, strict=True)]
+        value, gate = (_depthwise(F.silu(x, inplace=True), taps, bias) for x, taps, bias in pieces)
         torch.mul(F.silu(gate, inplace=True), value, out=result[..., own])
     return result
 
