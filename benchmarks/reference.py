@@ -37,3 +37,14 @@ def draw(pipeline: Any, prompt: Any, *, seed: int = 0, steps: int = 2, **setting
         use_resolution_binning=False,
         **settings,
     ).images
+
+
+def compiled(pipeline: Any, mode: str) -> Any:
+    """Put its three networks under `torch.compile`."""
+    for module in (pipeline.text_encoder, pipeline.transformer, pipeline.vae.decoder):
+        module.forward = torch.compile(module.forward, mode=mode)
+    encode_prompt = pipeline.encode_prompt
+    # A graph's output is overwritten by the next graph, so the conditioning has to be copied.
+    pipeline.encode_prompt = lambda *args, **kwargs: [each.clone() for each in encode_prompt(*args, **kwargs)]
+    pipeline.text_encoder.config.use_cache = False
+    return pipeline

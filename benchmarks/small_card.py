@@ -1,4 +1,4 @@
-"""A card that is bound by arithmetic, beside Diffusers: with Triton, without it, and with an RTX 20's precisions.
+"""A card that is bound by arithmetic, beside Diffusers with and without `torch.compile`.
 
 The stand-in is a few of this GPU's multiprocessors, which a green context gives to this process alone. Eight of an
 H100's have about the tensor cores and memory bandwidth of an RTX 4070. Graphs and Hopper's own convolutions are off.
@@ -6,8 +6,11 @@ H100's have about the tensor cores and memory bandwidth of an RTX 4070. Graphs a
 
 import argparse
 import gc
+import math
+import statistics
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -18,9 +21,9 @@ from sana_core.devices.hardware import fast_paths
 from sana_core.ops import dispatch
 
 from .flags import parser_for, prepare
-from .measures import median_ms
+from .measures import Report, median_ms, seconds
 from .prompts import new_prompt
-from .reference import draw, load_reference
+from .reference import compiled, draw, load_reference
 
 
 def without_triton() -> Any:
@@ -37,6 +40,7 @@ def without_kernels() -> Any:
 
 # Each way to run has a dtype, and what it does without.
 PATHS: dict[str, tuple[str, list[Callable[[], Any]]]] = {
+    "int8": ("int8", []),
     "with Triton": ("bfloat16", []),
     "without Triton": ("bfloat16", [without_triton]),
     "an RTX 20's precisions": ("float16", [without_triton, without_tf32]),
@@ -65,9 +69,19 @@ def _ours_ms(args: argparse.Namespace, path: str) -> float:
     return time
 
 
-def _diffusers_ms(args: argparse.Namespace) -> float:
-    reference = load_reference(args.diffusers, torch.bfloat16, "cuda", exact=False)
-    return median_ms(lambda: draw(reference, new_prompt()), runs=3, warm_up=1)
+def _limit_memory(gib: float) -> None:
+    torch.cuda.set_per_process_memory_fraction(min(1.0, gib * 2**30 / torch.cuda.mem_get_info()[1]))
+
+
+def _in_turns_with_diffusers(args: argparse.Namespace, report: Report) -> None:
+    _limit_memory(args.gib[0])  # Ours chooses as it loads what to hold.
+    jobs: dict[str, Any] = {dtype: Pipeline.load(args.gguf, dtype=dtype) for dtype in ("int8", "bfloat16")}
+    _limit_memory(math.inf)
+    load = partial(load_reference, args.diffusers, torch.bfloat16, "cuda", exact=False)
+    jobs |= {"Diffusers": partial(draw, load()), "compiled Diffusers": partial(draw, compiled(load(), "default"))}
+    turns = [[seconds(partial(job, new_prompt())) for job in jobs.values()] for _ in range(10)][3:]
+    for name, times in zip(jobs, zip(*turns, strict=True), strict=True):
+        report.add(f"in turns, {name}, ms", 1000 * statistics.median(times))
 
 
 def main(args: argparse.Namespace) -> None:
@@ -78,13 +92,12 @@ def main(args: argparse.Namespace) -> None:
     context: Any = GreenContext.create(num_sms=args.multiprocessors, device_id=0)
     context.set_context()
     fast_paths.graphs = False
-    report.add("Diffusers, ms", _diffusers_ms(args))
-    total = torch.cuda.mem_get_info()[1]
     with patch("sana_core.ops.kernels.tiled_conv.is_hopper", lambda _: False):
         for gib in args.gib:
-            torch.cuda.set_per_process_memory_fraction(gib * 2**30 / total)
-            for path in PATHS:
+            _limit_memory(gib)
+            for path in args.paths:
                 report.add(f"{gib:g} GiB, {path}, ms", _ours_ms(args, path))
+        _in_turns_with_diffusers(args, report)
     report.add_kernels("kernels")
 
 
@@ -92,5 +105,6 @@ if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("--multiprocessors", type=int, default=8)
     parser.add_argument("--gib", type=float, nargs="+", default=[11.5, 5.5], help="the memory that ours may use")
+    parser.add_argument("--paths", nargs="+", choices=PATHS, default=list(PATHS))
     parser.add_argument("--profile", nargs="+", choices=PATHS, default=[], help="list the slowest kernels of these")
     main(parser.parse_args())

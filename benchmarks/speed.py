@@ -22,7 +22,7 @@ from .flags import parser_for, prepare
 from .measures import Report, median_ms, seconds
 from .prompts import new_prompt
 from .random_models import ensure_autoencoders, ensure_models
-from .reference import draw, load_reference
+from .reference import compiled, draw, load_reference
 
 Work = Callable[[], object]
 
@@ -89,7 +89,7 @@ def other_autoencoders(bench: Bench, model: Path, folder: Path) -> None:
         redrawing(bench, label, Pipeline(other))
 
 
-def float8(bench: Bench, label: str, model: Model) -> None:
+def int8(bench: Bench, label: str, model: Model) -> None:
     bench.report.add(f"{label}, precisions", [model.denoiser.precision, model.vae.precision])
     our_stages(bench, label, model)
     pipeline = Pipeline(model)
@@ -119,17 +119,8 @@ def changing_shapes(bench: Bench, model: Model) -> None:
         bench.report.add(f"changing shapes, graphs {mode}, mean ms", 1000 * totals[mode] / len(jobs))
 
 
-def compiled(bench: Bench, reference: Any) -> Any:
-    for module, method in (
-        (reference.text_encoder, "forward"),
-        (reference.transformer, "forward"),
-        (reference.vae.decoder, "forward"),
-    ):
-        setattr(module, method, torch.compile(getattr(module, method), mode="reduce-overhead"))
-    encode_prompt = reference.encode_prompt
-    # A graph's output is overwritten by the next graph, so the conditioning has to be copied.
-    reference.encode_prompt = lambda *args, **kwargs: [each.clone() for each in encode_prompt(*args, **kwargs)]
-    reference.text_encoder.config.use_cache = False
+def after_compiling(bench: Bench, reference: Any) -> Any:
+    compiled(reference, "reduce-overhead")
     bench.report.add("Diffusers' compile, s", seconds(lambda: draw(reference, new_prompt())))
     return reference
 
@@ -144,7 +135,7 @@ def main(args: argparse.Namespace) -> None:
             else load_reference(args.diffusers, torch.bfloat16, "cuda", denoiser=denoiser, exact=False)
         )
 
-    rival = compiled(bench, peer()) if args.compile else None
+    rival = after_compiling(bench, peer()) if args.compile else None
     model, reference = load_model(args.diffusers, dtype="bfloat16"), peer()
     our_stages(bench, "0.6B BF16", model)
     if rival:
@@ -170,9 +161,9 @@ def main(args: argparse.Namespace) -> None:
         their_stages(bench, "1.6B BF16", peer(large))
     bench.report.add_kernels("kernels")
     # Last, as a kernel that fails changes what follows it.
-    float8(bench, "0.6B float8", load_model(args.diffusers, dtype="float8"))
-    float8(bench, "1.6B float8", load_model(args.diffusers, denoiser=large, dtype="float8"))
-    bench.report.add_kernels("kernels, after float8")
+    int8(bench, "0.6B int8", load_model(args.diffusers, dtype="int8"))
+    int8(bench, "1.6B int8", load_model(args.diffusers, denoiser=large, dtype="int8"))
+    bench.report.add_kernels("kernels, after int8")
 
 
 if __name__ == "__main__":

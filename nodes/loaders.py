@@ -22,7 +22,9 @@ _FOLDERS = {  # Each loader has one of these inputs.
 }
 _NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
 _DEVICES = ("default", "cpu")
-_DTYPE_TOOLTIP = "The precision to compute in. Auto suits the device and the file. int8 is the fastest on a CPU."
+_DTYPE_TOOLTIP = (
+    "The precision to compute in. Auto suits the device and the file. int8 is the fastest on most machines."
+)
 
 
 def _file_input(name: str) -> io.Combo.Input:
@@ -35,8 +37,7 @@ def _path(input_name: str, file: str) -> Path:
 
 
 def _dtype_input() -> io.Combo.Input:
-    remark = "float8 rounds more coarsely in some layers, on NVIDIA cards from the RTX 40 series on."
-    return choice_input("dtype", ["auto", *DTYPES, FLOAT8, INT8], f"{_DTYPE_TOOLTIP} {remark}")
+    return choice_input("dtype", ["auto", *DTYPES, FLOAT8, INT8], f"{_DTYPE_TOOLTIP} float8 is read as int8.")
 
 
 class _Loader(io.ComfyNode):

@@ -30,7 +30,7 @@ from .runtime.components import Component, MissingComponentError
 from .runtime.gpu_memory import GpuMemory, Residency
 from .runtime.placement import dequantize_if_there_is_room
 from .runtime.runner import Runner
-from .runtime.warm_up import warm_up
+from .runtime.warm_up import start_gpu, warm_up
 from .sampling.denoising import check_control_net
 from .settings import Location, ModelSettings, checked_names
 from .text.tokenizer import Tokenizer, find_tokenizer
@@ -62,7 +62,9 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
     device = choose_device(settings.device)
     dtypes = {component: _dtype_of(component, settings.dtype, device) for component in Component}
     paths = resolve_names(settings, fetch)
-    files = _open_all(paths, Access.for_loading(settings.mmap))
+    with Threads(1) as pool:
+        pool.submit(start_gpu, device)  # A failure there comes again at its first use.
+        files = _open_all(paths, Access.for_loading(settings.mmap))
     files[Component.DENOISER] = with_native_side(files[Component.DENOISER], settings.native_side)
     runners = {component: build(file, component, device, dtypes[component]) for component, file in files.items()}
     denoiser, gemma, vae, *_ = runners.values()

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from ..devices.hardware import ROOMY_BYTES, is_out_of_memory, upload
-from ..devices.precision import INT8
 from ..errors import SanaError, log
 from ..limits import CELL, check_latent, check_size
 from ..models.autoencoder import Autoencoder, Stage
@@ -60,8 +59,8 @@ def encode(
 
 
 def _tile_for(vae: Runner[Autoencoder], tile: int | None) -> int | None:
-    """Int8's products are so fast that tiles cost less than fresh memory for a whole picture."""
-    return _INT8_TILE if tile is None and vae.rounding == INT8 else tile
+    """On a CPU, int8's products are so fast that tiles cost less than fresh memory for a whole picture."""
+    return _INT8_TILE if tile is None and vae.is_int8 and vae.device.type == "cpu" else tile
 
 
 def check_can_encode(vae: Runner[Autoencoder]) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..devices.hardware import CPU
-from ..devices.precision import INT8, asks_for_float8, at_least_float32, choose_dtype, dtype_name, is_finite
+from ..devices.precision import asks_for_int8, at_least_float32, choose_dtype, dtype_name, is_finite
 from ..errors import log
 from ..models.control_net import ControlNet
 from ..models.dcae import DCAE
@@ -18,7 +18,6 @@ from ..models.sana import Denoiser
 from ..models.taesana import Taesana
 from ..runtime import int8
 from ..runtime.components import Component
-from ..runtime.quantizing import apply_float8
 from ..runtime.runner import Runner
 from ..weights import quants
 from ..weights.formats import DenseWeight, QuantizedWeight, Weight
@@ -52,7 +51,8 @@ def build(
     None means the device's usual float type, and "auto" may also mean int8. The tensors are taken out of the
     checkpoint, so that one which is converted is not held twice.
     """
-    if is_int8 := _takes_int8(checkpoint, component, device, dtype):
+    is_int8 = _takes_int8(checkpoint, component, device, dtype)
+    if is_int8 and device.type == "cpu":
         dtype = torch.float32
     network = outline(checkpoint, component, choose_dtype(device, dtype, may_overflow=component is Component.VAE))
     runner = Runner(network, component, checkpoint.sources, is_mapped=checkpoint.access is Access.MAP)
@@ -72,17 +72,15 @@ def build(
                 values = values.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
             setattr(owner, leaf, frozen(values))
     if is_int8:
-        int8.apply_int8(runner)
-    elif asks_for_float8(dtype):
-        apply_float8(runner, device)
+        int8.apply_int8(runner, device)
     return runner
 
 
 def _takes_int8(checkpoint: Checkpoint, component: Component, device: torch.device, dtype: Any) -> bool:
-    if dtype_name(dtype) == INT8:
+    if asks_for_int8(dtype):
         if not int8.runs_on(device):
             usual = dtype_name(choose_dtype(device, may_overflow=component is Component.VAE))
-            log.warning("The %s computes in %s, as int8 needs an x86 CPU with AVX2", component.label, usual)
+            log.warning("The %s computes in %s, as int8 needs %s", component.label, usual, int8.NEEDS)
         return int8.runs_on(device)
     if dtype_name(dtype) != "auto" or (trial := _int8_trial(checkpoint, component, device)) is None:
         return False

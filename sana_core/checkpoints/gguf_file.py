@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from ..devices.host_memory import empty_bytes
+from ..devices.threads import Threads
 from ..errors import SanaError
 from ..weights.formats import FLOAT_TYPES, DenseWeight, QuantizedWeight, Weight
 from ..weights.quants import block_layout
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1  # of the files that we write, which carry it as sana.format_
 _SCALARS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING = 8
 _ARRAY = 9
+_READERS = 4
 _MAX_ENTRIES = 2**16  # tensors or metadata keys; the largest Sana has under 1,500
 _MAX_ARRAY = 2**21  # Gemma's vocabulary has 256,000
 _HEADER_PIECE_BYTES = 2**20
@@ -117,9 +119,10 @@ class _Reader:
         if access is Access.MAP:
             return self._mapped[start : start + size]
         data = empty_bytes(size)
-        self._file.seek(start)
-        if self._file.readinto(data.numpy()) < size:  # type: ignore[attr-defined]
-            raise OSError("it ends too soon")
+        with self.path.open("rb") as file:  # Each thread needs a position of its own.
+            file.seek(start)
+            if file.readinto(data.numpy()) < size:  # type: ignore[arg-type]
+                raise OSError("it ends too soon")
         return data
 
     @cached_property
@@ -145,11 +148,14 @@ def read_gguf(path: Path, file: BinaryIO, access: Access) -> Checkpoint:
     reader.require(max((start + offset + size for *_, offset, size in entries), default=0))
     reader.require(sum(size for *_, size in entries))  # Tensors that overlap could fill the memory.
 
+    # One thread cannot fill fresh memory as fast as a disk or its cache delivers. They go through the file in order.
+    with Threads(_READERS if access is Access.COPY else 1, "sana-read") as pool:
+        reads = [pool.submit(reader.tensor_bytes, start + offset, size, access) for *_, offset, size in entries]
     tensors: dict[str, Weight] = {}
-    for name, shape, kind, offset, size in entries:
+    for (name, shape, kind, offset, _), read in zip(entries, reads, strict=True):
         if offset % 8 or name in tensors:
             raise reader.damaged(f"tensor {name!r} is misplaced or listed twice")
-        data = reader.tensor_bytes(start + offset, size, access)
+        data = read.result()
         if kind in FLOAT_TYPES:
             tensors[name] = DenseWeight.of(data.view(FLOAT_TYPES[kind]).view(shape))
         else:

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
     print(f"device: {device}", torch.cuda.get_device_name(device) if device.type == "cuda" else "")
     failures = failed_stages(tested, exact)
 
-    for runner in (exact.gemma, exact.denoiser, exact.vae) if int8.runs_on(device) else ():
+    for runner in (exact.gemma, exact.denoiser, exact.vae) if device.type == "cpu" and int8.runs_on(device) else ():
         trial = int8.run_trial(runner.network)
         print(f"{runner.label} in int8: {trial}; {'close enough' if trial.is_passed else 'too far'} for auto")
     replayed = [runner.label for runner in (tested.gemma, tested.denoiser, tested.vae) if runner.graphs.replays]

@@ -10,14 +10,14 @@ import torch
 from torch import Tensor
 
 from ..autoencoder.inference import decode, encode
-from ..devices.precision import FLOAT8, dtype_name
+from ..devices.precision import INT8, asks_for_int8
 from ..errors import SanaError, first_line, without_notices
 from ..hub import cache, catalogue
 from ..limits import MINIATURE_SIDE
 from ..loading import Model
 from ..models.autoencoder import LATENT_SCALE
 from ..pipeline import Pipeline
-from ..runtime.quantizing import obstacle_on
+from ..runtime import int8
 from ..sampling.denoising import build_conditioning, denoise
 from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..settings import ModelSettings
@@ -27,7 +27,6 @@ from .model_flags import load
 PROMPT = "a red circle on a blue background"
 _CELLS = 8  # 256 px
 _WORST_ERROR = 0.1  # Rounding to bfloat16 gives a few hundredths, and a faulty backend about 1.
-_WORST_FLOAT8_ERROR = 0.3
 _CPU_SIDE = 256  # A whole picture would take a minute.
 _GPU_RUNS = 7  # These record the graphs and replay them.
 
@@ -45,7 +44,7 @@ def failed_stages(tested: Model, exact: Model) -> list[str]:
         try:
             result, seconds = _timed(lambda: work(tested).float().cpu(), tested.denoiser.device)
             error = float((result - expected).norm() / expected.norm())
-            agrees = error < (_WORST_FLOAT8_ERROR if FLOAT8 in precision else _WORST_ERROR)
+            agrees = error < _WORST_ERROR
             outcome = f"error {error:<9.2g} {seconds:7.3f} s  {'ok' if agrees else 'FAILED'}"
         except RuntimeError as fault:
             outcome = f"FAILED: {first_line(fault)}"
@@ -61,8 +60,7 @@ def failed_stages(tested: Model, exact: Model) -> list[str]:
     latent = compare("denoiser", tested.denoiser.precision, lambda model: denoise(model.denoiser, noise, sigma, text))
     picture = compare("decode", vae.precision, lambda model: next(decode(model.vae, latent / LATENT_SCALE)))
     if vae.network.encoder_stages:
-        precision = dtype_name(vae.network.dtype) if FLOAT8 in vae.precision else vae.precision  # It has no FP8.
-        compare("encode", precision, lambda model: encode(model.vae, picture.clamp(-1, 1)))
+        compare("encode", vae.precision, lambda model: encode(model.vae, picture.clamp(-1, 1)))
     return failures
 
 
@@ -80,15 +78,15 @@ def _timed(work: Callable[[], Tensor], device: torch.device) -> tuple[Tensor, fl
 
 
 def report_choices(settings: ModelSettings, vaes: Sequence[str]) -> None:
-    """Draw the same picture in FP8, and with each other autoencoder."""
-    settings = replace(settings, dtype="auto") if settings.dtype == FLOAT8 else settings
+    """Draw the same picture with each other autoencoder, and on a GPU in int8."""
+    settings = replace(settings, dtype="auto") if asks_for_int8(settings.dtype) else settings
     model = load(settings)
     usual_vae = model.vae.sources[0].path
     device = model.vae.device
     others = [*map(str, _at_hand(model)), *vaes]
     choices = {Path(vae).name: replace(settings, vae=vae) for vae in others if Path(vae) != usual_vae}
-    if obstacle_on(device) is None:
-        choices = {FLOAT8: replace(settings, dtype=FLOAT8)} | choices
+    if device.type != "cpu" and int8.runs_on(device):
+        choices = {INT8: replace(settings, dtype=INT8)} | choices
     if not choices:
         return
     side = _CPU_SIDE if device.type == "cpu" else model.denoiser.network.sizes.native_side

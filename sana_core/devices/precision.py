@@ -10,8 +10,8 @@ from torch import Tensor
 from ..errors import SanaError
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-FLOAT8 = "float8"  # in some layers, and the usual precision in the rest
-INT8 = "int8"  # in the large layers, and float32 in the rest
+INT8 = "int8"  # in the large layers
+FLOAT8 = "float8"  # Stored workflows and records may hold this name, which is read as int8.
 _AMD_WITH_BFLOAT16 = ("gfx90a", "gfx94", "gfx95", "gfx11", "gfx12")
 _MACOS_WITH_BFLOAT16 = 14
 # Turing cards without tensor cores, whose float16 gives black pictures.
@@ -22,7 +22,7 @@ def choose_dtype(
     device: torch.device, wanted: str | torch.dtype | None = None, may_overflow: bool = False
 ) -> torch.dtype:
     """Return the type to compute in. A network that `may_overflow` float16 gets it only where that is sure to show."""
-    if wanted is None or dtype_name(wanted) in ("auto", INT8) or asks_for_float8(wanted):
+    if wanted is None or wanted == "auto" or asks_for_int8(wanted):
         if _has_bfloat16(device):
             return torch.bfloat16
         hides_overflow = may_overflow and device.type == "mps"  # Its ReLU can turn a NaN into zero.
@@ -30,7 +30,7 @@ def choose_dtype(
     if isinstance(wanted, torch.dtype) and wanted in (*DTYPES.values(), torch.float64):
         return wanted
     if not isinstance(wanted, str) or wanted not in DTYPES:
-        raise SanaError(f"dtype '{wanted}' is unknown; use {', '.join(DTYPES)}, {INT8}, {FLOAT8} or auto")
+        raise SanaError(f"dtype '{wanted}' is unknown; use {', '.join(DTYPES)}, {INT8} or auto")
     if wanted == "bfloat16" and device.type == "cuda" and not _has_bfloat16(device):
         return torch.float32  # It has the same range, and is faster than emulation.
     return DTYPES[wanted]
@@ -39,12 +39,14 @@ def choose_dtype(
 def follow(recorded: object, device: torch.device) -> str | None:
     """Return the dtype that repeats a network's recorded precision, or None for the device's usual float type."""
     name = str(recorded).removeprefix("partly ")
+    if asks_for_int8(name):
+        return INT8
     # A CPU that only emulates a narrow type would take minutes.
-    return name if name in (("float32", INT8) if device.type == "cpu" else (*DTYPES, FLOAT8)) else None
+    return name if name in (("float32",) if device.type == "cpu" else DTYPES) else None
 
 
-def asks_for_float8(wanted: object) -> bool:
-    return wanted is torch.float8_e4m3fn or (isinstance(wanted, str) and wanted == FLOAT8)
+def asks_for_int8(wanted: object) -> bool:
+    return dtype_name(wanted) in (INT8, FLOAT8, "float8_e4m3fn")
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
-from typing import Generic, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +14,6 @@ from . import int8, winograd
 from .dispatch import has_kernel
 from .norms import rms_norm
 
-Filters = TypeVar("Filters")  # a convolution's weight: a tensor, or its rows in FP8
 # Some of cuDNN's float16 kernels write a negative overflow as zero. So they compute a result this many times too
 # small, and the overflow happens afterwards, where it shows.
 _HEADROOM = 64
@@ -23,12 +21,12 @@ _BAND_VALUES = 2**22
 
 
 @dataclass
-class ResWeights(Generic[Filters]):
+class ResWeights:
     """The weights of a convolution with SiLU, a second convolution, and a norm."""
 
-    first: Filters
+    first: Tensor
     bias: Tensor
-    second: Filters
+    second: Tensor
     gain: Tensor
     shift: Tensor
     eps: float
@@ -48,19 +46,32 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1,
     """Convolve, with a padding of half the kernel. `weight` has PyTorch's usual shape."""
     weight = upload(weight, x.device)
     bias = None if bias is None else bias.to(x.dtype)
-    kernel = weight.shape[-1]
-    if groups > 1 or not (int8.takes(weight) or runs_in_bands(x, weight)):
-        return _whole(x, weight, bias, stride, (kernel // 2, kernel // 2), groups)
-    sides = [(side - kernel % 2) // stride + 1 for side in x.shape[1:3]]
-    result = empty_for(x, (len(x), *sides, len(weight)))
+    if groups == 1 and int8.takes(weight):
+        return rounded_conv(x, weight, bias, stride)
+    if groups > 1 or not runs_in_bands(x, weight):
+        return _whole(x, weight, bias, stride, (weight.shape[-1] // 2,) * 2, groups)
+    result = _empty_result(x, weight, stride)
     for picture, convolved in zip(x, result, strict=True):
-        if int8.takes(weight):
-            for rows, band in int8.bands(picture, weight, bias, stride):
-                convolved[rows] = band
-        else:
-            for rows in _bands(picture, weight, convolved, stride):
-                if bias is not None:
-                    convolved[rows] += bias
+        for rows in _bands(picture, weight, convolved, stride):
+            if bias is not None:
+                convolved[rows] += bias
+    return result
+
+
+def _empty_result(x: Tensor, weight: Tensor, stride: int) -> Tensor:
+    sides = [(side - weight.shape[-1] % 2) // stride + 1 for side in x.shape[1:3]]
+    return empty_for(x, (len(x), *sides, len(weight)))
+
+
+@has_kernel
+def rounded_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    """Convolve in int8. Without its kernel, a GPU cannot, and keeps the precision of `x`."""
+    if not x.is_cpu:
+        return _whole(x, weight, bias, stride, (weight.shape[-1] // 2,) * 2, 1)
+    result = _empty_result(x, weight, stride)
+    for picture, convolved in zip(x, result, strict=True):
+        for rows, band in int8.bands(picture, weight, bias, stride):
+            convolved[rows] = band
     return result
 
 
@@ -96,6 +107,10 @@ def runs_in_bands(x: Tensor, weight: Tensor) -> bool:
     return is_helped and weight.shape[-1] > 1 and (x.numel() > len(x) * _BAND_VALUES or winograd.pays(x, weight))
 
 
+def _rounds_in_bands(x: Tensor, weight: Tensor) -> bool:
+    return x.is_cpu and int8.takes(weight)
+
+
 def _bands(x: Tensor, weight: Tensor, result: Tensor, stride: int = 1) -> Iterator[slice]:
     """Convolve one picture into `result`, and yield the rows of each band while they are cached."""
     if stride == 1 and winograd.pays(x[None], weight):
@@ -126,22 +141,22 @@ def bias_silu(x: Tensor, bias: Tensor) -> Tensor:
 
 
 @has_kernel
-def res_block(x: Tensor, weights: ResWeights[Tensor]) -> Tensor:
+def res_block(x: Tensor, weights: ResWeights) -> Tensor:
     """Return `x` plus the norm of two convolutions, which have SiLU between them."""
-    if len(x) == 1 and (int8.takes(weights.first) or runs_in_bands(x, weights.first)):
+    if len(x) == 1 and (_rounds_in_bands(x, weights.first) or runs_in_bands(x, weights.first)):
         return res_block_in_bands(x, weights)
     hidden = bias_silu(conv(x, weights.first), weights.bias)
     hidden = conv(hidden, weights.second)
     return rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)
 
 
-def res_block_in_bands(x: Tensor, weights: ResWeights[Tensor]) -> Tensor:
+def res_block_in_bands(x: Tensor, weights: ResWeights) -> Tensor:
     """Run `res_block` on one picture in one buffer, as fresh memory and whole passes are slow on a CPU."""
     (picture,) = x
     buffer = empty_for(x, (len(picture) + 1, *picture.shape[1:]))
     hidden = buffer[1:]
     result = buffer[:-1]
-    if int8.takes(weights.first):
+    if _rounds_in_bands(x, weights.first):
         for rows, band in int8.bands(picture, weights.first, weights.bias, activation="swish"):
             hidden[rows] = band
         second = int8.bands(hidden, weights.second)
@@ -212,7 +227,7 @@ def _wider_view(x: Tensor, taps: Tensor, mix: Tensor) -> Tensor:
 @has_kernel
 def doubling_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Apply a 2x2 convolution for each of the four cells that one becomes."""
-    if not (len(x) == 1 and int8.takes(weight)):
+    if not (len(x) == 1 and _rounds_in_bands(x, weight)):
         return upsample_shuffle(conv(x, weight), bias, True)
     # Each band goes straight to its cells, which spares a buffer as large as the result.
     _, height, width, _ = x.shape

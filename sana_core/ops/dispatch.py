@@ -128,14 +128,15 @@ def _by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     """Return a kernel's result, or NotImplemented where there is no such kernel, or for input that it does not take."""
     wanted = fast_paths.kernels and name not in fast_paths.kernels_failed and x.dtype != torch.float64
     kernels_for = cuda_kernels_for if hasattr(cuda, name) else triton_kernels_for
-    if not (wanted and hasattr(kernels := cpu_kernels() if in_int8.get() else kernels_for(x.device), name)):
+    on_cpu = x.is_cpu and in_int8.get()
+    if not (wanted and hasattr(kernels := cpu_kernels() if on_cpu else kernels_for(x.device), name)):
         return NotImplemented
     try:
         result = getattr(kernels, name)(x, *args, **kwargs)
     except Exception as error:
         if is_out_of_memory(error) or (x.is_cuda and torch.cuda.is_current_stream_capturing()):
             raise
-        _give_up(name, error)
+        _give_up(name, error, is_triton=not (on_cpu or hasattr(cuda, name)))
         return NotImplemented
     if result is not NotImplemented:
         if x.is_cuda and not fast_paths.kernels_used:
@@ -144,11 +145,11 @@ def _by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
     return result
 
 
-def _give_up(name: str, error: Exception) -> None:
+def _give_up(name: str, error: Exception, is_triton: bool) -> None:
     # A missing compiler fails every kernel the same way, and is worth one line.
     if type(error) not in map(type, fast_paths.kernels_failed.values()):
         cause = last_line(error)
-        hint = "" if hasattr(cuda, name) or in_int8.get() else _portable_hint()
+        hint = _portable_hint() if is_triton else ""
         log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s).%s", name, cause, hint)
     fast_paths.kernels_failed[name] = error.with_traceback(None)
 

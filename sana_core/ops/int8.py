@@ -1,7 +1,7 @@
-"""Matmuls and convolutions in eight bits, on an x86 processor. Every range comes from the values at hand.
+"""Matmuls and convolutions in eight bits. Every range comes from the values at hand.
 
-oneDNN multiplies unsigned inputs by signed weights. The operations that round to those levels, and scale the
-products back, have kernels in `cpu`.
+On an x86 processor, oneDNN multiplies unsigned inputs by signed weights. The operations that round to those levels,
+and scale the products back, have kernels in `cpu`. A GPU's products are in `kernels`.
 """
 
 import functools
@@ -14,11 +14,19 @@ from torch import Tensor
 
 from ..devices.host_memory import empty_for, large_empty
 from ..weights.formats import Weight
-from ..weights.int8 import ALIGNMENT, Int8Weight, SwappedInt8Weight, rotated, rotation_size
+from ..weights.int8 import (
+    ALIGNMENT,
+    GROUP,
+    LARGEST_LEVEL,
+    LEAST_STEP,
+    Int8Weight,
+    SwappedInt8Weight,
+    rotated,
+    rotated_groups,
+    rotation_size,
+)
 from .dispatch import has_kernel, in_int8
 
-LARGEST_WEIGHT = 127
-LEAST_STEP = 1e-30  # A row or a channel may be all zeros.
 _PIECE_VALUES = 2**21  # A piece of a result stays in the cache until it is scaled.
 
 
@@ -29,7 +37,7 @@ class Limits(NamedTuple):
     pair: int
 
 
-FULL_RANGE = Limits(255, 2 * LARGEST_WEIGHT)
+FULL_RANGE = Limits(255, 2 * LARGEST_LEVEL)
 # Without VNNI, two neighbouring products are added in 16 bits. Rounding can add 1 to a pair, and 200 * 163 still fits.
 NARROW_RANGE = Limits(200, 162)
 
@@ -96,9 +104,17 @@ def round_rows(rows: Tensor, gains: Tensor, counts: Tensor, rotation: int, pair:
     """
     rows = rotated(rows * gains, rotation)
     pairs = rows[:, ::2] + rows[:, 1::2]
-    scales = torch.maximum(rows.abs().amax(1) / LARGEST_WEIGHT, pairs.abs().amax(1) / pair) + LEAST_STEP
+    scales = torch.maximum(rows.abs().amax(1) / LARGEST_LEVEL, pairs.abs().amax(1) / pair) + LEAST_STEP
     levels = (rows / scales[:, None]).round_()
     return levels.to(torch.int8), scales, levels @ counts * scales
+
+
+@has_kernel
+def pack_rows(rows: Tensor) -> Tensor:
+    """Rotate and round a matrix for a GPU, as `PackedInt8Weight` lays it out."""
+    rows = rotated_groups(F.pad(rows.float(), (0, -rows.shape[1] % GROUP)))
+    scales = rows.abs().amax(1, keepdim=True) / LARGEST_LEVEL + LEAST_STEP
+    return torch.cat([(rows / scales).round_().to(torch.int8), F.pad(scales.view(torch.int8), (0, GROUP - 4))], 1)
 
 
 def round_weight(decode: Callable[[slice], Tensor], outputs: int, columns: int, is_swapped: bool) -> Weight:
@@ -183,7 +199,7 @@ def takes(weight: Tensor) -> bool:
 @has_kernel
 def channel_ranges(x: Tensor) -> tuple[Tensor, Tensor]:
     """Return the least and the largest value of each channel of (height, width, channels), with zero among them."""
-    return x.amin((0, 1)).clamp_(max=0), x.amax((0, 1)).clamp_(min=0)
+    return x.amin((0, 1)).clamp_(max=0).float(), x.amax((0, 1)).clamp_(min=0).float()
 
 
 @has_kernel
@@ -194,24 +210,29 @@ def round_cells(x: Tensor, first: int, count: int, steps: Tensor, zeros: Tensor,
     return torch.addcdiv(zeros, band, steps).round_().clamp_(0, top).to(torch.uint8)
 
 
-def bands(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, activation: str = "none"
-) -> Iterator[tuple[slice, Tensor]]:
-    """Convolve one picture, with a border of one cell. Yield some rows at a time, and their results.
+def shared_steps(x: Tensor, filters: Tensor, top: int) -> tuple[Tensor, Tensor]:
+    """Return the step of each channel of a picture, and its level of zero. `filters` is rows of (taps, channels).
 
     A channel with a wide range would take all the levels. So half of the difference between the channels moves into
     the weights, which are rounded anew for each picture (Xiao et al., "SmoothQuant", arXiv 2211.10438).
     """
-    outputs, _, kernel, _ = weight.shape
-    top, pair = _limits()
-    filters = weight.permute(0, 2, 3, 1).to(x.dtype, memory_format=torch.contiguous_format)
     lows, highs = channel_ranges(x)
-    least_weights, largest_weights = channel_ranges(filters.flatten(1, 2))
+    least_weights, largest_weights = channel_ranges(filters.unflatten(1, (-1, x.shape[-1])))
     ranges = highs - lows + LEAST_STEP
     shares = ranges.sqrt() / (largest_weights - least_weights + LEAST_STEP).sqrt()
     steps = shares * (ranges / shares).amax() / top
-    zeros = (-lows / steps).round_()
-    levels, scales, offsets = round_rows(filters.flatten(1), steps.repeat(kernel**2), zeros.repeat(kernel**2), 1, pair)
+    return steps, (-lows / steps).round_()
+
+
+def bands(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: int = 1, activation: str = "none"
+) -> Iterator[tuple[slice, Tensor]]:
+    """Convolve one picture on a CPU, with a border of one cell. Yield some rows at a time, and their results."""
+    outputs, _, kernel, _ = weight.shape
+    top, pair = _limits()
+    filters = weight.permute(0, 2, 3, 1).to(x.dtype, memory_format=torch.contiguous_format).flatten(1)
+    steps, zeros = shared_steps(x, filters, top)
+    levels, scales, offsets = round_rows(filters, steps.repeat(kernel**2), zeros.repeat(kernel**2), 1, pair)
     bias = -offsets if bias is None else bias - offsets
     height, width = ((side + 2 - kernel) // stride + 1 for side in x.shape[:2])
     at_once = max(1, _PIECE_VALUES // (width * outputs))

@@ -11,7 +11,7 @@ from ..devices.hardware import upload
 from ..devices.host_memory import empty_for, output_for
 from ..weights import quants
 from ..weights.formats import QuantizedWeight, Weight
-from ..weights.int8 import Int8Weight, SwappedInt8Weight
+from ..weights.int8 import Int8Weight, PackedInt8Weight, SwappedInt8Weight
 from . import int8
 from .convolution import conv
 from .dispatch import has_kernel, replaceable
@@ -33,6 +33,8 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
         return int8.linear(x, weight, bias)
     if isinstance(weight, SwappedInt8Weight):
         return int8.swapped_linear(x, weight, bias)
+    if isinstance(weight, PackedInt8Weight):
+        return packed_linear(x, data, bias)
     if isinstance(weight, QuantizedWeight):
         return quantized_linear(x, data, bias, weight.quant)
     return _matmul(x, data, bias) if data.dtype == x.dtype else _by_slices(x, data, bias, lambda rows: rows.to(x.dtype))
@@ -44,6 +46,12 @@ def quantized_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str)
         # Blocks decode to float32, and rounding them would cost more than so small a matmul saves.
         return quantized_linear(x.float(), weight, None if bias is None else bias.float(), quant).bfloat16()
     return _by_slices(x, weight, bias, lambda rows: dequantize(rows, quant, x.shape[-1], x.dtype))
+
+
+@has_kernel
+def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The kernel rounds `x` too."""
+    return _by_slices(x, weight, bias, lambda rows: PackedInt8Weight(rows, (len(rows), x.shape[-1])).dense().to(x))
 
 
 @has_kernel
@@ -62,6 +70,12 @@ def to_int8(weight: Weight, columns: int, is_swapped: bool = False) -> Weight:
     return int8.round_weight(
         lambda rows: dense(weight.rows(rows), columns, torch.float32), weight.shape[0], columns, is_swapped
     )
+
+
+def to_packed_int8(weight: Weight, columns: int, device: torch.device) -> Weight:
+    """Round on a GPU, which is many times faster. The result is on the host, as every weight is at first."""
+    values = dense(weight.with_data(upload(weight.data, device)), columns, torch.float32)
+    return PackedInt8Weight(int8.pack_rows(values).cpu(), (len(values), columns))
 
 
 @has_kernel

@@ -1,1 +1,1 @@
-"""Running a network: placement, CUDA graphs, LoRAs and FP8, all of which change its layers from outside."""
+"""Running a network: placement, CUDA graphs, LoRAs and int8, all of which change its layers from outside."""

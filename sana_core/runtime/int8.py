@@ -12,20 +12,20 @@ from torch import Tensor
 
 from .. import __version__, ops
 from ..devices.hardware import CPU, computing_on, fast_paths
-from ..devices.precision import INT8
 from ..errors import SanaError
 from ..files.writing import cache_folder, write_whole
 from ..models.autoencoder import LATENT_SCALE, Autoencoder, Upsample, run_stages
 from ..models.gemma import Gemma
 from ..models.layers import Linear, Network
 from ..models.sana import Conditioning, Denoiser
-from ..ops.dispatch import computing_in_int8, cpu_kernels
+from ..ops.dispatch import computing_in_int8, cpu_kernels, uses_triton
 from ..ops.int8 import limits
-from ..ops.matmul import to_int8
+from ..ops.matmul import to_int8, to_packed_int8
 from ..weights.formats import Weight
 from ..weights.int8 import ALIGNMENT
 from .runner import Runner
 
+NEEDS = "an x86 CPU with AVX2, or Triton and an NVIDIA card from the RTX 30 series on"
 LEAST_DECIBELS = 40
 WORST_ERROR = 0.06
 _DECODE = "decode"
@@ -34,21 +34,24 @@ _PROMPT = (2, 235250, 3118, 25341, 30702, 575, 5271, 8529, 696, 29819, 235269, 4
 
 
 def runs_on(device: torch.device) -> bool:
-    return device.type == "cpu" and limits() is not None
+    return limits() is not None if device.type == "cpu" else uses_triton(device)
 
 
 def pays_on(device: torch.device) -> bool:
-    """Return whether int8 is faster. Without Numba, the passes that round take the time that the products save."""
-    return runs_on(device) and fast_paths.kernels and cpu_kernels() is not None
+    """Return whether `auto` considers int8. Without Numba, the rounding takes the time that the products save."""
+    return device.type == "cpu" and runs_on(device) and fast_paths.kernels and cpu_kernels() is not None
 
 
-def apply_int8(runner: Runner) -> None:
+def apply_int8(runner: Runner, device: torch.device) -> None:
     """Replace the matmuls' weights one by one, so that none is held twice. Convolutions round theirs as they run."""
-    runner.rounding = INT8
+    runner.is_int8 = True
     _separate_shortcuts(runner.network)
-    with computing_on(CPU), computing_in_int8():
+    with computing_on(device), computing_in_int8():
         for layer in _matmuls(runner.network):
-            layer.matrix = to_int8(layer.matrix, layer.inputs, _is_swapped(runner.network))
+            if device.type == "cpu":
+                layer.matrix = to_int8(layer.matrix, layer.inputs, _is_swapped(runner.network))
+            else:
+                layer.matrix = to_packed_int8(layer.matrix, layer.inputs, device)
 
 
 def _is_swapped(network: Network) -> bool:

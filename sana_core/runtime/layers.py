@@ -8,11 +8,7 @@ import torch
 from torch import Tensor
 
 from .. import ops
-from ..devices.hardware import upload
-from ..models.autoencoder import Stage
-from ..models.dcae import ResBlock
 from ..models.layers import Linear, frozen
-from ..ops import float8
 
 Value = TypeVar("Value")
 
@@ -57,38 +53,3 @@ def fuse(linears: Sequence[Linear]) -> tuple[Linear, ...]:
     """Return layers that take the same input as few matmuls as their formats allow."""
     neighbours = groupby(linears, lambda linear: (linear.matrix.type_name, linear.weight.shape[1]))
     return tuple(FusedLinear(list(members)) for _, members in neighbours)
-
-
-class Float8Linear(Linear):
-    """A matmul on an FP8 copy of its weight. The weight itself stays, as ComfyUI's patches change it."""
-
-    def __init__(self, plain: Linear, cache: Cache) -> None:
-        super().__init__(plain.inputs, plain.outputs)
-        self.matrix = plain.matrix
-        self.bias = plain.bias
-        self.cache = cache
-
-    def forward(self, x: Tensor) -> Tensor:
-        is_resident = self.weight.device == x.device
-        weight = self.cache.remember(id(self), self._rounded, x) if is_resident else self._rounded(x)
-        return float8.float8_linear(x, weight, self.bias)
-
-    def _rounded(self, x: Tensor) -> float8.Float8:
-        return float8.to_float8(ops.dense(self.matrix.with_data(upload(self.weight, x.device)), self.inputs, x.dtype))
-
-
-class Float8Blocks(Stage):
-    """ResBlocks in a row, each of which hands the next its input in FP8."""
-
-    def __init__(self, blocks: list[ResBlock], cache: Cache) -> None:
-        channels = len(blocks[0].conv1.weight)
-        super().__init__(footprint=(3 if channels <= float8.NORMED_CHANNELS else 5) * channels)
-        self.blocks = blocks
-        self.cache = cache
-        self.reach = sum(block.reach for block in blocks)
-
-    def forward(self, x: Tensor) -> Tensor:
-        chain = self.cache.remember(
-            id(self), lambda: float8.Float8Chain.of([block.weights(x) for block in self.blocks])
-        )
-        return float8.float8_res_blocks(x, chain)

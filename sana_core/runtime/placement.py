@@ -18,7 +18,7 @@ from ..models.gemma import Gemma
 from ..models.layers import Conv, Linear, Network, SideBySide, frozen
 from ..ops.matmul import dense
 from ..weights.formats import DenseWeight, QuantizedWeight, Weight
-from .layers import Float8Linear, fuse
+from .layers import fuse
 
 Plan = dict["Unit", torch.dtype | None]  # the resident units, each with the type that it is dequantized to
 _TO_KEEP_FREE = 2**32  # beside dequantized weights: for the other networks as they are stored, and for a decode
@@ -37,16 +37,12 @@ class Unit:
         self.is_pinned = False
         self.dequantized_to: torch.dtype | None = None
         self.group = module if isinstance(module, SideBySide) else None
-        self._float8_bytes = {
-            layer: layer.inputs * layer.outputs for layer in self.layers if isinstance(layer, Float8Linear)
-        }
-        self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host) + sum(self._float8_bytes.values())
+        self._stored_bytes = sum(weight.data.nbytes for weight in self.on_host)
 
     @property
     def held_bytes(self) -> int:
-        """What it takes while resident. An FP8 copy needs its room, but is made only when it is first used."""
-        unmade = sum(size for layer, size in self._float8_bytes.items() if id(layer) not in layer.cache)
-        return self.device_bytes(self.dequantized_to) - unmade
+        """What it takes while resident."""
+        return self.device_bytes(self.dequantized_to)
 
     def device_bytes(self, dequantized_to: torch.dtype | None) -> int:
         total = self._stored_bytes
@@ -75,8 +71,6 @@ class Unit:
                 layer.matrix = weight
             else:
                 layer.weight = frozen(weight.data)
-            if isinstance(layer, Float8Linear):
-                layer.cache.pop(id(layer), None)
         self.unfuse()
 
 

@@ -49,7 +49,7 @@ class Runner(Generic[Net]):
         self.host_cache = Cache()  # This one outlasts a move.
         self.placement: Placement | None = None
         self.memory: GpuMemory | None = None
-        self.rounding: str | None = None  # the name of a precision that some layers have in place of `dtype`
+        self.is_int8 = False  # in its large layers
         self.check_cancelled: Callable[[], None] = lambda: None
         self._upsamples = [module for module in network.modules() if isinstance(module, Upsample)]
 
@@ -60,7 +60,7 @@ class Runner(Generic[Net]):
 
     @property
     def precision(self) -> str:
-        return self.rounding or dtype_name(self.network.dtype)
+        return INT8 if self.is_int8 else dtype_name(self.network.dtype)
 
     @property
     def units(self) -> list[Unit]:
@@ -126,7 +126,7 @@ class Runner(Generic[Net]):
     def run(self, compute: Callable[[], Tensor]) -> Tensor:
         """Compute on the network's device. A mapped file that changes meanwhile spoils the result."""
         require_unchanged(self.mapped_files)
-        with computing_on(self.device), computing_in_int8(self.rounding == INT8), reusing_memory():
+        with computing_on(self.device), computing_in_int8(self.is_int8), reusing_memory():
             result = self._within_memory(compute)
             if self.network.dtype == torch.float16 and not is_finite(result):
                 del result

@@ -10,8 +10,16 @@ from ..models.autoencoder import Autoencoder
 from ..models.gemma import Gemma
 from ..models.layers import Network
 from ..models.sana import Conditioning, Transformer
-from ..ops.dispatch import triton_kernels_for, uses_triton
+from ..ops.dispatch import computing_in_int8, triton_kernels_for, uses_triton
 from .runner import Runner
+
+
+def start_gpu(device: torch.device) -> None:
+    """Start CUDA and Triton, which takes as long as reading the files."""
+    if device.type == "cuda":
+        with computing_on(device):
+            torch.zeros(1, device=device)
+            uses_triton(device)
 
 
 def warm_up(runner: Runner, device: torch.device) -> None:
@@ -20,7 +28,7 @@ def warm_up(runner: Runner, device: torch.device) -> None:
         return
     try:
         runner.enter(device)
-        with computing_on(device), kernels.launch.dry_run():
+        with computing_on(device), computing_in_int8(runner.is_int8), kernels.launch.dry_run():
             for unit in runner.units:
                 unit.fuse()
             _dry_run(runner.network, device)

@@ -15,22 +15,25 @@ from torch import Tensor
 from .formats import Weight
 
 ALIGNMENT = 32  # A row's length must be a multiple of this.
+GROUP = 2 * ALIGNMENT
+LARGEST_LEVEL = 127
+LEAST_STEP = 1e-30  # A row or a channel may be all zeros.
 
 
 def rotation_size(columns: int) -> int:
     """Return how many values each one is mixed with."""
-    return math.gcd(columns, 2 * ALIGNMENT)
+    return math.gcd(columns, GROUP)
 
 
 @functools.cache
-def _hadamard(size: int) -> Tensor:
+def hadamard(size: int) -> Tensor:
     pair = torch.tensor([[1.0, 1.0], [1.0, -1.0]], dtype=torch.float64, device="cpu") / math.sqrt(2)
     return functools.reduce(torch.kron, [pair] * (size.bit_length() - 1), pair.new_ones(1, 1))
 
 
 def rotated(rows: Tensor, size: int) -> Tensor:
     """Cut each row into `size` pieces, and mix the pieces. Doing it twice gives the rows back."""
-    return (_hadamard(size).to(rows) @ rows.unflatten(-1, (size, -1))).flatten(-2)
+    return (hadamard(size).to(rows) @ rows.unflatten(-1, (size, -1))).flatten(-2)
 
 
 @dataclass(frozen=True)
@@ -60,3 +63,24 @@ class SwappedInt8Weight(Weight):
 
     def dense(self) -> Tensor:
         return rotated(self.data * self.steps[:, None] + self.lows[:, None], rotation_size(self.shape[1]))
+
+
+@dataclass(frozen=True)
+class PackedInt8Weight(Weight):
+    """A GPU's form. Each row of `data` is whole groups of levels, and one more group that begins with its scale.
+
+    So it is one tensor, which can be joined to others, pinned and streamed as any weight is.
+    """
+
+    def dense(self) -> Tensor:
+        scales = self.data[:, -GROUP:].view(torch.float32)[:, :1]
+        return rotated_groups(self.data[:, :-GROUP] * scales)[:, : self.shape[1]]
+
+
+def packed_width(columns: int) -> int:
+    return columns + -columns % GROUP + GROUP
+
+
+def rotated_groups(rows: Tensor) -> Tensor:
+    """Mix the values within each group of neighbours, which a GPU reads together."""
+    return (rows.unflatten(-1, (-1, GROUP)) @ hadamard(GROUP).to(rows)).flatten(-2)

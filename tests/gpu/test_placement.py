@@ -15,7 +15,6 @@ from sana_core.loading import load_model
 from sana_core.runtime import gpu_memory
 from sana_core.runtime.gpu_memory import GpuMemory, Residency
 from sana_core.runtime.graphs import Graphs
-from sana_core.runtime.quantizing import obstacle_on
 from sana_core.weights.formats import QuantizedWeight
 from support.compare import level_gap, psnr
 from support.models import random_lora, tensors_of, write_lora
@@ -168,15 +167,3 @@ def test_garbage_with_graphs_does_not_spoil_a_capture():
 
     graphs.run(dropping_the_old, [x])
     assert len(graphs) == 1
-
-
-@pytest.mark.parametrize("files", ["diffusers", "gguf"])
-def test_float8_gives_one_picture_replayed_or_streamed(tiny, files):
-    if cause := obstacle_on(torch.device("cuda")):
-        pytest.skip(cause)
-    pictures = []
-    for offload in (False, True):
-        pipeline = Pipeline.load(tiny / files, dtype="float8", offload=offload)
-        pictures += [pipeline("a red fox", width=224, height=160)[0] for _ in range(5)]
-        assert pipeline.model.denoiser.precision == "float8" and pipeline.model.denoiser.graphs.replays
-    assert min(psnr(picture, pictures[0]) for picture in pictures) > 30

@@ -13,7 +13,7 @@ CUDA_CASES, TRITON_CASES = {}, {}
 
 def plain_form(name):
     """With the kernels switched off, an operation that is made of others is plain too."""
-    operation = getattr(matmul if name in ("dequantize", "quantized_linear") else ops, name)
+    operation = getattr(ops if hasattr(ops, name) else matmul, name)
     return getattr(operation, "__wrapped__", operation)
 
 

@@ -8,7 +8,7 @@ from numba import prange
 from numpy import ndarray
 from torch import Tensor
 
-from ..int8 import LARGEST_WEIGHT, LEAST_STEP
+from ...weights.int8 import LARGEST_LEVEL, LEAST_STEP
 from .launch import helper, kernel
 
 _MAGNITUDE = 0x7FFFFFFF  # the bits of a float32 but for its sign
@@ -49,7 +49,7 @@ def _round_rows(
             _rotate(row, rotation)
             peak = i32(0)
             for at in range(len(row) // 2):
-                single = np.maximum(abs(row[2 * at]), abs(row[2 * at + 1])) * f32(1 / LARGEST_WEIGHT)
+                single = np.maximum(abs(row[2 * at]), abs(row[2 * at + 1])) * f32(1 / LARGEST_LEVEL)
                 both = abs(row[2 * at] + row[2 * at + 1]) * f32(1 / pair)
                 peak = max(peak, np.float32(np.maximum(single, both)).view(np.int32))
             scale = np.int32(peak).view(np.float32) + f32(LEAST_STEP)

@@ -59,10 +59,9 @@ def rms_norm(
     bias: Tensor | None = None,
     residual: Tensor | None = None,
     relu: bool = False,
-    out: Tensor | None = None,
 ) -> Tensor:
     rows = x.reshape(-1, x.shape[-1])
-    out = x.new_empty(x.shape) if out is None else out
+    out = x.new_empty(x.shape)
     residual = None if residual is None else residual.to(x.dtype).contiguous()
     tensors = (rows, weight.float().contiguous(), _float(bias), residual, out)
     groups = weight.numel() // x.shape[-1]
