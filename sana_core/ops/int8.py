@@ -242,3 +242,14 @@ def bands(
         band = round_cells(x, start * stride - 1, (rows.stop - start - 1) * stride + kernel, steps, zeros, top)
         packed = _pack_filters(levels, scales, band.shape, kernel, stride) if packed is None else packed
         yield rows, _convolve(band, packed, scales, bias, stride, activation)
+
+
+@has_kernel
+def add_shortcut(result: Tensor, x: Tensor) -> Tensor:
+    """Add DC-AE's channel-to-space shortcut of `x` to its doubled `result`, in place."""
+    repeats = 4 * result.shape[3] // x.shape[3]
+    channels = x if repeats <= 4 else x.repeat_interleave(repeats // 4, 3)
+    step = max(1, 4 // repeats)
+    for cell in range(4):
+        result[:, cell // 2 :: 2, cell % 2 :: 2] += channels[..., cell // repeats :: step]
+    return result

@@ -19,7 +19,7 @@ from ..models.gemma import Gemma
 from ..models.layers import Linear, Network
 from ..models.sana import Conditioning, Denoiser
 from ..ops.dispatch import computing_in_int8, cpu_kernels, uses_triton
-from ..ops.int8 import limits
+from ..ops.int8 import add_shortcut, limits
 from ..ops.matmul import to_int8, to_packed_int8
 from ..weights.formats import Weight
 from ..weights.int8 import ALIGNMENT
@@ -70,16 +70,7 @@ def _separate_shortcuts(network: Network) -> None:
     for stage in network.modules():
         if isinstance(stage, Upsample) and stage.shortcut:
             stage.shortcut = False
-            stage.register_forward_hook(_add_shortcut)
-
-
-def _add_shortcut(stage: Upsample, inputs: tuple[Tensor], result: Tensor) -> None:
-    (x,) = inputs
-    repeats = 4 * result.shape[3] // x.shape[3]
-    channels = x if repeats <= 4 else x.repeat_interleave(repeats // 4, 3)
-    step = max(1, 4 // repeats)
-    for cell in range(4):
-        result[:, cell // 2 :: 2, cell % 2 :: 2] += channels[..., cell // repeats :: step]
+            stage.register_forward_hook(lambda _, inputs, result: add_shortcut(result, *inputs))
 
 
 class Trial(dict[str, float]):

@@ -3,8 +3,10 @@
 from itertools import groupby
 
 import torch
+import torch.nn.functional as F
 
 from ..devices.hardware import computing_on
+from ..devices.precision import choose_dtype
 from ..errors import first_line, log
 from ..models.autoencoder import Autoencoder
 from ..models.gemma import Gemma
@@ -15,11 +17,14 @@ from .runner import Runner
 
 
 def start_gpu(device: torch.device) -> None:
-    """Start CUDA and Triton, which takes as long as reading the files."""
+    """Make a first call of cuBLAS, cuDNN and Triton. Starting them takes as long as reading the files."""
     if device.type == "cuda":
         with computing_on(device):
-            torch.zeros(1, device=device)
-            uses_triton(device)
+            x = torch.zeros(32, 32, 1, 32, device=device, dtype=choose_dtype(device))
+            F.linear(x, x[0, :, 0], x[0, 0, 0])
+            F.conv2d(x, x)
+            if uses_triton(device) and (kernels := triton_kernels_for(device)):
+                kernels.channel_ranges(x)
 
 
 def warm_up(runner: Runner, device: torch.device) -> None:

@@ -84,6 +84,13 @@ def test_the_steps_after_a_convolution(name, arguments):
     assert 0.004 < relative_error(result, plain_form(name)(*exact)) < NOISE
 
 
+@pytest.mark.parametrize(("inputs", "outputs"), [(320, 160), (32, 32), (16, 32)])
+def test_the_shortcut_is_that_of_the_plain_form(inputs, outputs):
+    new = Maker(DTYPE, DEVICE)
+    result, x = new(2, 6, 38, outputs), new(2, 3, 19, inputs)
+    assert torch.equal(kernels.add_shortcut(result.clone(), x), int8.add_shortcut(result, x))
+
+
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("bad", [torch.nan, torch.inf, -torch.inf])
 def test_zeros_stay_zeros_and_an_overflow_is_not_hidden(bad, monkeypatch):

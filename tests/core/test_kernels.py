@@ -21,7 +21,8 @@ TOLERANCES = {torch.float32: 1e-5, torch.float16: 2e-3} | ({torch.bfloat16: 1e-2
 
 
 def test_every_kernel_has_a_case():
-    in_int8 = {"pack_rows", "packed_linear", "channel_ranges", "rounded_conv"}  # test_int8_kernels.py has those
+    # test_int8_kernels.py has these.
+    in_int8 = {"add_shortcut", "channel_ranges", "pack_rows", "packed_linear", "rounded_conv"}
     cases = {name.partition("-")[0] for name in (*TRITON_CASES, *FUSED_CASES)}
     assert cases == {name for name, each in vars(kernels).items() if callable(each)} - in_int8
 

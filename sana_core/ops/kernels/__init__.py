@@ -1,7 +1,7 @@
 """Triton kernels for the operations that use tensor cores. Importing this needs Triton."""
 
 from .depthwise import multiscale
-from .int8 import packed_linear, rounded_conv
+from .int8 import add_shortcut, packed_linear, rounded_conv
 from .linear_attention import attention_apply, attention_sums
 from .matmul import quantized_linear
 from .rounding import channel_ranges, pack_rows

@@ -3,6 +3,7 @@
 Channels come last, so the taps of one row of a filter are one run of bytes. A matmul is a filter with one such row.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -30,11 +31,16 @@ class Tile(NamedTuple):
     stages: int
 
 
-# Smaller tiles wait for the L2 cache. These fit the 99 KB of shared memory of a consumer card.
-TALL = Tile(256, 128, 64, 8, 4)
-WIDE = Tile(128, 256, 64, 8, 4)
-MATMUL = Tile(128, 128, 64, 4, 4)
-FEW_TOKENS = Tile(64, 64, 64, 4, 5)
+# Triton waits for each int8 product, so a processor needs two programs at once. Smaller tiles wait for the L2 cache.
+_CONSUMER = Tile(128, 128, 64, 4, 4)  # Two of these fit in 99 KB of shared memory.
+_DATA_CENTRE = Tile(128, 128, 128, 4, 3)
+_FEW_TOKENS = Tile(64, 128, 128, 4, 3)
+
+
+@functools.cache
+def _tile_for(device: torch.device) -> Tile:
+    is_roomy = device.type == "cuda" and torch.cuda.get_device_capability(device) in ((9, 0), (10, 0))
+    return _DATA_CENTRE if is_roomy else _CONSUMER
 
 
 @triton.jit(do_not_specialize=["cells", "width", "line"])
@@ -58,28 +64,34 @@ def _product(
     row = phase * outputs + tl.minimum(lane, outputs - 1)
     inputs = x + read[:, None].to(tl.int64) * channels + tl.arange(0, DEPTH)[None, :]
     weights = weight + row[None, :] * weight_width + tl.arange(0, DEPTH)[:, None]
+    # These come first, so that the products hide their latency.
+    trailer = weight_floats + (row + 1) * (weight_width // 4) - _TRAILER
+    scales = tl.load(trailer)
+    shifts = tl.zeros((LANES,), tl.float32) if bias is None else tl.load(bias + row).to(tl.float32)
+    if SIDE == 1:
+        steps = tl.load(x_floats + (read.to(tl.int64) + 1) * (channels // 4) - _TRAILER)
+    elif gain is None:
+        shifts -= tl.load(trailer + 1)
+    else:
+        offsets, gains = tl.load(trailer + 1), tl.load(gain + row)
     sums = tl.zeros((ROWS, LANES), tl.int32)
     for start in range(0, SIDE * run, DEPTH):
         skipped = ((start >= run).to(tl.int32) + (start >= 2 * run).to(tl.int32)) * (line * channels - run)
         sums = tl.dot(tl.load(inputs + (start + skipped)), tl.load(weights + start), sums, out_dtype=tl.int32)
-    trailer = weight_floats + (row[None, :] + 1) * (weight_width // 4) - _TRAILER
-    total = sums.to(tl.float32) * tl.load(trailer)
+    is_real = lane < outputs
+    total = sums.to(tl.float32) * tl.where(is_real, scales, 0.0)[None, :]
     if SIDE == 1:
-        total *= tl.load(x_floats + (read[:, None].to(tl.int64) + 1) * (channels // 4) - _TRAILER)
-    else:
-        total -= tl.load(trailer + 1)
-    is_real = lane[None, :] < outputs
+        total *= steps[:, None]
     if gain is not None:
-        total *= tl.rsqrt(tl.sum(tl.where(is_real, total * total, 0.0), 1, keep_dims=True) / outputs + eps)
-        total *= tl.load(gain + row[None, :])
-    if bias is not None:
-        total += tl.load(bias + row[None, :]).to(tl.float32)
+        total -= tl.where(is_real, offsets, 0.0)[None, :]
+        total *= tl.rsqrt(tl.sum(total * total, 1, keep_dims=True) / outputs + eps) * gains[None, :]
+    total += shifts[None, :]
     if SILU:
         total = quick_silu(total)
     written = cell
     if PHASES > 1:
         written = (cell // width * 2 + phase // 2) * 2 * width + cell % width * 2 + phase % 2
-    at, inside = written[:, None].to(tl.int64) * outputs + lane[None, :], (cell[:, None] < cells) & is_real
+    at, inside = written[:, None].to(tl.int64) * outputs + lane[None, :], (cell[:, None] < cells) & is_real[None, :]
     total = total.to(out.dtype.element_ty)
     if residual is not None:
         total += tl.load(residual + at, inside)
@@ -90,7 +102,7 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     tokens = pack_rows(x.reshape(-1, x.shape[-1]))
     count, width = tokens.shape
     out = x.new_empty(*x.shape[:-1], len(weight))
-    tile = MATMUL if count > MATMUL.rows else FEW_TOKENS
+    tile = _tile_for(x.device) if count > _FEW_TOKENS.rows else _FEW_TOKENS
     launch(
         _product, (blocks(count, tile.rows) * blocks(len(weight), tile.lanes),),
         tokens, tokens.view(torch.float32), weight, weight.view(torch.float32), bias, None, None, out,
@@ -98,10 +110,6 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         tile.rows, tile.lanes, math.gcd(width - GROUP, tile.depth), warps=tile.warps, stages=tile.stages,
     )  # fmt: skip
     return out
-
-
-def _tile_for(outputs: int) -> Tile:
-    return TALL if outputs <= TALL.lanes else WIDE
 
 
 def _convolve(
@@ -115,7 +123,7 @@ def _convolve(
     outputs = len(weight) // zoom**2
     rows, columns = blocks(height, stride), blocks(width, stride)
     out = x.new_empty(len(x), zoom * rows, zoom * columns, outputs)
-    tile = _tile_for(outputs)
+    tile = _tile_for(x.device)
     filters = as_rows(weight)
     for number, picture in enumerate(x):
         steps, zeros = shared_steps(picture, filters, FULL_RANGE.input)
@@ -142,7 +150,34 @@ def rounded_doubling(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def rounded_res_block(x: Tensor, weights: ResWeights) -> Tensor:
     hidden = _convolve(x, weights.first, weights.bias, silu=True)
-    if x.shape[-1] <= _tile_for(x.shape[-1]).lanes:  # A norm needs all of a cell's channels in one tile.
+    if x.shape[-1] <= _tile_for(x.device).lanes:  # A norm needs all of a cell's channels in one tile.
         return _convolve(hidden, weights.second, weights.shift, gain=weights.gain, eps=weights.eps, residual=x)
     hidden = _convolve(hidden, weights.second, None)
     return rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)
+
+
+@triton.jit(do_not_specialize=["width"])
+def _shortcut(
+    result: tl.tensor, x: tl.tensor, width: tl.tensor, outputs: tl.tensor,
+    REPEATS: tl.constexpr, COLUMNS: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
+    await_inputs()
+    row = tl.program_id(0).to(tl.int64)
+    column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[:, None]
+    lane = tl.program_id(2) * LANES + tl.arange(0, LANES)[None, :]
+    inside = (column < width) & (lane < outputs)
+    inputs = 4 * outputs // REPEATS
+    for phase in tl.static_range(4):
+        at = result + ((2 * row + phase // 2) * 2 * width + 2 * column + phase % 2) * outputs + lane
+        repeated = tl.load(x + (row * width + column) * inputs + (4 * lane + phase) // REPEATS, inside)
+        tl.store(at, tl.load(at, inside) + repeated, inside)
+
+
+def add_shortcut(result: Tensor, x: Tensor) -> Tensor:
+    if not result.is_contiguous():
+        return NotImplemented
+    count, height, width, inputs = x.shape
+    outputs = result.shape[3]
+    grid = count * height, blocks(width, 16), blocks(outputs, 128)
+    launch(_shortcut, grid, result, x.contiguous(), width, outputs, 4 * outputs // inputs, 16, 128)
+    return result

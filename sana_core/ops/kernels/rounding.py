@@ -14,7 +14,6 @@ from .launch import await_inputs, dot_precision, launch, padded
 _GROUP = tl.constexpr(GROUP)
 _LARGEST_LEVEL = tl.constexpr(LARGEST_LEVEL)
 _LEAST_STEP = tl.constexpr(LEAST_STEP)
-_ROWS = 32
 _TILE_VALUES = 8192
 _CELLS_IN_A_RANGE = 1024
 
@@ -84,10 +83,11 @@ def pack_rows(rows: Tensor, gains: Tensor | None = None, counts: Tensor | None =
     rows = rows if rows.stride(1) == 1 else rows.contiguous()
     count, columns = rows.shape
     packed = rows.new_empty(count, packed_width(columns), dtype=torch.int8)
+    at_once = 64 if count > 256 else 16
     launch(
-        _pack, (blocks(count, _ROWS),), rows, gains, counts, _mixing(rows.dtype, rows.device),
+        _pack, (blocks(count, at_once),), rows, gains, counts, _mixing(rows.dtype, rows.device),
         packed, packed.view(torch.float32), count, columns, rows.stride(0), packed.shape[1],
-        _ROWS, dot_precision(rows), stages=4,
+        at_once, dot_precision(rows), stages=4,
     )  # fmt: skip
     return packed
 
@@ -101,7 +101,7 @@ def _ranges(
     lane = tl.minimum(tl.program_id(1) * LANES, channels - LANES) + tl.arange(0, LANES)
     lane = tl.max_contiguous(tl.multiple_of(lane, 16), LANES)
     lows, highs = tl.zeros((ROWS, LANES), tl.float32), tl.zeros((ROWS, LANES), tl.float32)
-    for start in range(0, SHARE, ROWS):
+    for start in tl.range(0, SHARE, ROWS, num_stages=4):
         cell = tl.minimum(tl.program_id(0) * SHARE + start + tl.arange(0, ROWS), cells - 1).to(tl.int64)
         values = tl.load(x + cell[:, None] * channels + lane).to(tl.float32)
         lows, highs = tl.minimum(lows, values), tl.maximum(highs, values, tl.PropagateNan.ALL)
