@@ -81,7 +81,8 @@ def _takes_int8(checkpoint: Checkpoint, component: Component, device: torch.devi
         if not int8.runs_on(device):
             usual = dtype_name(choose_dtype(device, may_overflow=component is Component.VAE))
             log.warning("The %s computes in %s, as int8 needs %s", component.label, usual, int8.NEEDS)
-        return int8.runs_on(device)
+        # On a GPU, rounding for TAESANA's narrow layers takes longer than the products save.
+        return int8.runs_on(device) and (device.type == "cpu" or not is_taesana(checkpoint.tensors))
     if dtype_name(dtype) != "auto" or (trial := _int8_trial(checkpoint, component, device)) is None:
         return False
     if not trial.is_passed:

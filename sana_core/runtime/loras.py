@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from ..weights.low_rank import Change, Difference, Factors, Kronecker, Lora
 
 Owners = tuple[int, ...]  # LoRAs, by their place among those in use
 OwnedChange = tuple[int, str, Change]  # its LoRA's place, its parameter's name, and the change
+_MOST_IDLE = 4
+_IDLE_BYTES = 128 * 2**20
 
 
 class Strengths:
@@ -116,32 +119,58 @@ class Site(NamedTuple):
     mixes_channels: bool  # It is a full convolution beside a depthwise one.
 
 
+@dataclass
+class _Combination:
+    """The adapters of some LoRAs. Each comes with its site, the module to change, and its columns there."""
+
+    loras: tuple[Lora, ...]
+    strengths: Strengths
+    adapters: list[tuple[Site, nn.Module, slice, Adapter]]
+    device: torch.device | None = None
+
+    @cached_property
+    def nbytes(self) -> int:
+        return sum(buffer.nbytes for *_, adapter in self.adapters for buffer in adapter.buffers())
+
+    def is_of(self, loras: Sequence[Lora]) -> bool:
+        return [id(lora.changes) for lora in loras] == [id(lora.changes) for lora in self.loras]
+
+
 class Loras:
     """The LoRAs that a network uses. They touch its layers only inside `applied`."""
 
     def __init__(self, network: Network) -> None:
-        self.in_use: tuple[Lora, ...] = ()
         self._network = network
-        self._strengths = Strengths(network.dtype)
-        self._adapters: list[tuple[Site, nn.Module, slice, Adapter]] = []  # with the module to change, and its columns
-        self._device: torch.device | None = None
+        self._plain = self._current = _Combination((), Strengths(network.dtype), [])
+        self._idle: list[_Combination] = []  # the last one used first
+
+    @property
+    def in_use(self) -> tuple[Lora, ...]:
+        return self._current.loras
 
     def differ_only_in_strength(self, loras: Sequence[Lora]) -> bool:
-        return [id(lora.changes) for lora in loras] == [id(lora.changes) for lora in self.in_use]
+        return self._current.is_of(loras)
 
     def use(self, loras: Sequence[Lora]) -> None:
-        """Put these in the place of those in use. That costs nothing if only their strengths differ."""
-        if not self.differ_only_in_strength(loras):
-            # The old ones go first, so that running out of memory leaves the plain model.
-            self.in_use = ()
-            self._adapters = []
-            self._device = None
-            self._strengths = Strengths(self._network.dtype)
-            self._adapters = list(self._build(loras))
-        self._strengths.set(tuple(lora.strength for lora in loras))
-        self.in_use = tuple(loras)
+        """Put these in the place of those in use. That costs nothing if only their strengths differ.
 
-    def _build(self, loras: Sequence[Lora]) -> Iterable[tuple[Site, nn.Module, slice, Adapter]]:
+        Building adapters takes as long as several pictures on a GPU, so the last few are kept for their next turn.
+        """
+        if not self._current.is_of(loras):
+            known = next((each for each in (self._plain, *self._idle) if each.is_of(loras)), None)
+            self._set_aside(known)  # The old ones go first, so that running out of memory leaves the plain model.
+            strengths = Strengths(self._network.dtype)
+            self._current = known or _Combination(tuple(loras), strengths, list(self._build(loras, strengths)))
+        self._current.strengths.set(tuple(lora.strength for lora in loras))
+        self._current.loras = tuple(loras)
+
+    def _set_aside(self, wanted: _Combination | None) -> None:
+        idle = [each for each in (self._current, *self._idle) if each is not wanted and each.loras][:_MOST_IDLE]
+        totals = accumulate(each.nbytes for each in idle)
+        self._idle = [each for each, total in zip(idle, totals, strict=True) if total <= _IDLE_BYTES]
+        self._current = self._plain
+
+    def _build(self, loras: Sequence[Lora], strengths: Strengths) -> Iterable[tuple[Site, nn.Module, slice, Adapter]]:
         by_site: dict[Site, list[OwnedChange]] = {}
         for owner, lora in enumerate(loras):
             for name, changes in lora.changes.items():
@@ -155,15 +184,16 @@ class Loras:
             layer = self._network.get_submodule(site.path)
             _, parameter, _ = owned[0]
             outputs = shapes[f"{site.path}.{parameter}".removeprefix(".")][0]
-            adapter = Adapter(owned, outputs, self._strengths, self._network.dtype)
+            adapter = Adapter(owned, outputs, strengths, self._network.dtype)
             yield site, *groups.get(layer, (layer, slice(None))), adapter
 
     def to(self, device: torch.device) -> None:
-        if device != self._device:
-            self._device = None  # The move may run out of memory halfway.
-            for *_, adapter in self._adapters:
+        self._idle = [each for each in self._idle if each.device == device]
+        if device != self._current.device:
+            self._current.device = None  # The move may run out of memory halfway.
+            for *_, adapter in self._current.adapters:
                 adapter.to(device)
-            self._device = device
+            self._current.device = device
 
     @contextmanager
     def applied(self, device: torch.device, for_noise: bool = False) -> Iterator[None]:
@@ -172,7 +202,7 @@ class Loras:
         with ExitStack() as undo:
             if for_noise:  # The last layer then gives only its LoRA's branch.
                 undo.enter_context(self._network.get_submodule("proj_out").register_forward_hook(_zeroed))
-            for site, layer, columns, adapter in self._adapters:
+            for site, layer, columns, adapter in self._current.adapters:
                 if site.is_for_noise != for_noise:
                     continue
                 if isinstance(layer, Linear | SideBySide):

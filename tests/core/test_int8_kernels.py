@@ -84,7 +84,7 @@ def test_the_steps_after_a_convolution(name, arguments):
     assert 0.004 < relative_error(result, plain_form(name)(*exact)) < NOISE
 
 
-@pytest.mark.parametrize(("inputs", "outputs"), [(320, 160), (32, 32), (16, 32)])
+@pytest.mark.parametrize(("inputs", "outputs"), [(320, 160), (32, 32)])
 def test_the_shortcut_is_that_of_the_plain_form(inputs, outputs):
     new = Maker(DTYPE, DEVICE)
     result, x = new(2, 6, 38, outputs), new(2, 3, 19, inputs)

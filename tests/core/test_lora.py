@@ -1,5 +1,7 @@
 import json
 import math
+from dataclasses import replace
+from unittest.mock import Mock
 
 import peft
 import pytest
@@ -121,6 +123,21 @@ def test_a_new_strength_reads_and_rebuilds_nothing(tiny, tmp_path, factors, weig
     for each, latent in zip(strengths, expected, strict=True):
         ours.use_loras(list(zip(files, each, strict=True)))
         assert torch.equal(latent_of(ours), latent)
+
+
+@pytest.mark.parametrize(("room", "builds"), [(2**30, 2), (0, 5)])
+def test_loras_that_take_turns_are_built_once_if_they_are_small(tiny, tmp_path, factors, monkeypatch, room, builds):
+    files = write_lora(tmp_path / "a.sft", factors), write_lora(tmp_path / "b.sft", {QUERY: factors[QUERY]})
+    turns = [[(0, 1)], [(1, 1)], [(0, -0.5)], [], [(1, 2)], [(0, 1)]]
+    expected = [latent_of(load(tiny, loras=[(files[at], strength) for at, strength in turn])) for turn in turns]
+    ours = load(tiny)
+    read, loras = ours.read_loras(files), ours.model.denoiser.loras
+    monkeypatch.setattr("sana_core.runtime.loras._IDLE_BYTES", room)
+    monkeypatch.setattr(loras, "_build", Mock(wraps=loras._build))
+    for turn, latent in zip(turns, expected, strict=True):
+        ours.use_loras([replace(read[at], strength=strength) for at, strength in turn])
+        assert torch.equal(latent_of(ours), latent)
+    assert loras._build.call_count == builds
 
 
 def test_a_lora_that_was_saved_again_is_read_again(tiny, tmp_path, factors):

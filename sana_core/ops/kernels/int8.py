@@ -166,18 +166,24 @@ def _shortcut(
     column = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)[:, None]
     lane = tl.program_id(2) * LANES + tl.arange(0, LANES)[None, :]
     inside = (column < width) & (lane < outputs)
-    inputs = 4 * outputs // REPEATS
+    cells = x + (row * width + column) * (4 // REPEATS * outputs)
+    if REPEATS == 2:  # The upper cells take the even channels, and the lower cells the odd ones.
+        channel = tl.program_id(2) * 2 * LANES + tl.arange(0, 2 * LANES)[None, :]
+        pairs = tl.load(cells + channel, (column < width) & (channel < 2 * outputs))
+        upper, lower = tl.split(pairs.reshape(COLUMNS, LANES, 2))
+    else:
+        upper = tl.load(cells + lane, inside)
+        lower = upper
     for phase in tl.static_range(4):
         at = result + ((2 * row + phase // 2) * 2 * width + 2 * column + phase % 2) * outputs + lane
-        repeated = tl.load(x + (row * width + column) * inputs + (4 * lane + phase) // REPEATS, inside)
-        tl.store(at, tl.load(at, inside) + repeated, inside)
+        tl.store(at, tl.load(at, inside) + (upper if phase < 2 else lower), inside)
 
 
 def add_shortcut(result: Tensor, x: Tensor) -> Tensor:
-    if not result.is_contiguous():
-        return NotImplemented
     count, height, width, inputs = x.shape
     outputs = result.shape[3]
-    grid = count * height, blocks(width, 16), blocks(outputs, 128)
-    launch(_shortcut, grid, result, x.contiguous(), width, outputs, 4 * outputs // inputs, 16, 128)
+    if not (result.is_contiguous() and inputs in (outputs, 2 * outputs)):
+        return NotImplemented
+    grid = count * height, blocks(width, 32), blocks(outputs, 128)
+    launch(_shortcut, grid, result, x.contiguous(), width, outputs, 4 * outputs // inputs, 32, 128)
     return result
