@@ -1,7 +1,8 @@
 """A card that is bound by arithmetic, beside Diffusers with and without `torch.compile`.
 
 The stand-in is a few of this GPU's multiprocessors, which a green context gives to this process alone. Eight of an
-H100's have about the tensor cores and memory bandwidth of an RTX 4070. Graphs and Hopper's own convolutions are off.
+H100's have about the tensor cores and memory bandwidth of an RTX 4070. Hopper's own convolutions are off.
+Without graphs the host can be the bottleneck, so the time that the card itself was busy is given too.
 """
 
 import argparse
@@ -55,6 +56,17 @@ def taking(path: str) -> ExitStack:
     return stack
 
 
+def _kernels(job: Callable[[str], object]) -> Any:
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        job(new_prompt())
+    return profile.key_averages()
+
+
+def _with_graphs(pipeline: Pipeline, prompt: str) -> None:
+    with patch.object(fast_paths, "graphs", True):
+        pipeline(prompt)
+
+
 def _ours_ms(args: argparse.Namespace, path: str) -> float:
     gc.collect()
     torch.cuda.empty_cache()
@@ -62,9 +74,7 @@ def _ours_ms(args: argparse.Namespace, path: str) -> float:
         pipeline = Pipeline.load(args.gguf, dtype=PATHS[path][0])
         time = median_ms(lambda: pipeline(new_prompt()), runs=5, warm_up=2)
         if path in args.profile:
-            with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-                pipeline(new_prompt())
-            for kernel in sorted(profile.key_averages(), key=lambda each: -each.device_time_total)[:24]:
+            for kernel in sorted(_kernels(pipeline), key=lambda each: -each.device_time_total)[:24]:
                 print(f"{kernel.device_time_total / 1000:7.1f} ms {kernel.count:5} {kernel.key[:150]}")
     return time
 
@@ -79,26 +89,34 @@ def _in_turns_with_diffusers(args: argparse.Namespace, report: Report) -> None:
     _limit_memory(math.inf)
     load = partial(load_reference, args.diffusers, torch.bfloat16, "cuda", exact=False)
     jobs |= {"Diffusers": partial(draw, load()), "compiled Diffusers": partial(draw, compiled(load(), "default"))}
-    turns = [[seconds(partial(job, new_prompt())) for job in jobs.values()] for _ in range(10)][3:]
-    for name, times in zip(jobs, zip(*turns, strict=True), strict=True):
+    graphed = {f"{dtype} with graphs": partial(_with_graphs, jobs[dtype]) for dtype in ("int8", "bfloat16")}
+    turns = [[seconds(partial(job, new_prompt())) for job in (jobs | graphed).values()] for _ in range(13)][6:]
+    for name, times in zip(jobs | graphed, zip(*turns, strict=True), strict=True):
         report.add(f"in turns, {name}, ms", 1000 * statistics.median(times))
+    for name, job in jobs.items():
+        report.add(f"{name}, busy, ms", sum(kernel.device_time_total for kernel in _kernels(job)) / 1000)
 
 
 def main(args: argparse.Namespace) -> None:
-    from torch.cuda.green_contexts import GreenContext  # PyTorch has it from 2.10 on.
+    from torch.cuda.green_contexts import GreenContext  # PyTorch has its streams from 2.11 on.
 
     report = prepare(args)
     torch.zeros(1, device="cuda")
     context: Any = GreenContext.create(num_sms=args.multiprocessors, device_id=0)
     context.set_context()
     fast_paths.graphs = False
-    with patch("sana_core.ops.kernels.tiled_conv.is_hopper", lambda _: False):
+    stream = context.Stream()  # A graph runs on the multiprocessors of the stream that recorded it.
+    with (
+        patch("sana_core.ops.kernels.tiled_conv.is_hopper", lambda _: False),
+        patch("sana_core.runtime.graphs._capture_stream", lambda _: stream),
+    ):
         for gib in args.gib:
             _limit_memory(gib)
             for path in args.paths:
                 report.add(f"{gib:g} GiB, {path}, ms", _ours_ms(args, path))
         _in_turns_with_diffusers(args, report)
     report.add_kernels("kernels")
+    gc.collect()  # The graphs must go before their context does.
 
 
 if __name__ == "__main__":

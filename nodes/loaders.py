@@ -23,7 +23,7 @@ _FOLDERS = {  # Each loader has one of these inputs.
 _NATIVE_SIZES = ("auto", *map(str, NATIVE_SIDES))
 _DEVICES = ("default", "cpu")
 _DTYPE_TOOLTIP = (
-    "The precision to compute in. Auto suits the device and the file. int8 is the fastest on most machines."
+    "The precision to compute in. Auto suits the device and the file. int8 is the fastest on a CPU or a small card."
 )
 
 

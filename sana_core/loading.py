@@ -65,8 +65,8 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
     with Threads(1) as pool:
         pool.submit(start_gpu, device)  # A failure there comes again at its first use.
         files = _open_all(paths, Access.for_loading(settings.mmap))
-    files[Component.DENOISER] = with_native_side(files[Component.DENOISER], settings.native_side)
-    runners = {component: build(file, component, device, dtypes[component]) for component, file in files.items()}
+        files[Component.DENOISER] = with_native_side(files[Component.DENOISER], settings.native_side)
+        runners = {component: build(file, component, device, dtypes[component]) for component, file in files.items()}
     denoiser, gemma, vae, *_ = runners.values()
     _check_channels(gemma, gemma.network.sizes.hidden_size, denoiser.network.sizes.text_size)
     _check_channels(vae, vae.network.latent_channels, denoiser.network.sizes.latent_channels)

@@ -119,8 +119,8 @@ class Site(NamedTuple):
     mixes_channels: bool  # It is a full convolution beside a depthwise one.
 
 
-@dataclass
-class _Combination:
+@dataclass(eq=False)
+class Combination:
     """The adapters of some LoRAs. Each comes with its site, the module to change, and its columns there."""
 
     loras: tuple[Lora, ...]
@@ -141,34 +141,35 @@ class Loras:
 
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._plain = self._current = _Combination((), Strengths(network.dtype), [])
-        self._idle: list[_Combination] = []  # the last one used first
+        self._plain = self.current = Combination((), Strengths(network.dtype), [])
+        self._idle: list[Combination] = []  # the last one used first
 
     @property
     def in_use(self) -> tuple[Lora, ...]:
-        return self._current.loras
+        return self.current.loras
 
-    def differ_only_in_strength(self, loras: Sequence[Lora]) -> bool:
-        return self._current.is_of(loras)
+    @property
+    def built(self) -> set[Combination]:
+        return {self._plain, self.current, *self._idle}
 
     def use(self, loras: Sequence[Lora]) -> None:
         """Put these in the place of those in use. That costs nothing if only their strengths differ.
 
         Building adapters takes as long as several pictures on a GPU, so the last few are kept for their next turn.
         """
-        if not self._current.is_of(loras):
+        if not self.current.is_of(loras):
             known = next((each for each in (self._plain, *self._idle) if each.is_of(loras)), None)
             self._set_aside(known)  # The old ones go first, so that running out of memory leaves the plain model.
             strengths = Strengths(self._network.dtype)
-            self._current = known or _Combination(tuple(loras), strengths, list(self._build(loras, strengths)))
-        self._current.strengths.set(tuple(lora.strength for lora in loras))
-        self._current.loras = tuple(loras)
+            self.current = known or Combination(tuple(loras), strengths, list(self._build(loras, strengths)))
+        self.current.strengths.set(tuple(lora.strength for lora in loras))
+        self.current.loras = tuple(loras)
 
-    def _set_aside(self, wanted: _Combination | None) -> None:
-        idle = [each for each in (self._current, *self._idle) if each is not wanted and each.loras][:_MOST_IDLE]
+    def _set_aside(self, wanted: Combination | None) -> None:
+        idle = [each for each in (self.current, *self._idle) if each is not wanted and each.loras][:_MOST_IDLE]
         totals = accumulate(each.nbytes for each in idle)
         self._idle = [each for each, total in zip(idle, totals, strict=True) if total <= _IDLE_BYTES]
-        self._current = self._plain
+        self.current = self._plain
 
     def _build(self, loras: Sequence[Lora], strengths: Strengths) -> Iterable[tuple[Site, nn.Module, slice, Adapter]]:
         by_site: dict[Site, list[OwnedChange]] = {}
@@ -189,11 +190,11 @@ class Loras:
 
     def to(self, device: torch.device) -> None:
         self._idle = [each for each in self._idle if each.device == device]
-        if device != self._current.device:
-            self._current.device = None  # The move may run out of memory halfway.
-            for *_, adapter in self._current.adapters:
+        if device != self.current.device:
+            self.current.device = None  # The move may run out of memory halfway.
+            for *_, adapter in self.current.adapters:
                 adapter.to(device)
-            self._current.device = device
+            self.current.device = device
 
     @contextmanager
     def applied(self, device: torch.device, for_noise: bool = False) -> Iterator[None]:
@@ -202,7 +203,7 @@ class Loras:
         with ExitStack() as undo:
             if for_noise:  # The last layer then gives only its LoRA's branch.
                 undo.enter_context(self._network.get_submodule("proj_out").register_forward_hook(_zeroed))
-            for site, layer, columns, adapter in self._current.adapters:
+            for site, layer, columns, adapter in self.current.adapters:
                 if site.is_for_noise != for_noise:
                     continue
                 if isinstance(layer, Linear | SideBySide):

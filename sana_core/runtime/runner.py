@@ -67,9 +67,10 @@ class Runner(Generic[Net]):
         return self.placement.units if self.placement else []
 
     def use_loras(self, loras: Sequence[Lora]) -> None:
-        if not self.loras.differ_only_in_strength(loras):
-            self.graphs.clear()
+        built = self.loras.built
         self.loras.use(loras)
+        if self.loras.built != built:  # A graph holds on to its adapters.
+            self.graphs.clear()
 
     def clear_caches(self) -> None:
         """Drop all that was computed from the weights. Whoever changes a weight must call this."""

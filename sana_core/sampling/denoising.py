@@ -156,7 +156,8 @@ def _call(
         if not (bucket and latent[:, 0].numel() <= GRAPH_TOKENS and runner.graphs.usable_on(latent.device)):
             return on_tensors(latent, sigma, *fields, *more)
         padded = (F.pad(field, (0, 0, 0, bucket - tokens)) if field.ndim == 3 else field for field in fields)
-        return runner.graphs.run(on_tensors, (latent, sigma, *padded, *more), context=(function, for_noise, count))
+        context = function, runner.loras.current, for_noise, count
+        return runner.graphs.run(on_tensors, (latent, sigma, *padded, *more), context)
 
     return runner.run(compute)
 

@@ -90,7 +90,7 @@ def test_a_loras_memory_is_counted_and_its_base_is_untouched(model, tiny, tmp_pa
     from sana_pack.nodes.adapters.lora import with_lora
 
     def adapter_bytes():
-        return model.runner.loras._current.nbytes
+        return model.runner.loras.current.nbytes
 
     file = write_lora(tmp_path / "a.sft", random_lora(tensors_of(tiny / "diffusers/transformer"), ["to_k"]))
     base, adapted = sample(model, TEXT, EMPTY, SIGMAS, [Seed(0)]), with_lora(model, file, 1.0)

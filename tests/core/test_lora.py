@@ -168,14 +168,20 @@ def test_graphs_follow_the_lora(tiny, tmp_path, factors):
         return eager
 
     base = replayed([])
-    assert relative_error(replayed([file]), base) > 0.1
+    (lora,) = ours.read_loras(file)
+    changed = replayed([lora])
+    assert relative_error(changed, base) > 0.1
     replays = ours.model.denoiser.graphs.replays
     ours.use_loras([(file, 0)])
     assert relative_error(latent_of(ours), base) < 0.02 and ours.model.denoiser.graphs.replays == replays + 2
     assert torch.equal(replayed([]), base)
+    replays = ours.model.denoiser.graphs.replays
+    assert torch.equal(latent_of(ours, loras=[lora]), changed) and torch.equal(latent_of(ours), base)
+    assert ours.model.denoiser.graphs.replays == replays + 4
 
 
-def test_changing_loras_drops_the_graphs(tiny, tmp_path, factors):
+def test_building_or_dropping_adapters_drops_the_graphs(tiny, tmp_path, factors, monkeypatch):
+    monkeypatch.setattr("sana_core.runtime.loras._IDLE_BYTES", 0)
     ours = load(tiny)
     for loras in ([write_lora(tmp_path / "a.sft", factors)], []):
         ours.model.denoiser.graphs._graphs["recorded"] = object()
