@@ -79,6 +79,12 @@ def _ours_ms(args: argparse.Namespace, path: str) -> float:
     return time
 
 
+def _teraflops() -> float:
+    """This shows how much of the GPU is in use."""
+    x = torch.ones(8192, 8192, device="cuda", dtype=torch.bfloat16)
+    return 2 * len(x) ** 3 / median_ms(lambda: x @ x, runs=3, warm_up=1) / 1e9
+
+
 def _limit_memory(gib: float) -> None:
     torch.cuda.set_per_process_memory_fraction(min(1.0, gib * 2**30 / torch.cuda.mem_get_info()[1]))
 
@@ -109,12 +115,17 @@ def main(args: argparse.Namespace) -> None:
     with (
         patch("sana_core.ops.kernels.tiled_conv.is_hopper", lambda _: False),
         patch("sana_core.runtime.graphs._capture_stream", lambda _: stream),
+        # Compiled code sets the device at each call, which would leave the green context for the whole GPU.
+        patch("torch._C._cuda_setDevice", lambda _: None),
+        torch.cuda.stream(context.Stream()),
     ):
+        report.add("a matmul at the start, TFLOP/s", _teraflops())
         for gib in args.gib:
             _limit_memory(gib)
             for path in args.paths:
                 report.add(f"{gib:g} GiB, {path}, ms", _ours_ms(args, path))
         _in_turns_with_diffusers(args, report)
+        report.add("a matmul at the end, TFLOP/s", _teraflops())
     report.add_kernels("kernels")
     gc.collect()  # The graphs must go before their context does.
 
@@ -123,6 +134,6 @@ if __name__ == "__main__":
     parser = parser_for(__doc__)
     parser.add_argument("--multiprocessors", type=int, default=8)
     parser.add_argument("--gib", type=float, nargs="+", default=[11.5, 5.5], help="the memory that ours may use")
-    parser.add_argument("--paths", nargs="+", choices=PATHS, default=list(PATHS))
+    parser.add_argument("--paths", nargs="*", choices=PATHS, default=list(PATHS))
     parser.add_argument("--profile", nargs="+", choices=PATHS, default=[], help="list the slowest kernels of these")
     main(parser.parse_args())

@@ -62,6 +62,8 @@ def load_model(model: Location = None, *, fetch: Fetch = cached, **options: Any)
     device = choose_device(settings.device)
     dtypes = {component: _dtype_of(component, settings.dtype, device) for component in Component}
     paths = resolve_names(settings, fetch)
+    if device.type == "cuda" and torch.cuda.memory_allocated(device):
+        gc.collect()  # A model that was dropped holds its memory until then, as its graphs refer back to it.
     with Threads(1) as pool:
         pool.submit(start_gpu, device)  # A failure there comes again at its first use.
         files = _open_all(paths, Access.for_loading(settings.mmap))
@@ -93,8 +95,6 @@ def _place(runners: Sequence[Runner], device: torch.device, offload: bool) -> No
             dequantize_if_there_is_room(runner.network, device)
             runner.network.to(device)
         return
-    if torch.cuda.memory_allocated(device):
-        gc.collect()  # A model that was dropped holds its memory until then, as its graphs refer back to it.
     for runner in runners:
         warm_up(runner, device)
     GpuMemory(device, Residency.NONE if offload else Residency.ALL).add(runners)

@@ -149,13 +149,13 @@ def read_gguf(path: Path, file: BinaryIO, access: Access) -> Checkpoint:
     reader.require(sum(size for *_, size in entries))  # Tensors that overlap could fill the memory.
 
     # One thread cannot fill fresh memory as fast as a disk or its cache delivers. They go through the file in order.
-    with Threads(_READERS if access is Access.COPY else 1, "sana-read") as pool:
-        reads = [pool.submit(reader.tensor_bytes, start + offset, size, access) for *_, offset, size in entries]
+    with Threads(_READERS, "sana-read") as pool:
+        each = pool.map if access is Access.COPY else map
+        contents = list(each(lambda entry: reader.tensor_bytes(start + entry[-2], entry[-1], access), entries))
     tensors: dict[str, Weight] = {}
-    for (name, shape, kind, offset, _), read in zip(entries, reads, strict=True):
+    for (name, shape, kind, offset, _), data in zip(entries, contents, strict=True):
         if offset % 8 or name in tensors:
             raise reader.damaged(f"tensor {name!r} is misplaced or listed twice")
-        data = read.result()
         if kind in FLOAT_TYPES:
             tensors[name] = DenseWeight.of(data.view(FLOAT_TYPES[kind]).view(shape))
         else:
