@@ -160,6 +160,12 @@ def test_another_processor_says_so(monkeypatch, caplog):
     assert "denoiser computes in float32, as int8 needs an x86 CPU" in caplog.text
 
 
+@pytest.mark.parametrize("name", ["float8", torch.float8_e4m3fn, {"denoiser": "float8", "vae": "partly float8"}])
+def test_float8_as_an_argument_or_in_a_record_is_int8(name):
+    model = load(dtype=name).model
+    assert model.denoiser.precision == model.vae.precision == "int8"
+
+
 def test_numba_is_imported_only_for_int8_and_its_absence_is_said_once():
     script = f"""
 import sys
