@@ -118,12 +118,15 @@ def test_sound_settings_get_none(client, make):
     assert client.notices(make()) == []
 
 
-def test_float8_without_the_card_for_it(client):
-    graph = mini(seed=next(SEEDS))
-    for node in graph.values():
-        if node["class_type"] in ("SanaSprintDenoiserLoader", "SanaSprintVAELoader"):
-            node["inputs"]["dtype"] = "float8"
-    assert ["float8 needs an NVIDIA card" in text for text in client.notices(graph)] == [True, True]
+def test_float8_in_a_stored_workflow_is_read_as_int8(server):
+    seed, pictures = next(SEEDS), {}
+    for dtype in ("float8", "int8", "float32"):
+        graph = mini(seed=seed)
+        for node in graph.values():
+            if node["class_type"] in ("SanaSprintDenoiserLoader", "SanaSprintVAELoader"):
+                node["inputs"]["dtype"] = dtype
+        pictures[dtype] = server.run(graph)[0].tobytes()
+    assert pictures["float8"] == pictures["int8"] != pictures["float32"]
 
 
 def test_the_console_hears_it_once_and_each_client_only_its_own(server, client):
