@@ -82,7 +82,8 @@ def call(server: PictureServer, alone: dict[str, np.ndarray], number: int) -> st
     elif kind == "LoRA":
         name = rng.choice(_LORAS)
         pixels = _with_a_lora(server, name)
-        assert [other for other in alone if np.abs(pixels - alone[other]).max() <= 8] == [name]
+        # In bfloat16 a batch rounds otherwise than a single picture, which moves a few pixels along an edge.
+        assert [other for other in alone if np.abs(pixels - alone[other]).mean() <= 1] == [name]
     elif kind == "large photo":
         files = {
             "init_images": [_png(Image.new("RGB", _PHOTO, own_colour))],
