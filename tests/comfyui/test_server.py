@@ -125,15 +125,17 @@ def test_batches_and_batch_index(server, core):
 
 
 def test_a_noise_mask_chooses_what_changes(server):
+    def in_float32(**inputs):
+        """The sampler scales a kept latent there and back, and int8 can turn its last bit into several levels."""
+        return set_inputs(at_its_own_size("image_to_image"), dtype="float32", **inputs)
+
     def masked(value):
-        graph = at_its_own_size("image_to_image")
+        graph = in_float32()
         mask = add(graph, "SolidMask", value=value, width=64, height=64)
         latent = add(graph, "SetLatentNoiseMask", samples=output_of(graph, "SanaSprintEncode"), mask=mask)
         return server.run(set_inputs(graph, latent_image=latent))[0]
 
-    (kept,), (changed,) = (
-        server.run(set_inputs(at_its_own_size("image_to_image"), strength=each)) for each in (0.0, 0.75)
-    )
+    (kept,), (changed,) = (server.run(in_float32(strength=each)) for each in (0.0, 0.75))
     assert level_gap(masked(0.0), kept) <= 1
     assert level_gap(masked(1.0), changed) <= 1
     assert psnr(kept, changed) < 40
