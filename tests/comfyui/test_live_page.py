@@ -16,9 +16,11 @@ def test_typing_changes_the_colour(live):
     assert live.sent == []
     live.press("Live")
     assert shown(live.settled()) == ("red", "circle", "white")
-    live.type(asking("green", "square", "blue"))
+    live.type("")
+    for key in asking("green", "square", "blue"):  # A busy page would send several keys as one change.
+        live.page.keyboard.type(key)
+        live.until(lambda: live.sent[-1]["inputs"].get("prompt") == live.value("prompt"))
     assert shown(live.settled()) == ("green", "square", "blue")
-    assert len(live.sent) > 5
     assert " fps" in live.rate.inner_text()
     assert (live.ui.server.ask("/history"), live.ui.toasts("Sana").count()) == ({}, 0)
 
