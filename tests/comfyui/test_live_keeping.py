@@ -15,6 +15,12 @@ NO_CAMERA = """name => {
     navigator.mediaDevices.getUserMedia = () => Promise.reject(new DOMException("as a test", name));
 }"""
 
+SLOW_DISK = """() => new Promise(resolve => indexedDB.open("sana_sprint").onsuccess = ({target: {result}}) => {
+    const drafts = result.transaction("drafts", "readwrite").objectStore("drafts");
+    const hold = () => resolve(void (drafts.count().onsuccess = hold));
+    hold();
+})"""
+
 
 @pytest.fixture
 def fresh(live_browser, renderer):
@@ -167,8 +173,12 @@ def prompt_on_show(live):
     return live.page.locator("textarea:visible").first.input_value()
 
 
-def test_a_reload_keeps_the_last_words_and_stroke(fresh):
+@pytest.mark.parametrize("disk", ["as it is", "slow"])
+def test_a_reload_keeps_the_last_words_and_stroke(fresh, disk):
     fresh.page.wait_for_timeout(1000)
+    if disk == "slow":
+        fresh.stroke((40, 40), (216, 40))
+        fresh.page.evaluate(SLOW_DISK)  # No later write ends before the reload.
     fresh.stroke((40, 128), (216, 128))
     fresh.type("last words", delay=0)
     fresh.page.reload()

@@ -4,6 +4,7 @@ import { t } from "../words.js";
 import { Store } from "./storage.js";
 
 const FOLDER = "sana_sprint";
+const LEFT = "sana_sprint_sketch";
 const DATA_URL = /^data:image\/([\w.+-]+);base64,/;
 const FILE_NAME = /^[^:]+\.(png|jpe?g|webp)$/i;
 
@@ -14,6 +15,13 @@ const drafts = new Store({ database: "sana_sprint", store: "drafts", time: "repl
 
 /** @type {Sketch} */
 export const EMPTY = { name: "", dataUrl: "" };
+
+// A reload drops a write that is under way, so the next page writes the newest draft again.
+let newest = EMPTY;
+addEventListener("pagehide", () => sessionStorage.setItem(LEFT, JSON.stringify(newest)));
+const left = sessionStorage.getItem(LEFT);
+sessionStorage.removeItem(LEFT);
+if (left) saveDraft(JSON.parse(left)).catch(() => {});
 
 /** @param {string} text */
 export const isInline = (text) => DATA_URL.test(text);
@@ -34,6 +42,7 @@ export function newSketch(dataUrl) {
  * @param {Sketch} [replaced]
  */
 export function saveDraft(sketch, replaced) {
+  newest = sketch;
   return drafts.put(...[sketch, { ...replaced, replacedAt: Date.now() }].filter(({ dataUrl }) => dataUrl));
 }
 
