@@ -38,6 +38,8 @@ app.registerExtension({
     showNotices();
     showErrors(offerRepair);
     api.addEventListener("graphChanged", followChosenFiles);
+    // The page looks for changes before a dropdown of Nodes 2.0 has made its own.
+    for (const type of ["click", "keyup"]) addEventListener(type, () => setTimeout(followChosenFiles), true);
     api.addEventListener("execution_start", () => panel.close());
     api.addEventListener("promptQueueing", () => explainMissingFiles());
     collectUnkeptPictures();
