@@ -61,6 +61,8 @@ LINKS_BEHIND_NODES = """() => {
     return paths.length < graph.links.size ? ["no paths"] : graph.nodes.filter(isCrossed).map(node => node.title);
 }"""
 
+under_both_renderers = pytest.mark.parametrize("ui", ["canvas", "nodes 2"], indirect=True)
+
 
 @pytest.fixture(scope="module")
 def opened(comfyui_dir, tiny, tmp_path_factory):
@@ -86,12 +88,15 @@ def opened(comfyui_dir, tiny, tmp_path_factory):
         serve(comfyui_dir, base, flags, frontend=True, pack_name=PACK) as server,
         frontend_of(server, chromium) as frontend,
     ):
-        frontend.open()
         yield frontend
 
 
 @pytest.fixture
 def ui(opened, request):
+    """In English, and on the canvas unless the test asks for a renderer, whatever the test before it chose."""
+    look = ("en", getattr(request, "param", "canvas") == "nodes 2", "dark")
+    if opened.opened_as != look:
+        opened.open(*look)
     opened.errors.clear()
     opened.page.evaluate(HEAR_NOTICES)
     opened.clear_toasts()
@@ -338,6 +343,7 @@ def test_text_encode_takes_dynamic_prompts(ui):
 
 
 @pytest.mark.parametrize("file_format", ["png", "webp"])
+@under_both_renderers
 def test_a_dropped_picture_of_a_batch_with_choices_is_drawn_again(ui, file_format):
     ui.load(template("install_check"))
     ui.close_dialogs()
@@ -360,20 +366,23 @@ def test_a_dropped_picture_of_a_batch_with_choices_is_drawn_again(ui, file_forma
     assert ui.page.get_by_role("button", name="Use them").count() == 0
 
 
+@under_both_renderers
 def test_braces_from_a_linked_prompt_get_a_notice(ui):
     ui.load(template("install_check"))
-    ui.page.evaluate("""() => {
+    script = """prompt => {
         const words = LiteGraph.createNode("PrimitiveString");
         const [encode] = app.graph.findNodesByType("SanaSprintTextEncode");
         app.graph.add(words);
-        words.widgets[0].value = "a {red|blue} circle";
+        words.widgets[0].value = prompt;
         words.connect(0, encode, encode.findInputSlot("text"));
-    }""")
+    }"""
+    ui.page.evaluate(script, f"a {{red|blue}} circle {ui.opened_as}")  # A prompt from the cache gets no notice.
     ui.close_dialogs()
     ui.press_run()
     ui.toasts("as plain text").wait_for()
 
 
+@under_both_renderers
 def test_the_note_on_variations_is_true(ui):
     def drawn(variation_seed):
         ui.set_widgets(variation_seed=variation_seed)
@@ -382,6 +391,7 @@ def test_the_note_on_variations_is_true(ui):
 
     ui.load(template("variations"))
     ui.close_dialogs()
-    step = int(re.search(r"adding (\d+) to", ui.page.locator(".comfy-markdown:visible").inner_text())[1])
+    note = ui.page.locator(".comfy-markdown:visible, .widget-markdown:visible")
+    step = int(re.search(r"adding (\d+) to", note.inner_text())[1])
     ui.set_widgets(**SMALL, filename_prefix="varied")
     assert len(drawn(1000) | drawn(1000 + step)) == 8

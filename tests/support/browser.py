@@ -30,6 +30,7 @@ def find_chromium(needs_frontend=True):
 class Frontend:
     def __init__(self, page, server):
         self.page, self.server, self.errors = page, server, []
+        self.opened_as = None
         page.on("pageerror", lambda error: self.errors.append(error.stack or error.message))
         page.on("console", self._hear)
         page.on("dialog", lambda dialog: dialog.accept())
@@ -61,6 +62,7 @@ class Frontend:
         )
         self.page.goto(f"http://127.0.0.1:{self.server.port}")
         self.await_start()
+        self.opened_as = (locale, nodes_2, theme)
 
     def reload(self):
         self.page.wait_for_timeout(2000)  # the page saves its draft after a pause
