@@ -29,13 +29,8 @@ interface ComfyWidget {
 }
 
 interface ComfyGraph {
-  id: string;
   nodes: ComfyNode[];
   links: Map<number, unknown>;
-}
-
-interface NodeOutput {
-  images?: unknown[];
 }
 
 interface ComfyNode {
@@ -43,7 +38,6 @@ interface ComfyNode {
   type: string;
   comfyClass?: string;
   mode: number;
-  graph?: ComfyGraph;
   subgraph?: ComfyGraph;
   widgets?: ComfyWidget[];
   inputs?: { name: string }[];
@@ -55,7 +49,6 @@ interface ComfyNode {
   setSize(size: number[]): void;
   setDirtyCanvas(foreground: boolean): void;
   removeWidget(widget: ComfyWidget): void;
-  onExecuted?(output: NodeOutput): void;
+  onExecuted?(output: object): void;
   onWidgetChanged?(name: string, value: unknown, before: unknown, widget: ComfyWidget): void;
-  onRemoved?(...args: unknown[]): void;
 }

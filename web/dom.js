@@ -8,8 +8,7 @@
  * @returns {HTMLElementTagNameMap[Tag]}
  */
 export function element(tag, properties = {}, ...children) {
-  const made = document.createElement(tag);
-  Object.assign(made, properties);
+  const made = Object.assign(document.createElement(tag), properties);
   made.append(...children);
   return made;
 }

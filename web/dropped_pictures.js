@@ -1,7 +1,7 @@
 // A picture's workflow has its batch's first seed, and its prompt before {red|blue} was chosen. Its record has its own.
 import { element } from "./dom.js";
 import { button } from "./downloads/panel.js";
-import { isFed, keyedNodes, setValues, valuesOf } from "./widgets.js";
+import { allNodes, isFed, setValues, valuesOf } from "./widgets.js";
 import { t } from "./words.js";
 
 const RECORD = /sana_sprint[\0:](\{".*?"defaults": \[[^\]]*\]\})/; // in a PNG's text chunk, or in EXIF
@@ -13,7 +13,7 @@ export const offer = element("section", { className: "sana-panel sana-redraw-off
 export async function offerItsSettings(file) {
   const record = JSON.parse(RECORD.exec(await file.text())?.[1] ?? "{}");
   const placeIn = (/** @type {ComfyNode} */ node) => record.seed - valuesOf(node).seed;
-  const samplers = [...keyedNodes()].map(([, node]) => node).filter(({ type }) => /^SanaSprint(Sampler|Edit|Redraw)$/.test(type));
+  const samplers = allNodes().filter(({ type }) => /^SanaSprint(Sampler|Edit|Redraw)$/.test(type));
   /** @type {any} */
   const [sampler] = samplers.filter((node) => placeIn(node) >= 0 && placeIn(node) < MAX_BATCH).sort((a, b) => placeIn(a) - placeIn(b));
   if (!sampler) return;

@@ -2,25 +2,20 @@
 import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
 import { fetchJson } from "./requests.js";
-import { keyedNodes, onResult } from "./widgets.js";
+import { keyedNodes, listenTo } from "./widgets.js";
 
-/** @type {Map<string, { prompt_id: string, output: NodeOutput }>} each node's newest result since Run was pressed */
+/** @type {Map<string, { prompt_id: string, output: object }>} each node's newest result since Run was pressed */
 const newest = new Map();
-/** @type {WeakSet<NodeOutput>} */
+/** @type {WeakSet<object>} */
 const delivered = new WeakSet();
-
-/** @param {string} jobId */
-async function isOfThisWorkflow(jobId) {
-  const job = await fetchJson(`/jobs/${jobId}`);
-  return job.workflow_id === app.rootGraph.id;
-}
 
 async function deliverDropped() {
   for (const [key, node] of keyedNodes()) {
     const result = newest.get(key);
     if (node.comfyClass !== "SanaSprintSave" || !result || delivered.has(result.output)) continue;
+    const job = await fetchJson(`/jobs/${result.prompt_id}`);
     // A newer result may arrive while the server is asked.
-    if ((await isOfThisWorkflow(result.prompt_id)) && newest.get(key) === result) {
+    if (job.workflow_id === app.rootGraph.id && newest.get(key) === result) {
       app.nodeOutputs[key] = result.output;
       node.onExecuted?.(result.output);
     }
@@ -35,5 +30,5 @@ export function showEarlyResults() {
 
 /** @param {ComfyNode} node */
 export function noteDeliveries(node) {
-  onResult(node, (output) => delivered.add(output));
+  listenTo(node, "onExecuted", (output) => delivered.add(output));
 }

@@ -1,5 +1,5 @@
 // The frontend fills in %date:yyyy-MM-dd% and %Node.widget% only for its own save nodes, so this does it for ours.
-import { keyedNodes, widgetOf } from "./widgets.js";
+import { allNodes, widgetOf } from "./widgets.js";
 
 /** @param {string} pattern */
 function formattedDate(pattern) {
@@ -14,7 +14,7 @@ function formattedDate(pattern) {
 /** @param {string} reference a node's name or title, a dot, and a widget's name */
 function widgetText(reference) {
   const [owner, name] = reference.split(".");
-  const nodes = [...keyedNodes()].map(([, node]) => node);
+  const nodes = allNodes();
   const node =
     nodes.find((each) => each.properties?.["Node name for S&R"] === owner) ?? nodes.find((each) => each.title === owner);
   const widget = node?.widgets?.find((each) => each.name === name);

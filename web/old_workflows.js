@@ -1,6 +1,6 @@
 // Has the server translate a workflow that was made for ComfyUI_ExtraModels.
-import { api } from "../../scripts/api.js";
 import { app } from "../../scripts/app.js";
+import { fetchJson } from "./requests.js";
 import { activeWorkflow } from "./workflow_tabs.js";
 
 let changes = ""; // of a translation that has no note yet
@@ -16,9 +16,7 @@ function mayBeOld(workflow) {
 
 /** @param {object} workflow in either form @returns {Promise<object | undefined>} */
 async function translation(workflow) {
-  const headers = { "Content-Type": "application/json" };
-  const reply = await api.fetchApi("/sana_sprint/translate", { method: "POST", headers, body: JSON.stringify(workflow) });
-  const { workflow: translated, text } = await reply.json();
+  const { workflow: translated, text } = await fetchJson("/sana_sprint/translate", { method: "POST" }, workflow);
   changes = text ?? "";
   return translated;
 }

@@ -10,18 +10,18 @@ import { idleNodes, showErrors, showNotices } from "./messages.js";
 import { noteChanges, translateOldApiGraph, translateOldWorkflow } from "./old_workflows.js";
 import { enlargeNotes, keepTemplateReadable } from "./templates.js";
 import { collectUnkeptPictures, showUnkeptPictures } from "./unkept_pictures.js";
-import { onChange, widgetOf } from "./widgets.js";
+import { listenTo, widgetOf } from "./widgets.js";
 import { onFileOpened, onWorkflowOpened } from "./workflow_tabs.js";
 
 /** Keeps width, height and aspect_ratio from contradicting each other. @param {ComfyNode} node */
 function linkSizeWidgets(node) {
   const [width, height, ratio] = ["width", "height", "aspect_ratio"].map((name) => widgetOf(node, name));
-  onChange(ratio, () => {
+  listenTo(ratio, "callback", () => {
     const size = /^(\d+) x (\d+)/.exec(ratio.value);
     if (size) [width.value, height.value] = [Number(size[1]), Number(size[2])];
   });
   for (const side of [width, height]) {
-    onChange(side, () => {
+    listenTo(side, "callback", () => {
       if (!ratio.value.startsWith(`${width.value} x ${height.value} `)) ratio.value = "custom";
     });
   }
@@ -41,7 +41,7 @@ app.registerExtension({
     // The page looks for changes before a dropdown of Nodes 2.0 has made its own.
     for (const type of ["click", "keyup"]) addEventListener(type, () => setTimeout(followChosenFiles), true);
     api.addEventListener("execution_start", () => panel.close());
-    api.addEventListener("promptQueueing", () => explainMissingFiles());
+    api.addEventListener("promptQueueing", explainMissingFiles);
     collectUnkeptPictures();
     showEarlyResults();
     panel.rejoin();

@@ -1,7 +1,7 @@
 // With keep off, Save sends its pictures as previews that name no node, which the frontend does not show.
 import { api } from "../../scripts/api.js";
 import { element } from "./dom.js";
-import { onResult } from "./widgets.js";
+import { listenTo } from "./widgets.js";
 
 const LEAST_HEIGHT = 200;
 const SHEET_STYLE = `display: grid; grid-auto-rows: minmax(0, 1fr); gap: 2px; min-height: ${LEAST_HEIGHT}px; contain: size`;
@@ -9,7 +9,7 @@ const PICTURE_STYLE = "width: 100%; height: 100%; object-fit: contain";
 
 /** @type {Blob[]} what the running node has sent */
 let received = [];
-/** @type {WeakMap<NodeOutput, Blob[]>} for a result that reaches its node late */
+/** @type {WeakMap<object, Blob[]>} for a result that reaches its node late */
 const sentWith = new WeakMap();
 
 export function collectUnkeptPictures() {
@@ -23,7 +23,7 @@ export function showUnkeptPictures(node) {
   const sheet = element("div", { className: "sana-unkept", style: SHEET_STYLE });
   /** @type {ComfyWidget | undefined} */
   let widget;
-  onResult(node, (output) => {
+  listenTo(node, "onExecuted", (output) => {
     const files = output.images?.length ? [] : (sentWith.get(output) ?? received);
     for (const old of sheet.querySelectorAll("img")) URL.revokeObjectURL(old.src);
     sheet.replaceChildren(...files.map((file) => element("img", { src: URL.createObjectURL(file), style: PICTURE_STYLE })));

@@ -14,6 +14,11 @@ export function* keyedNodes(graph = app.rootGraph, prefix = "") {
   }
 }
 
+export const allNodes = () => [...keyedNodes()].map(([, node]) => node);
+
+/** @param {ComfyNode} node */
+export const keyOf = (node) => [...keyedNodes()].find(([, each]) => each === node)?.[0] ?? "";
+
 /** @param {ComfyNode} node @param {string} name */
 export function widgetOf(node, name) {
   const widget = node.widgets?.find((each) => each.name === name);
@@ -49,20 +54,10 @@ export function setValues(node, values) {
  * Adds to a node's or a widget's hook, which others may have set too.
  * @param {any} holder @param {string} hook @param {(...args: any[]) => void} listener
  */
-function listenTo(holder, hook, listener) {
+export function listenTo(holder, hook, listener) {
   const previous = holder[hook];
   holder[hook] = function (/** @type {unknown[]} */ ...args) {
     previous?.apply(this, args);
     listener(...args);
   };
-}
-
-/** @param {ComfyWidget} widget @param {() => void} listener */
-export function onChange(widget, listener) {
-  listenTo(widget, "callback", () => listener());
-}
-
-/** @param {ComfyNode} node @param {(output: NodeOutput) => void} listener */
-export function onResult(node, listener) {
-  listenTo(node, "onExecuted", listener);
 }

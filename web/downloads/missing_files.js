@@ -9,8 +9,6 @@ import { DownloadPanel } from "./panel.js";
 
 const CURED_BY_A_DOWNLOAD = /download|tokenizer|the shard/;
 
-/** @typedef {import("./packages.js").Package} Package */
-
 /** @type {WeakSet<object>} These workflows get no offer until they are run. */
 const dismissed = new WeakSet();
 /** @type {Set<object>} These were open during a download, so their marks are out of date. */
@@ -36,7 +34,7 @@ async function refreshLists() {
   app.canvas.setDirty(true, true);
 }
 
-/** A published file that the workflow has in a subfolder may be here without one. @param {Package[]} packages */
+/** A published file that the workflow has in a subfolder may be here without one. @param {import("./packages.js").Package[]} packages */
 async function chooseLocalCopies(packages) {
   const before = missingFiles();
   for (const wanted of before) {
@@ -59,6 +57,7 @@ export async function offerMissingFiles() {
   const offer = dismissed.has(activeWorkflow()) ? undefined : await currentOffer();
   if (offer?.parts.length) panel.offer(offer);
   else panel.close();
+  return offer;
 }
 
 export function followChosenFiles() {
@@ -67,22 +66,20 @@ export function followChosenFiles() {
   lastChosen = chosen;
 }
 
-// A loader's refusal says where to get the missing file, but the frontend keeps that text two clicks away.
-/** @returns {Promise<boolean>} whether a button offers it */
-export async function explainMissingFiles({ isExplained = false } = {}) {
+export async function offerForARun() {
   if (await areListsStale()) await refreshLists();
-  if (!missingFiles().length) return false;
+  if (!missingFiles().length) return;
   dismissed.delete(activeWorkflow());
-  const offer = await currentOffer();
-  if (offer.parts.length) {
-    panel.offer(offer);
-    return offer.isEnabled;
-  }
-  panel.close();
-  for (const { folder, name } of isExplained ? [] : offer.lacking) {
+  return offerMissingFiles();
+}
+
+// A loader's refusal says where to get the missing file, but the frontend keeps that text two clicks away.
+export async function explainMissingFiles() {
+  const offer = await offerForARun();
+  if (!offer || offer.parts.length) return;
+  for (const { folder, name } of offer.lacking) {
     toast("error", t("{name}: is not in models/{folder}; put it there, or choose another file", { name, folder }));
   }
-  return false;
 }
 
 /** Offers a published model again if the error is about one of its files. @param {string} error */

@@ -14,9 +14,7 @@ import { fetchJson } from "../requests.js";
  */
 
 /** @returns {Promise<{ enabled: boolean, packages: Package[] }>} */
-export async function listPackages() {
-  return fetchJson("/sana_sprint/packages");
-}
+export const listPackages = () => fetchJson("/sana_sprint/packages");
 
 /** The workflow's author may have kept the file in a subfolder. @param {Package} whole @param {Place} wanted */
 export function fileFor(whole, wanted) {

@@ -19,11 +19,7 @@ export class DownloadPanel {
   #isBusy = false;
   #listener;
 
-  /**
-   * @param {object} listener
-   * @param {() => Promise<Offer>} listener.onDone refreshes the page, and says what the graph lacks now
-   * @param {() => void} listener.onDismissed
-   */
+  /** @param {{ onDone(): Promise<Offer>, onDismissed(): void }} listener `onDone` refreshes the page, and says what the graph lacks now */
   constructor(listener) {
     this.#listener = listener;
   }
@@ -68,15 +64,10 @@ export class DownloadPanel {
     const { state, text, notices = [] } = await transfer.fetch(offer.parts);
     const left = state === "done" ? await this.#listener.onDone().catch(() => ({ ...offer, parts: [] })) : undefined;
     this.#isBusy = false;
-    if (left) this.#finish(left, notices);
-    else if (state === "failed") this.#fail(offer, text);
-    else this.offer(offer, [paragraph(t("The download was stopped. Files that were complete are kept."))]);
-  }
-
-  /** @param {Offer} offer @param {string} cause */
-  #fail(offer, cause) {
+    if (left) return this.#finish(left, notices);
+    if (state !== "failed") return this.offer(offer, [paragraph(t("The download was stopped. Files that were complete are kept."))]);
     this.offer(offer, [
-      element("p", { role: "alert" }, t("The download failed: {cause}", { cause })),
+      element("p", { role: "alert" }, t("The download failed: {cause}", { cause: text })),
       paragraph(t("Try again, or save these in the models folder, with these names:")),
     ]);
   }

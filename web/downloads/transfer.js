@@ -18,10 +18,8 @@ const ANSWER_MS = 5000;
 
 /** @param {string} method @param {object} [body] @returns {Promise<Status | undefined>} nothing, if no answer came */
 export async function ask(method, body) {
-  const headers = { "Content-Type": "application/json" };
-  const request = { method, headers, body: body && JSON.stringify(body), signal: AbortSignal.timeout(ANSWER_MS) };
   try {
-    const status = await fetchJson("/sana_sprint/download", request);
+    const status = await fetchJson("/sana_sprint/download", { method, signal: AbortSignal.timeout(ANSWER_MS) }, body);
     return status.error ? { state: "failed", text: status.error } : status;
   } catch {
     return undefined;

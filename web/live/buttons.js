@@ -44,5 +44,5 @@ export function thumbnail(title, src, onclick) {
 
 /** @param {HTMLElement} toggle @param {boolean} isPressed */
 export function setPressed(toggle, isPressed) {
-  toggle.setAttribute("aria-pressed", String(isPressed));
+  toggle.ariaPressed = String(isPressed);
 }

@@ -27,8 +27,7 @@ export class Camera {
   #onSwitched;
   #video = element("video", { muted: true, playsInline: true });
   /** @type {MediaStream | undefined} */ #stream;
-  /** @type {object | undefined} */ #request; // the click that it is on for
-  /** @type {number | undefined} */ #sightCheck;
+  /** @type {number | undefined} */ #sightCheck; // Each start has its own.
   #capturedTime = -1;
 
   /** @param {import("./pad.js").Pad} pad @param {() => void} onSwitched */
@@ -38,24 +37,23 @@ export class Camera {
   }
 
   get isOn() {
-    return this.#request !== undefined;
+    return this.#sightCheck !== undefined;
   }
 
   async start() {
     if (!navigator.mediaDevices) throw new Error(t("Browsers give a page the camera only on localhost or over https."));
-    const request = (this.#request = {});
-    this.#sightCheck = setInterval(() => isInSight(this.#pad.root) || this.stop(), SIGHT_CHECK_MS);
+    const check = (this.#sightCheck = setInterval(() => isInSight(this.#pad.root) || this.stop(), SIGHT_CHECK_MS));
     this.#onSwitched();
     try {
       const stream = await navigator.mediaDevices.getUserMedia({ video: true });
       // The browser may have been asking for leave while the node was switched off.
-      if (this.#request !== request) return stream.getTracks().forEach((track) => track.stop());
+      if (this.#sightCheck !== check) return stream.getTracks().forEach((track) => track.stop());
       this.#stream = this.#video.srcObject = stream;
       stream.getVideoTracks()[0].onended = () => this.stop();
       this.#pad.beginAnother();
       await this.#video.play();
     } catch (error) {
-      if (this.#request !== request) return;
+      if (this.#sightCheck !== check) return;
       this.stop();
       throw new Error(adviceFor(/** @type {Error} */ (error)));
     }
@@ -65,7 +63,7 @@ export class Camera {
     if (!this.isOn) return;
     clearInterval(this.#sightCheck);
     this.#stream?.getTracks().forEach((track) => track.stop());
-    this.#stream = this.#request = undefined;
+    this.#stream = this.#sightCheck = undefined;
     this.#video.srcObject = null;
     this.#pad.commit();
     this.#onSwitched();

@@ -1,7 +1,7 @@
 // Dynamic prompts, such as {red|blue} and // comments, with the choices made by the seed. So a frame does not flicker.
 const COMMENT = /\/\*[\s\S]*?\*\/|\/\/.*/g;
 const INNERMOST_CHOICE = /(?<!\\)\{((?:\\.|[^{}\\])*)\}/s;
-export const PROMPTS = ["prompt", "negative_prompt"];
+const PROMPTS = ["prompt", "negative_prompt"];
 
 /** This is FNV-1a, with its better-mixed upper bits. @param {string} text */
 function hashOf(text) {

@@ -1,5 +1,5 @@
 // What each Live node had in use when its workflow was left. The page makes the nodes anew when it comes back.
-import { keyedNodes } from "../widgets.js";
+import { keyOf } from "../widgets.js";
 import { activeWorkflow } from "../workflow_tabs.js";
 
 /**
@@ -13,9 +13,6 @@ import { activeWorkflow } from "../workflow_tabs.js";
 /** @type {WeakMap<object, Map<string, Desk>>} */
 const desks = new WeakMap();
 
-/** @param {ComfyNode} node */
-const keyOf = (node) => [...keyedNodes()].find(([, each]) => each === node)?.[0];
-
 /** Call it only when the user acts. While a workflow opens, the one before is still active. @param {ComfyNode} node @param {Desk} desk */
 export function fileDesk(node, desk) {
   const [workflow, key] = [activeWorkflow(), keyOf(node)];
@@ -23,6 +20,4 @@ export function fileDesk(node, desk) {
 }
 
 /** @param {ComfyNode} node */
-export function deskOf(node) {
-  return desks.get(activeWorkflow())?.get(keyOf(node) ?? "");
-}
+export const deskOf = (node) => desks.get(activeWorkflow())?.get(keyOf(node));

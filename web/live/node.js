@@ -1,9 +1,9 @@
 // Gives the Live node its sketch widget, and ties the widget's life to the node's.
 import { app } from "../../../scripts/app.js";
 import { addStyleSheet } from "../dom.js";
-import { ACTIVE, keyedNodes, setValues, valuesOf, widgetOf } from "../widgets.js";
+import { ACTIVE, allNodes, listenTo, setValues, valuesOf, widgetOf } from "../widgets.js";
 import { activeWorkflow, onWorkflowOpened } from "../workflow_tabs.js";
-import { PROMPTS, withChoicesMade } from "./choices.js";
+import { withChoicesMade } from "./choices.js";
 import { closeFullWindow } from "./full_window.js";
 import { takePastes } from "./given_pictures.js";
 import { Studio, liveStudios } from "./studio.js";
@@ -11,11 +11,11 @@ import { Studio, liveStudios } from "./studio.js";
 const NODE_SIZE = [680, 726];
 const LEFT = "sana_sprint_live";
 const STUDIO_HEIGHT = 416;
-const TEXT_HEIGHTS = { prompt: 72, negative_prompt: 54 };
+const PROMPT_HEIGHTS = { prompt: 72, negative_prompt: 54 };
 
 /** @type {WeakMap<ComfyNode, Studio>} */
 const studios = new WeakMap();
-const studiosInWorkflow = () => [...keyedNodes()].flatMap(([, node]) => studios.get(node) ?? []);
+const studiosInWorkflow = () => allNodes().flatMap((node) => studios.get(node) ?? []);
 
 // New frontends keep the nodes of a workflow that is out of sight, and tell them nothing.
 function followWorkflow() {
@@ -59,20 +59,8 @@ function sketchWidget(node, name) {
   // An export asks for the value too, and only a Run may upload.
   widget.beforeQueued = () => node.mode === ACTIVE && studio.value.startUpload();
   widget.serializeValue = () => studio.value.publish();
-  const onRemoved = node.onRemoved;
-  node.onRemoved = function (...args) {
-    studio.close();
-    return onRemoved?.apply(this, args);
-  };
+  listenTo(node, "onRemoved", () => studio.close());
   return { widget, minWidth: NODE_SIZE[0] };
-}
-
-/** A larger node should give its room to the pictures. @param {ComfyNode} node */
-function keepPromptsLow(node) {
-  for (const [name, height] of Object.entries(TEXT_HEIGHTS)) {
-    const widget = node.widgets?.find((each) => each.name === name);
-    if (widget) Object.assign(widget.options, { getMinHeight: () => height, getMaxHeight: () => height });
-  }
 }
 
 app.registerExtension({
@@ -90,8 +78,10 @@ app.registerExtension({
   /** @param {ComfyNode} node */
   nodeCreated(node) {
     if (node.comfyClass !== "SanaSprintLive") return;
-    keepPromptsLow(node);
-    for (const prompt of PROMPTS.map((name) => widgetOf(node, name))) {
+    for (const [name, height] of Object.entries(PROMPT_HEIGHTS)) {
+      const prompt = widgetOf(node, name);
+      // A larger node should give its room to the pictures.
+      Object.assign(prompt.options, { getMinHeight: () => height, getMaxHeight: () => height });
       prompt.serializeValue = () => withChoicesMade(String(prompt.value), widgetOf(node, "seed").value);
     }
     node.setSize(NODE_SIZE);

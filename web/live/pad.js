@@ -23,13 +23,12 @@ export class Pad {
   root = element("div", { className: "sana-live-picture sana-live-pad" }, this.canvas);
 
   #pen = penOf(this.canvas);
-  #onChanged;
   /** @type {Sketch | undefined} */ #sketch = EMPTY; // made when it is next asked for
   #hasPhoto = false; // A photograph as PNG would be slow to send.
 
-  /** @param {() => void} onChanged called when a stroke or another change is complete */
-  constructor(onChanged) {
-    this.#onChanged = onChanged;
+  /** @param {() => void} commit called when a stroke or another change is complete */
+  constructor(commit) {
+    this.commit = commit;
   }
 
   get sketch() {
@@ -110,10 +109,6 @@ export class Pad {
       this.work = randomId();
     }
     this.commit();
-  }
-
-  commit() {
-    this.#onChanged();
   }
 
   /** @param {"undo" | "redo"} way */

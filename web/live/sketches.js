@@ -73,9 +73,8 @@ export async function findSketch(name) {
 export async function upload({ name, dataUrl }) {
   if (!dataUrl) return;
   const { filename, subfolder } = placeOf(name);
-  const bytes = Uint8Array.from(atob(dataUrl.replace(DATA_URL, "")), (character) => character.charCodeAt(0));
   const body = new FormData();
-  body.append("image", new File([bytes], filename));
+  body.append("image", await (await fetch(dataUrl)).blob(), filename);
   body.append("subfolder", subfolder);
   const reply = await api.fetchApi("/upload/image", { method: "POST", body });
   if (!reply.ok) throw new Error(t("The server did not take the sketch ({status}). Check its input folder.", { status: reply.status }));

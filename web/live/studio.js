@@ -1,8 +1,8 @@
 // What the Live node shows, and how its parts work together.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
-import { explainMissingFiles, offerRepair, panel as downloadPanel } from "../downloads/missing_files.js";
-import { isFed, onChange, setValue, setValues, valuesOf, widgetOf } from "../widgets.js";
+import { offerForARun, offerRepair, panel as downloadPanel } from "../downloads/missing_files.js";
+import { isFed, listenTo, setValue, setValues, valuesOf, widgetOf } from "../widgets.js";
 import { t } from "../words.js";
 import { Brush } from "./brush.js";
 import { button, setPressed } from "./buttons.js";
@@ -88,7 +88,7 @@ export class Studio {
     this.#fullWindow = new FullWindow(node, this.panel, { onClosed: () => this.#keys.take(), onFile: (file) => this.open(file) });
     this.#takeEvents();
     // The node has its other widgets by now. A saved workflow gives them their values later.
-    for (const name of ["width", "height"]) onChange(widgetOf(node, name), () => this.#fitPanes());
+    for (const name of ["width", "height"]) listenTo(widgetOf(node, name), "callback", () => this.#fitPanes());
     new ResizeObserver(() => this.#fitPanes()).observe(this.panel);
   }
 
@@ -226,7 +226,8 @@ export class Studio {
 
   /** @param {string} text */
   async #showFrameError(text) {
-    if (await explainMissingFiles({ isExplained: true })) text = t("A model is missing. Press the button in the Sana Sprint panel.");
+    const offer = await offerForARun();
+    if (offer?.parts.length && offer.isEnabled) text = t("A model is missing. Press the button in the Sana Sprint panel.");
     const before = this.#message.text;
     this.#message.say(text, "frame error");
     if (this.#message.text !== before) offerRepair(text);

@@ -1,6 +1,6 @@
 // The part of the workflow that feeds a Live node, in API format.
 import { app } from "../../../scripts/app.js";
-import { isFed, keyedNodes } from "../widgets.js";
+import { isFed, keyedNodes, keyOf } from "../widgets.js";
 import { t } from "../words.js";
 
 /**
@@ -43,7 +43,7 @@ export function drawAlike(one, other) {
 /** @param {ComfyNode} node @returns {Promise<Upstream>} */
 export async function exportUpstream(node) {
   const { output, workflow } = await app.graphToPrompt();
-  const [key] = [...keyedNodes()].find(([, each]) => each === node) ?? [""];
+  const key = keyOf(node);
   if (!output[key]) throw new Error(t("This node is muted or bypassed."));
   const fed = Object.entries(output[key].inputs).filter(([name, value]) => isLink(value) || isFed(node, name));
   /** @type {ApiGraph} */
