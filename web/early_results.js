@@ -29,6 +29,4 @@ export function showEarlyResults() {
 }
 
 /** @param {ComfyNode} node */
-export function noteDeliveries(node) {
-  listenTo(node, "onExecuted", (output) => delivered.add(output));
-}
+export const noteDeliveries = (node) => listenTo(node, "onExecuted", (output) => delivered.add(output));

@@ -3,7 +3,7 @@ import { element } from "../dom.js";
 import { withoutFolders } from "../messages.js";
 import { t } from "../words.js";
 import { listPackages, partOf } from "./packages.js";
-import { ask, Transfer } from "./transfer.js";
+import { ask, transfer } from "./transfer.js";
 import { activity, buttonLabel, commands, fileList, origins, paragraph, stillLacking } from "./wording.js";
 
 /** @typedef {import("./packages.js").Offer} Offer */
@@ -51,17 +51,16 @@ export class DownloadPanel {
   /** @param {Offer} offer */
   async #download(offer) {
     const [line, bar] = [paragraph(t("Starting")), element("progress")];
-    const transfer = new Transfer((status) => {
-      if (!transfer.isCancelled) line.textContent = activity(status);
-      if (status.total) Object.assign(bar, { max: status.total, value: status.done });
-    });
     const cancel = button(t("Cancel"), () => {
-      transfer.isCancelled = cancel.disabled = true;
+      cancel.disabled = true;
       line.textContent = t("Stopping");
     });
     this.#isBusy = true;
     this.#show([line, bar], [cancel]);
-    const { state, text, notices = [] } = await transfer.fetch(offer.parts);
+    const { state, text, notices = [] } = await transfer(offer.parts, () => cancel.disabled, (status) => {
+      if (!cancel.disabled) line.textContent = activity(status);
+      if (status.total) Object.assign(bar, { max: status.total, value: status.done });
+    });
     const left = state === "done" ? await this.#listener.onDone().catch(() => ({ ...offer, parts: [] })) : undefined;
     this.#isBusy = false;
     if (left) return this.#finish(left, notices);

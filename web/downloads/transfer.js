@@ -4,6 +4,7 @@ import { t } from "../words.js";
 
 const POLL_MS = 250;
 const ANSWER_MS = 5000;
+const CANCELLED = { state: "cancelled", text: "", notices: [] };
 
 /**
  * @typedef {object} Status
@@ -26,38 +27,25 @@ export async function ask(method, body) {
   }
 }
 
-export class Transfer {
-  isCancelled = false;
-  #onStatus;
-
-  /** @param {(status: Status) => void} onStatus */
-  constructor(onStatus) {
-    this.#onStatus = onStatus;
-  }
-
-  /** The server joins a request to the same download if that is running. @param {import("./packages.js").Package[]} parts */
-  async fetch(parts) {
-    const notices = [];
-    for (const { name, files } of parts) {
-      if (this.isCancelled) return { state: "cancelled", text: "" };
-      const status = await this.#follow({ package: name, folders: files.map(({ folder }) => folder) });
-      if (status.state !== "done") return status;
-      notices.push(...(status.notices ?? []));
-    }
-    return { state: "done", text: "", notices };
-  }
-
-  /** A request that is lost is sent again, as the server goes on without it. @param {object} wish */
-  async #follow(wish) {
-    let hasStarted = false;
-    for (;;) {
-      /** @type {Status | undefined} */
-      const status = await (this.isCancelled ? ask("DELETE") : hasStarted ? ask("GET") : ask("POST", wish));
-      if (!status && this.isCancelled && !hasStarted) return { state: "cancelled", text: "", notices: [] };
-      if (status && status.state !== "running") return status;
-      hasStarted ||= Boolean(status);
-      this.#onStatus(status ?? { state: "running", text: t("Waiting for the server") });
+/**
+ * The server joins a request to the same download if that is running. It goes on without a request that is lost, so that is sent again.
+ * @param {import("./packages.js").Package[]} parts @param {() => boolean} isCancelled @param {(status: Status) => void} onStatus
+ */
+export async function transfer(parts, isCancelled, onStatus) {
+  const notices = [];
+  for (const { name, files } of parts) {
+    if (isCancelled()) return CANCELLED;
+    const wish = { package: name, folders: files.map(({ folder }) => folder) };
+    /** @type {Status | undefined} */ let status;
+    for (let hasStarted = false; ; hasStarted ||= Boolean(status)) {
+      status = await (isCancelled() ? ask("DELETE") : hasStarted ? ask("GET") : ask("POST", wish));
+      if (!status && isCancelled() && !hasStarted) return CANCELLED;
+      if (status && status.state !== "running") break;
+      onStatus(status ?? { state: "running", text: t("Waiting for the server") });
       await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     }
+    if (status.state !== "done") return status;
+    notices.push(...(status.notices ?? []));
   }
+  return { state: "done", text: "", notices };
 }

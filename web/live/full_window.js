@@ -35,7 +35,7 @@ export class FullWindow {
   #node;
   #panel;
   #listener;
-  /** @type {HTMLElement | undefined} */ #form;
+  #form = element("div", { className: "sana-live-fields" });
   /** @type {(() => void) | undefined} */ #putBack;
 
   /** @param {ComfyNode} node @param {HTMLElement} panel @param {{ onClosed(): void, onFile(file: File): void }} listener */
@@ -52,9 +52,8 @@ export class FullWindow {
   toggle() {
     if (this.isOpen) return this.close();
     const home = this.#panel.parentElement;
-    const form = (this.#form = element("div", { className: "sana-live-fields" }));
     this.showValues();
-    const dialog = element("dialog", { className: "sana-live-window", ariaLabel: "Sana Sprint Live" }, form, this.#panel);
+    const dialog = element("dialog", { className: "sana-live-window", ariaLabel: "Sana Sprint Live" }, this.#form, this.#panel);
     dialog.onclose = () => this.close();
     takeDrops(dialog, this.#listener.onFile);
     // The page's shortcuts would act on the graph behind, and it would take Escape for itself.
@@ -62,7 +61,6 @@ export class FullWindow {
     this.#putBack = () => {
       home?.append(this.#panel);
       dialog.remove();
-      this.#form = undefined;
       this.#listener.onClosed();
     };
     document.body.append(dialog);
@@ -70,7 +68,7 @@ export class FullWindow {
   }
 
   showValues() {
-    this.#form?.replaceChildren(...Object.entries(fieldsByName()).map(([name, field]) => fieldFor(this.#node, name, field)));
+    this.#form.replaceChildren(...Object.entries(fieldsByName()).map(([name, field]) => fieldFor(this.#node, name, field)));
   }
 
   close() {

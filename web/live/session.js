@@ -4,7 +4,7 @@ import { valuesOf } from "../widgets.js";
 import { t } from "../words.js";
 import { asDrawn } from "./choices.js";
 import { Connection } from "./connection.js";
-import { FrameRate } from "./frame_rate.js";
+import { frameRate } from "./frame_rate.js";
 import { drawAlike, exportUpstream, workflowFingerprint } from "./upstream.js";
 
 const SEND_MS = 30;
@@ -33,7 +33,7 @@ export class Session {
   #sketchOnPad;
   #listener;
   #connection;
-  #rate = new FrameRate();
+  #countFrame = frameRate();
   #isStopped = false;
 
   /** @type {import("./upstream.js").Upstream | undefined} */ #upstream;
@@ -162,7 +162,7 @@ export class Session {
     if (frame && id > this.#shownId && !this.#isStopped) {
       this.#shownId = id;
       this.#listener.onFrame(frame, picture);
-      this.#listener.onStatus(this.#rate.count(frame.sentAt, performance.now()));
+      this.#listener.onStatus(this.#countFrame(frame.sentAt));
     }
     picture.close();
   }

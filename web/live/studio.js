@@ -13,11 +13,11 @@ import { FullWindow } from "./full_window.js";
 import { takeDrops } from "./given_pictures.js";
 import { keep } from "./keep.js";
 import { KeptStrip } from "./kept_strip.js";
-import { Keys } from "./keys.js";
+import { listenToKeys } from "./keys.js";
 import { MessageLine } from "./message_line.js";
 import { Pad } from "./pad.js";
 import { padTools, palette } from "./pad_tools.js";
-import { Painting } from "./painting.js";
+import { takeStrokes } from "./painting.js";
 import { asJpeg } from "./pixels.js";
 import { Result } from "./result.js";
 import { Session } from "./session.js";
@@ -38,7 +38,7 @@ export class Studio {
   #camera;
   #earlier;
   #strip;
-  #keys;
+  #takeKeys;
   #fullWindow;
   /** @type {import("./desks.js").Desk} */ #desk;
   /** @type {Session | undefined} */ #session;
@@ -65,7 +65,7 @@ export class Studio {
       fileDesk(node, this.#desk);
       onSketchChanged();
     }));
-    new Painting(pad, this.#brush);
+    takeStrokes(pad, this.#brush);
     this.#desk = { pad, brush: this.#brush, result: this.#result, isLive: false };
     this.value = new SketchValue(pad, (text) => this.#message.say(text, "error"));
     this.#earlier = new EarlierSketches(pad);
@@ -84,8 +84,8 @@ export class Studio {
 
     this.panel = this.#layOut();
     this.root = box("widget", this.panel);
-    this.#keys = new Keys(this.panel, pad, this.#brush);
-    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: () => this.#keys.take(), onFile: (file) => this.open(file) });
+    this.#takeKeys = listenToKeys(this.panel, pad, this.#brush);
+    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: this.#takeKeys, onFile: (file) => this.open(file) });
     this.#takeEvents();
     // The node has its other widgets by now. A saved workflow gives them their values later.
     for (const name of ["width", "height"]) listenTo(widgetOf(node, name), "callback", () => this.#fitPanes());
@@ -118,7 +118,7 @@ export class Studio {
 
   /** @param {File} file */
   open(file) {
-    this.#keys.take();
+    this.#takeKeys();
     this.#pad.open(file).catch((error) => this.#message.say(error.message, "error"));
   }
 
