@@ -85,7 +85,7 @@ export class Studio {
     this.panel = this.#layOut();
     this.root = box("widget", this.panel);
     this.#takeKeys = listenToKeys(this.panel, pad, this.#brush);
-    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: this.#takeKeys, onFile: (file) => this.open(file) });
+    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: this.#takeKeys, onFile: this.open });
     this.#takeEvents();
     // The node has its other widgets by now. A saved workflow gives them their values later.
     for (const name of ["width", "height"]) listenTo(widgetOf(node, name), "callback", () => this.#fitPanes());
@@ -117,10 +117,10 @@ export class Studio {
   }
 
   /** @param {File} file */
-  open(file) {
+  open = (file) => {
     this.#takeKeys();
     this.#pad.open(file).catch((error) => this.#message.say(error.message, "error"));
-  }
+  };
 
   /** @param {{ picture: string, values: Record<string, any>, upstream?: Frame["upstream"] }} record a kept picture's */
   async #bringBack({ picture, values, upstream }) {
@@ -139,7 +139,7 @@ export class Studio {
   }
 
   #layOut() {
-    const tools = padTools(this.#pad, this.#brush, (file) => this.open(file));
+    const tools = padTools(this.#pad, this.#brush, this.open);
     const bar = box(
       "bar",
       this.#switch,
@@ -166,7 +166,7 @@ export class Studio {
       else if (!this.#fullWindow.isOpen && !panel.closest(".lg-node")) app.canvas.processMouseWheel(event);
     });
     this.#brush.addEventListener("change", () => fileDesk(this.node, this.#desk));
-    takeDrops(panel, (file) => this.open(file));
+    takeDrops(panel, this.open);
   }
 
   #fitPanes() {
