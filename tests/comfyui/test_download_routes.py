@@ -1,4 +1,4 @@
-"""The routes behind the download button, against a stand-in hub. test_first_run.py has the page."""
+"""The routes behind the download button, against a stand-in hub. first_run/ has the page."""
 
 import time
 
