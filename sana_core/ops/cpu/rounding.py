@@ -1,5 +1,7 @@
 """The passes around an int8 product: finding ranges, rounding, and scaling back."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from numba import float32 as f32
@@ -94,7 +96,7 @@ def round_tokens(x: Tensor, rotation: int, top: int) -> tuple[Tensor, ...]:
     return levels, *facts
 
 
-@kernel
+@partial(kernel, fastmath=False)  # Freshly compiled code and cached code would order this sum differently.
 def _rescale(products: ndarray, steps: ndarray, lows: ndarray, sums: ndarray, bias: ndarray, out: ndarray) -> None:
     for token in prange(len(products)):
         for at in range(len(sums)):
