@@ -41,7 +41,7 @@ def install_the_miniature(ui):
     ui.page.evaluate("app.refreshComboInNodes()")
 
 
-def shows_red(ui):
-    """Whether an error's frame is painted anywhere on the graph."""
+def shows_an_error(ui):
+    """Whether an error's frame is painted anywhere on the graph. It is red, or amber in new frontends."""
     pixels = np.asarray(Image.open(io.BytesIO(ui.page.screenshot())).convert("RGB"), int)[100:, 60:]
-    return bool(((pixels[..., 0] > 170) & (pixels[..., 1:].max(2) < 90)).sum(1).max() > 120)
+    return bool(((pixels[..., 0] > 170) & (pixels[..., 2] < 90)).sum(1).max() > 120)

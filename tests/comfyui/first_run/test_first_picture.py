@@ -8,7 +8,7 @@ from PIL import Image
 from sana_core import Pipeline
 from support.browser import template
 from support.compare import level_gap
-from support.first_run import USUAL, button, download, install_the_miniature, offered, panel, says, shows_red
+from support.first_run import USUAL, button, download, install_the_miniature, offered, panel, says, shows_an_error
 from support.graphs import MINI, asking, shown
 from support.hub import GEMMA_FILE, default_package
 
@@ -34,12 +34,12 @@ def test_a_download_leaves_a_clean_page_that_draws(ui, hub, tiny, is_refused_fir
         ui.press_run()
         assert offered(ui) == USUAL
     ui.page.get_by_test_id("error-overlay").wait_for()
-    assert (hub.requests, ui.page.evaluate(RED_NODES), shows_red(ui)) == ([], 3, True)
+    assert (hub.requests, ui.page.evaluate(RED_NODES), shows_an_error(ui)) == ([], 3, True)
 
     download(ui)
     ui.page.get_by_test_id("error-overlay").wait_for(state="hidden")
     ui.page.wait_for_timeout(500)
-    assert not shows_red(ui)
+    assert not shows_an_error(ui)
     assert "Press Run" in panel(ui).inner_text()
     ui.photograph(f"in place {is_refused_first}")
     ui.set_widgets(width=256, height=256)
@@ -60,7 +60,7 @@ def test_a_tab_that_was_out_of_sight_is_clean_too(ui, hub):
     ui.page.locator(".workflow-tabs .workflow-tab").nth(-2).click()
     ui.page.wait_for_function("app.graph.nodes.length")
     ui.page.wait_for_timeout(3000)
-    assert (shows_red(ui), ui.page.get_by_test_id("error-overlay").is_visible()) == (False, False)
+    assert (shows_an_error(ui), ui.page.get_by_test_id("error-overlay").is_visible()) == (False, False)
 
 
 def test_typing_goes_on_through_the_end_of_a_download(ui, hub):

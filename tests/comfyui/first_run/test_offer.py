@@ -16,7 +16,7 @@ from support.first_run import (
     install_the_miniature,
     offered,
     panel,
-    shows_red,
+    shows_an_error,
 )
 from support.graphs import MINI, shown
 from support.live_page import LivePage
@@ -123,7 +123,7 @@ def test_a_promoted_file_is_offered(ui):
     assert offered(ui) == [DENOISER]
     download(ui)
     ui.page.wait_for_timeout(500)
-    assert not shows_red(ui)
+    assert not shows_an_error(ui)
 
 
 def test_a_file_that_is_removed_while_the_page_is_open_is_offered(ui):
