@@ -1,8 +1,8 @@
 // What the Live node shows, and how its parts work together.
 import { app } from "../../../scripts/app.js";
 import { element } from "../dom.js";
-import { explainMissingFiles, offerRepair, panel as downloadPanel } from "../downloads/missing_files.js";
-import { isFed, onChange, setValue, setValues, valuesOf, widgetOf } from "../widgets.js";
+import { offerForARun, offerRepair, panel as downloadPanel } from "../downloads/missing_files.js";
+import { isFed, listenTo, setValue, setValues, valuesOf, widgetOf } from "../widgets.js";
 import { t } from "../words.js";
 import { Brush } from "./brush.js";
 import { button, setPressed } from "./buttons.js";
@@ -13,11 +13,11 @@ import { FullWindow } from "./full_window.js";
 import { takeDrops } from "./given_pictures.js";
 import { keep } from "./keep.js";
 import { KeptStrip } from "./kept_strip.js";
-import { Keys } from "./keys.js";
+import { listenToKeys } from "./keys.js";
 import { MessageLine } from "./message_line.js";
 import { Pad } from "./pad.js";
 import { padTools, palette } from "./pad_tools.js";
-import { Painting } from "./painting.js";
+import { takeStrokes } from "./painting.js";
 import { asJpeg } from "./pixels.js";
 import { Result } from "./result.js";
 import { Session } from "./session.js";
@@ -38,7 +38,7 @@ export class Studio {
   #camera;
   #earlier;
   #strip;
-  #keys;
+  #takeKeys;
   #fullWindow;
   /** @type {import("./desks.js").Desk} */ #desk;
   /** @type {Session | undefined} */ #session;
@@ -65,7 +65,7 @@ export class Studio {
       fileDesk(node, this.#desk);
       onSketchChanged();
     }));
-    new Painting(pad, this.#brush);
+    takeStrokes(pad, this.#brush);
     this.#desk = { pad, brush: this.#brush, result: this.#result, isLive: false };
     this.value = new SketchValue(pad, (text) => this.#message.say(text, "error"));
     this.#earlier = new EarlierSketches(pad);
@@ -84,11 +84,11 @@ export class Studio {
 
     this.panel = this.#layOut();
     this.root = box("widget", this.panel);
-    this.#keys = new Keys(this.panel, pad, this.#brush);
-    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: () => this.#keys.take(), onFile: (file) => this.open(file) });
+    this.#takeKeys = listenToKeys(this.panel, pad, this.#brush);
+    this.#fullWindow = new FullWindow(node, this.panel, { onClosed: this.#takeKeys, onFile: this.open });
     this.#takeEvents();
     // The node has its other widgets by now. A saved workflow gives them their values later.
-    for (const name of ["width", "height"]) onChange(widgetOf(node, name), () => this.#fitPanes());
+    for (const name of ["width", "height"]) listenTo(widgetOf(node, name), "callback", () => this.#fitPanes());
     new ResizeObserver(() => this.#fitPanes()).observe(this.panel);
   }
 
@@ -117,10 +117,10 @@ export class Studio {
   }
 
   /** @param {File} file */
-  open(file) {
-    this.#keys.take();
+  open = (file) => {
+    this.#takeKeys();
     this.#pad.open(file).catch((error) => this.#message.say(error.message, "error"));
-  }
+  };
 
   /** @param {{ picture: string, values: Record<string, any>, upstream?: Frame["upstream"] }} record a kept picture's */
   async #bringBack({ picture, values, upstream }) {
@@ -139,7 +139,7 @@ export class Studio {
   }
 
   #layOut() {
-    const tools = padTools(this.#pad, this.#brush, (file) => this.open(file));
+    const tools = padTools(this.#pad, this.#brush, this.open);
     const bar = box(
       "bar",
       this.#switch,
@@ -166,7 +166,7 @@ export class Studio {
       else if (!this.#fullWindow.isOpen && !panel.closest(".lg-node")) app.canvas.processMouseWheel(event);
     });
     this.#brush.addEventListener("change", () => fileDesk(this.node, this.#desk));
-    takeDrops(panel, (file) => this.open(file));
+    takeDrops(panel, this.open);
   }
 
   #fitPanes() {
@@ -226,7 +226,8 @@ export class Studio {
 
   /** @param {string} text */
   async #showFrameError(text) {
-    if (await explainMissingFiles({ isExplained: true })) text = t("A model is missing. Press the button in the Sana Sprint panel.");
+    const offer = await offerForARun();
+    if (offer?.parts.length && offer.isEnabled) text = t("A model is missing. Press the button in the Sana Sprint panel.");
     const before = this.#message.text;
     this.#message.say(text, "frame error");
     if (this.#message.text !== before) offerRepair(text);
