@@ -27,9 +27,8 @@ from ...sana_core.sampling import denoising, schedule
 from ..inputs import LATENT_CHANNELS
 from . import previews
 from .control import CONTROLS
-from .denoiser_patcher import LORA_LEFT_OUT, DenoiserPatcher
 from .foreign import WRAPPER_KEY, Attributes, Entries, check_layer_patches
-from .lora import LORAS, has_active_lora
+from .lora import LORA_LEFT_OUT, LORAS, DenoiserPatcher, has_active_lora
 from .patcher import SanaPatcher, around_loading, build_runner, manage, open_file, refuse_saving
 from .seamless import KEY as SEAMLESS
 from .stock_sampling import around_sampling
