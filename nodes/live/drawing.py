@@ -11,8 +11,8 @@ from ...sana_core.pictures import fitting
 from ..latents import SanaSprintDecode, SanaSprintEmptyLatent, SanaSprintEncode, check_vae
 from ..sampling import SanaSprintSampler
 from ..text import SanaSprintTextEncode
-from .settings import Settings
 from .sketch import read_sketch
+from .stream import Settings
 
 Latent = dict[str, Any]
 

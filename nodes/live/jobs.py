@@ -18,8 +18,7 @@ from ...sana_core.errors import SanaError
 from ...sana_core.pictures.transfer import to_images
 from .. import current_prompt, notices
 from .drawing import FrameDrawer
-from .settings import DEFAULTS, Settings
-from .stream import FrameInput, LiveGraph, Stream
+from .stream import DEFAULTS, FrameInput, LiveGraph, Settings, Stream
 
 MAX_FRAMES_A_SECOND = 60
 _LINGER_SECONDS = 1.0  # It outlasts the pause between two keystrokes, as starting a job costs as much as a frame.

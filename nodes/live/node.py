@@ -10,7 +10,7 @@ from ..files.folders import input_file
 from ..inputs import SIDES, guidance_input, named, seed_input, share_input, side_input, steps_input
 from . import jobs
 from .drawing import FrameDrawer
-from .settings import DEFAULTS, MAX_SIDE, MAX_STEPS, NODE_ID, Settings
+from .stream import DEFAULTS, MAX_SIDE, MAX_STEPS, NODE_ID, Settings
 
 _SKETCH_WIDGET = "SANA_SPRINT_SKETCH"  # web/live/node.js makes it.
 

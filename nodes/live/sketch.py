@@ -15,7 +15,7 @@ from ...sana_core.errors import SanaError, first_line
 from ...sana_core.pictures.reading import in_mode, to_pixels
 from ..current_prompt import is_a_node, is_link
 from ..files.folders import input_file
-from .settings import MAX_SIDE, NODE_ID
+from .stream import MAX_SIDE, NODE_ID
 
 MAX_CHARACTERS = 2**23
 _DATA_URL = re.compile(r"data:image/[\w.+-]+;base64,")

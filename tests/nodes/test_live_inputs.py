@@ -10,9 +10,8 @@ from PIL import Image
 
 import support.comfy_path  # noqa: F401
 from benchmarks.server import set_inputs, workflow
-from sana_pack.nodes.live.settings import Settings
 from sana_pack.nodes.live.sketch import MAX_CHARACTERS, read_sketch, without_inline_sketches
-from sana_pack.nodes.live.stream import Stream
+from sana_pack.nodes.live.stream import Settings, Stream
 from sana_pack.sana_core import SanaError
 from support.live_client import data_url
 
