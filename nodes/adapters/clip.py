@@ -1,5 +1,6 @@
 """Gemma as ComfyUI's CLIP."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,11 +25,10 @@ from .patcher import Holder, build_runner, manage, open_file, refuse_saving
 _KEY = "sana_gemma"
 
 
+@dataclass(eq=False)
 class SanaTokenizer:
+    core: Tokenizer
     is_sana = True
-
-    def __init__(self, tokenizer: Tokenizer) -> None:
-        self.core = tokenizer
 
     def tokenize_with_weights(
         self, text: str, *args: Any, instruction: str = INSTRUCTION, **kwargs: Any

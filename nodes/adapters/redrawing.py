@@ -1,6 +1,6 @@
 """The core's passes over a photo, drawn with ComfyUI's MODEL, VAE and CONDITIONING."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -25,44 +25,42 @@ from .sampling import Conds, check_is_sprint, sample
 from .vae import SanaVAE
 
 
+@dataclass(eq=False)
 class Redrawing:
     """One run of the Redraw node. The settings' prompts are the numbers of the conditioning's rows."""
 
-    def __init__(
-        self, model: Any, vae: Any, positive: Conds, source: Conds | None, negative: Conds | None, settings: Settings
-    ) -> None:
-        check_is_sprint(model.model)
-        if not isinstance(vae, SanaVAE):
-            raise SanaError("this VAE is not the pack's own; connect the Sana Sprint VAE Loader")
-        self._model = model
-        self._vae = vae
-        self._positive = positive
-        self._source = source
-        self._negative = negative
-        self._settings = settings
-        self._record: Record | None = None
+    model: Any
+    vae: Any
+    positive: Conds
+    source: Conds | None
+    negative: Conds | None
+    settings: Settings
+    _record: Record | None = None
 
     def pictures(self) -> Tensor:
         """Return the IMAGE, with a record for each picture."""
+        check_is_sprint(self.model.model)
+        if not isinstance(self.vae, SanaVAE):
+            raise SanaError("this VAE is not the pack's own; connect the Sana Sprint VAE Loader")
         request = self._request()
         width, height = request.frame.size
         check_pictures_fit(len(request.seeds), width, height)
-        result = torch.empty(len(request.seeds), height, width, 3, device=self._vae.output_device)
+        result = torch.empty(len(request.seeds), height, width, 3, device=self.vae.output_device)
         for picture, place in zip(chain.from_iterable(passes.results(request, self._draw)), result, strict=True):
             place.copy_(to_tensor(picture)[0])
         if self._record is None:
             return result
-        record = provenance.with_network(self._record, self._vae.patcher, "vae")
+        record = provenance.with_network(self._record, self.vae.patcher, "vae")
         return provenance.with_records(result, list(map(record.with_seed, request.seeds)))
 
     def _request(self) -> Request:
-        all_extras = [extras for _, extras in chain(self._positive, self._source or ())]
+        all_extras = [extras for _, extras in chain(self.positive, self.source or ())]
         controls = {link for extras in all_extras for link in chain_of(extras.get("control"))}
-        settings = self._settings
+        settings = self.settings
         if len(controls) == 1:  # The core then cuts its picture as it cuts the photo.
             hints = engine.rows(next(iter(controls)).cond_hint_original, range(len(settings.prompt)))
             settings = replace(settings, control_image=hints.movedim(1, 3))
-        request = Request.checked(settings, self._model.runner.network.sizes)
+        request = Request.checked(settings, self.model.runner.network.sizes)
         if request.frame.by_regions and (
             len(controls) > 1 or any({"area", "mask"} & each.keys() for each in all_extras)
         ):
@@ -76,24 +74,24 @@ class Redrawing:
         return request
 
     def _draw(self, request: Request) -> passes.Batches:
-        settings = self._settings
+        settings = self.settings
         latent = self._latent(request)
-        if self._source:
-            yield self._vae.decode_each(latent["samples"][:1], request.wrap)
+        if self.source:
+            yield self.vae.decode_each(latent["samples"][:1], request.wrap)
         samples = sample(
-            self._model,
-            _for_pass(self._positive, request),
+            self.model,
+            _for_pass(self.positive, request),
             latent,
             request.sigmas,
             request.seeds,
             guidance=request.guidance,
-            negative=self._negative,
+            negative=self.negative,
             negative_scale=schedule.DEFAULT_NEGATIVE_SCALE
             if settings.negative_scale is None
             else settings.negative_scale,
             seamless=str(settings.seamless),
-            source=self._source and _for_pass(self._source, request),
-            edit_scale=request.edit_scale if self._source else None,
+            source=self.source and _for_pass(self.source, request),
+            edit_scale=request.edit_scale if self.source else None,
             checks_size=False,
             width=None,
             height=None,
@@ -106,13 +104,13 @@ class Redrawing:
         )["samples"]
         self._record = provenance.records_of(samples)[0]
         for place in range(len(samples)):  # Another region may load the denoiser between two pictures.
-            yield self._vae.decode_each(samples[place : place + 1], request.wrap)
+            yield self.vae.decode_each(samples[place : place + 1], request.wrap)
 
     def _latent(self, request: Request) -> dict[str, Any]:
         grid = [side // CELL for side in reversed(request.frame.drawn_size)]
         if not request.sources:
-            return {"samples": torch.zeros(len(request.seeds), self._vae.latent_channels, *grid)}
-        encoded = {each: self._vae.encode_pixels(each.pixels, wrap=request.wrap) for each in set(request.sources)}
+            return {"samples": torch.zeros(len(request.seeds), self.vae.latent_channels, *grid)}
+        encoded = {each: self.vae.encode_pixels(each.pixels, wrap=request.wrap) for each in set(request.sources)}
         mask = request.sources[0].mask  # A pass with a mask has one source.
         return {
             "samples": torch.cat([encoded[each] for each in request.sources]),

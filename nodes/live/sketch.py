@@ -67,15 +67,13 @@ def _is_live(node: dict[str, Any]) -> bool:
     return NODE_ID in (node.get("class_type"), node.get("type"))
 
 
-def _sketch_sources(graph: dict[str, Any]) -> list[Any]:
+def _sketch_sources(graph: dict[str, Any]) -> Iterator[Any]:
     nodes = {key: node for key, node in graph.items() if is_a_node(node)}
     waiting = [node["inputs"].get("sketch") for node in nodes.values() if _is_live(node)]
-    found = []
     while waiting:
         if is_link(link := waiting.pop()) and (source := nodes.pop(link[0], None)):
-            found.append(source)
+            yield source
             waiting += source["inputs"].values()
-    return found
 
 
 def _within(value: Any) -> Iterator[Any]:
