@@ -88,7 +88,7 @@ class Request:
         controls = _one_or_one_each("control images", settings.control_image, len(prompts))
         input_size = None
         if sizing := pictures or controls:  # The first is kept open, so that it is read only once.
-            sizing[0] = reading.opened(sizing[0]) if pictures else reading.opened(sizing[0], "control_image", "black")
+            sizing[0] = reading.opened(sizing[0], "image" if pictures else "control_image", is_map=not pictures)
             input_size = reading.size_of(sizing[0])
         refines = not is_edit and schedule.only_refines(strength, angles)
         native_side = limits.DEFAULT_SIDE if model is None else model.native_side
@@ -103,7 +103,7 @@ class Request:
             reading.to_pixels(picture, cover=frame.size, device=device) for picture in ([] if photos else pictures)
         )
         sources = [Source(fitting.fit(picture, *frame.size, wrap)) for picture in pixels]
-        maps = (reading.to_map(control, "control_image", frame.size) for control in controls)
+        maps = (reading.to_pixels(control, "control_image", frame.size, is_map=True) for control in controls)
         controls = [Source(fitting.fit(control, *frame.size, wrap)) for control in maps]
         # At strength 1 nothing of the picture is left, unless custom angles start lower.
         uses_sources = strength < 1 or sigmas[0] < 1

@@ -60,7 +60,7 @@ def open_image(path: str | Path, data: bytes | None = None) -> Image.Image:
     return colour.in_16_bits(image, str(path))
 
 
-def opened(picture: Picture, name: str = "image", ground: str = "white") -> Image.Image | Tensor:
+def opened(picture: Picture, name: str = "image", is_map: bool = False) -> Image.Image | Tensor:
     """Return an upright PIL image, whose pixels are still bytes, or an array's pixels. `name` is for errors."""
     if isinstance(picture, str | os.PathLike):
         picture = open_image(os.fsdecode(picture))
@@ -71,7 +71,7 @@ def opened(picture: Picture, name: str = "image", ground: str = "white") -> Imag
     if isinstance(picture, Image.Image):
         return _upright(picture, name)
     if isinstance(picture, np.ndarray | Tensor):
-        return _from_array(picture, name, ground)
+        return _from_array(picture, name, is_map)
     kind = type(picture).__name__
     raise SanaError(f"{name} must be a path, bytes, an open file, a PIL image or an array, not {kind}")
 
@@ -93,8 +93,11 @@ def size_of(picture: Image.Image | Tensor) -> Size:
 def to_pixels(
     picture: Picture, name: str = "image", cover: Size | None = None, device: torch.device = CPU, is_map: bool = False
 ) -> Tensor:
-    """Return upright sRGB, on white. A large picture is shrunk until it just covers `cover`."""
-    image = opened(picture, name, "black" if is_map else "white")
+    """Return upright sRGB, on white. A large picture is shrunk until it just covers `cover`.
+
+    A map's values are data, so it lies on black, and its colour profile is ignored.
+    """
+    image = opened(picture, name, is_map)
     if isinstance(image, Tensor):
         if not (cover and _zoom(size_of(image), cover) < 1):
             return upload(image, device)
@@ -105,11 +108,6 @@ def to_pixels(
     image = image if is_map else colour.in_srgb(image)
     image = in_mode(image, "RGBA" if image.has_transparency_data else "RGB", name)
     return from_image(image, device, ground=0 if is_map else 255)
-
-
-def to_map(picture: Picture, name: str, cover: Size | None = None) -> Tensor:
-    """Read a picture whose values are data. It lies on black, and its colour profile is ignored."""
-    return to_pixels(picture, name, cover, is_map=True)
 
 
 def as_list(pictures: Any) -> list[Any]:
@@ -162,11 +160,11 @@ def _from_deep_grey(image: Image.Image) -> Tensor:
     return grey.div_(colour.WHITE).clamp_(0, 1)[None, :, :, None].expand(-1, -1, -1, 3)
 
 
-def _from_array(array: np.ndarray | Tensor, name: str, ground: str) -> Tensor:
+def _from_array(array: np.ndarray | Tensor, name: str, is_map: bool) -> Tensor:
     pixels = array_channels(array, name)
     if pixels.shape[2] == 4:
         rgb, alpha = pixels.split([3, 1], dim=2)
-        pixels = torch.lerp(torch.full_like(rgb, 1.0 if ground == "white" else 0.0), rgb, alpha)
+        pixels = torch.lerp(torch.full_like(rgb, 0.0 if is_map else 1.0), rgb, alpha)
     return pixels.expand(-1, -1, 3)[None]
 
 
