@@ -31,8 +31,7 @@ from ..settings import PICTURE_KEYS, Location, ModelSettings, Settings
 from ..text.habits import split_lora_tags
 from ..weights.low_rank import Lora
 from .ledger import Assignment
-from .picture_folder import FILE_NAME
-from .prompt_files.rows import Row
+from .prompt_files.rows import FILE_NAME, Row
 
 _RANDOM = -1
 # Another value of one of these settings may give the same picture.

@@ -18,8 +18,7 @@ from .drawer import MOVE_IT, remove_stale_caption, save_caption
 from .jobs import Dataset, Job, JobMaker, check_job
 from .ledger import Assignment, Ledger
 from .manifest import entry_for, recover_entries
-from .picture_folder import FILE_NAME
-from .prompt_files.rows import Row
+from .prompt_files.rows import FILE_NAME, Row
 from .tally import Tally
 
 _AHEAD = 256  # So many jobs have their numbers stored at once, before any is drawn.

@@ -29,10 +29,9 @@ from .jobs import Dataset, Job, JobMaker, groups, without_a_row
 from .ledger import opened_ledger
 from .manifest import write_manifest
 from .on_ray import draw_on_ray
-from .picture_folder import picture_rows
 from .plan import Planner
 from .prompt_files.decoding import check_encoding
-from .prompt_files.reading import read_rows
+from .prompt_files.reading import picture_rows, read_rows
 from .tally import Tally
 
 _OPTIONS = ("format", "captions", "prompt_column", "encoding", "lora_folder", "ray")

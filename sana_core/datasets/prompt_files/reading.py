@@ -1,4 +1,4 @@
-"""Opening a prompt file, whose suffix and header say which reader it takes."""
+"""Opening the source of the rows: a folder of pictures, or a file whose suffix and header choose its reader."""
 
 import re
 import shutil
@@ -11,15 +11,36 @@ from typing import BinaryIO
 
 from ...errors import SanaError
 from ...files.versions import read_one_version
+from ...records.picture_files import SUFFIXES
+from ...settings import Settings
 from .decoding import UNDECODED, lines_of, opened, text_chunks
 from .json_documents import json_rows
 from .plain import plain_rows
-from .rows import Columns, Row, is_comment
+from .rows import FILE_NAME, Columns, Row, is_comment
 from .tables import find_header, parquet_rows, table_rows
 
 _SAVE_AS = "save the prompts as plain text, CSV or JSON"
 _OTHER_FORMATS = re.compile(r"\.(xls[xmb]?|od[st]|docx?|rtf|pdf|ya?ml|html?|xml|zip|gz|arrow|png|jpe?g)")
 _JSON_DOCUMENT = re.compile(r'\[\s*\{\s*"|[\[{]\n"')
+# Those that Pillow cannot read here are listed too, so that each gets an error and none is passed over.
+_PICTURES = (*SUFFIXES, ".avif", ".bmp", ".dng", ".gif", ".heic", ".heif", ".jfif", ".jxl", ".tif", ".tiff")
+
+
+def picture_rows(folder: Path, target: Path, defaults: Settings, file_format: str | None) -> Iterator[Row]:
+    """Yield a row for each picture. All have the same seed, so that the frames of a clip do not flicker."""
+    if target.exists() and target.samefile(folder):
+        raise SanaError(f"{target}: holds the inputs, which would be lost; choose another folder with -o")
+    try:
+        paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in _PICTURES and path.name[0] != ".")
+    except OSError as error:
+        raise SanaError(f"{folder}: cannot be read ({error.strerror}); check its permissions") from error
+    if not paths:
+        raise SanaError(f"{folder}: holds no picture; name the folder that the pictures lie in directly")
+    for number, path in enumerate(paths, 1):
+        own_suffix = path.suffix if path.suffix.lower() in SUFFIXES else ".png"
+        name = path.with_suffix(f".{file_format}" if file_format else own_suffix).name
+        image = f"{folder.name}/{path.name}"
+        yield Row(number, {"prompt": defaults.prompt, "seed": defaults.seed, "image": image, FILE_NAME: name})
 
 
 def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None = None) -> Iterator[Row]:

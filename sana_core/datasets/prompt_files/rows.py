@@ -11,6 +11,7 @@ from ...text.habits import clean
 from .decoding import UNDECODED
 from .values import READERS, is_missing
 
+FILE_NAME = "file_name"  # Only the rows of a folder of pictures have it: the whole name of the result.
 _COMMENT = re.compile(r"\s*(#+(\s|$)|```\w*\s*$)")  # A code fence comes along when a file is copied from a chat.
 _PANDAS_INDEX = re.compile(r"(unnamed: \d+|__index_level_\d+__|)", re.IGNORECASE)
 
