@@ -9,7 +9,7 @@ import os
 import struct
 import zlib
 from collections.abc import Mapping
-from itertools import chain, starmap
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -43,7 +43,7 @@ def encode_png(pixels: np.ndarray, texts: Mapping[str, str], exif: bytes = b"", 
     height, width, channels = pixels.shape
     rows = math.ceil(height / math.ceil(height * width * channels / _BAND_BYTES))
 
-    def band_from(top: int) -> tuple[np.ndarray, list[bytes]]:
+    def band_from(top: int) -> tuple[np.ndarray, bytes]:
         filtered = _paeth_filtered(to_bytes(pixels[max(0, top - 1) : top + rows]), has_row_above=top > 0).ravel()
         return filtered, _deflated(filtered)
 
@@ -59,7 +59,7 @@ def encode_png(pixels: np.ndarray, texts: Mapping[str, str], exif: bytes = b"", 
         adler = _deflate.adler32(filtered, adler)
         chunks.append(chunk)
     chunks += [_chunk(b"IDAT", _LAST_BLOCK + struct.pack(">I", adler)), _chunk(b"IEND", b"")]
-    return b"".join([_SIGNATURE, *chain.from_iterable(chunks)])
+    return b"".join([_SIGNATURE, *chunks])
 
 
 @functools.cache
@@ -68,16 +68,16 @@ def _threads(process: int) -> Threads:
     return Threads(min(8, os.cpu_count() or 1), "sana-png")
 
 
-def _deflated(filtered: np.ndarray) -> list[bytes]:
+def _deflated(filtered: np.ndarray) -> bytes:
     data = _open_stream(_deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
-    if sum(map(len, data)) < _SMOOTH_SHARE * filtered.size:
+    if len(data) < _SMOOTH_SHARE * filtered.size:
         data = _open_stream(zlib.compressobj(_SMOOTH_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
-    return _chunk(b"IDAT", *data)
+    return _chunk(b"IDAT", data)
 
 
-def _open_stream(compressor: Any, filtered: np.ndarray) -> tuple[bytes, bytes]:
+def _open_stream(compressor: Any, filtered: np.ndarray) -> bytes:
     """Compress a band, ending on a whole byte and leaving the stream open, so that the next band can follow."""
-    return compressor.compress(filtered), compressor.flush(zlib.Z_SYNC_FLUSH)
+    return compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
 
 
 def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
@@ -107,14 +107,12 @@ def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:
     return filtered
 
 
-def _chunk(kind: bytes, *data: bytes) -> list[bytes]:
-    checksum = _deflate.crc32(kind)
-    for piece in data:
-        checksum = _deflate.crc32(piece, checksum)
-    return [struct.pack(">I", sum(map(len, data))), kind, *data, struct.pack(">I", checksum)]
+def _chunk(kind: bytes, data: bytes) -> bytes:
+    checksum = _deflate.crc32(data, _deflate.crc32(kind))
+    return b"".join([struct.pack(">I", len(data)), kind, data, struct.pack(">I", checksum)])
 
 
-def _text_chunk(key: str, text: str) -> list[bytes]:
+def _text_chunk(key: str, text: str) -> bytes:
     name = key.encode("latin-1", "replace").replace(b"\0", b"?")[:79] + b"\0"
     if text.isascii():
         return _chunk(b"tEXt", name + text.encode())

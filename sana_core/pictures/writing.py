@@ -83,17 +83,16 @@ def encode_lossy(
     dpi: tuple[float, float] = (0, 0),
 ) -> bytes:
     is_jpeg = file_format != "webp"
-    credits = exif
-    exif = _exif(texts, credits)
-    if is_jpeg and len(exif) > _JPEG_EXIF_BYTES:  # A dataset needs the record more than this text.
-        exif = _exif({key: text for key, text in texts.items() if key != PARAMETERS}, credits)
-    if is_jpeg and len(exif) > _JPEG_EXIF_BYTES:
+    with_notes = _exif(texts, exif)
+    if is_jpeg and len(with_notes) > _JPEG_EXIF_BYTES:  # A dataset needs the record more than this text.
+        with_notes = _exif({key: text for key, text in texts.items() if key != PARAMETERS}, exif)
+    if is_jpeg and len(with_notes) > _JPEG_EXIF_BYTES:
         log.warning("The notes or the prompt are too large for a JPEG file, so they are left out; choose png or webp")
-        exif = credits
+        with_notes = exif
     if is_jpeg and image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     file = io.BytesIO()
-    image.save(file, "JPEG" if is_jpeg else "WEBP", quality=quality, exif=exif, dpi=dpi)
+    image.save(file, "JPEG" if is_jpeg else "WEBP", quality=quality, exif=with_notes, dpi=dpi)
     return file.getvalue()
 
 
