@@ -13,7 +13,7 @@ from ..errors import log
 from ..models.control_net import ControlNet
 from ..models.dcae import DCAE
 from ..models.gemma import EMBEDDING, Gemma
-from ..models.layers import Depthwise, Linear, Network, RMSNorm, frozen, parameter_shapes
+from ..models.layers import Depthwise, Linear, Network, RMSNorm, frozen, parameter_shapes, parameter_slots
 from ..models.sana import Denoiser
 from ..models.taesana import Taesana
 from ..runtime import int8
@@ -56,18 +56,16 @@ def build(
         dtype = torch.float32
     network = outline(checkpoint, component, choose_dtype(device, dtype, may_overflow=component is Component.VAE))
     runner = Runner(network, component, checkpoint.sources, is_mapped=checkpoint.access is Access.MAP)
-    for name, parameter in list(network.named_parameters()):
+    for name, shape, owner, leaf in parameter_slots(network):
         weight = checkpoint.tensors.pop(name)
-        path, _, leaf = name.rpartition(".")
-        owner = network.get_submodule(path)
-        kept_in = at_least_float32(network.dtype) if path.startswith("time_embed.") else network.dtype
+        kept_in = at_least_float32(network.dtype) if name.startswith("time_embed.") else network.dtype
         if isinstance(owner, Linear) and leaf == "weight":
             owner.matrix = matrix = _matrix(weight, owner, kept_in)
             # Such a format is decoded on the host, which a graph cannot record.
             if isinstance(matrix, QuantizedWeight) and matrix.quant not in quants.DECODERS:
                 runner.graphs.enabled = False
         else:
-            values = _in_precision(weight.dense().reshape(parameter.shape), owner, leaf, kept_in)
+            values = _in_precision(weight.dense().reshape(shape), owner, leaf, kept_in)
             if isinstance(owner, Depthwise) and leaf == "weight":  # In this order in memory, `taps` copies nothing.
                 values = values.permute(1, 2, 3, 0).contiguous().permute(3, 0, 1, 2)
             setattr(owner, leaf, frozen(values))
@@ -114,11 +112,10 @@ def _check(network: Network, checkpoint: Checkpoint) -> None:
         raise checkpoint.unfit(f"tensor {list_some(missing)} is missing")
     if unknown := checkpoint.tensors.keys() - shapes.keys() - held_elsewhere:
         raise checkpoint.unfit(f"tensor {list_some(unknown)} is unknown")
-    for name, shape in shapes.items():
+    for name, shape, owner, leaf in parameter_slots(network):
         weight = checkpoint.tensors[name]
         allowed = [shape]
-        path, _, leaf = name.rpartition(".")
-        if isinstance(weight, QuantizedWeight) and leaf == "weight" and isinstance(network.get_submodule(path), Linear):
+        if isinstance(weight, QuantizedWeight) and leaf == "weight" and isinstance(owner, Linear):
             allowed.append(quants.padded(shape, weight.quant))
         if without_ones(weight.shape) not in map(without_ones, allowed):
             raise checkpoint.unfit(f"tensor {name} has the shape {weight.shape}, not {shape}")

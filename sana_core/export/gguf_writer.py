@@ -22,7 +22,7 @@ from ..files.versions import require_unchanged
 from ..files.writing import replacing
 from ..limits import CELL
 from ..models.dcae import DCAE
-from ..models.layers import HEAD_SIZE, Linear, Network, RMSNorm, parameter_shapes
+from ..models.layers import HEAD_SIZE, Linear, Network, RMSNorm, parameter_slots
 from ..models.sana import Denoiser
 from ..weights.formats import FLOAT_TYPES
 from ..weights.low_rank import Lora
@@ -51,17 +51,15 @@ class Entry:
 def plan(network: Network, source: Checkpoint, recipe: str, decoder_only: bool = False) -> list[Entry]:
     """Return an entry for each tensor of `network`, which was built from `source`."""
     entries = []
-    for name, shape in parameter_shapes(network).items():
+    for name, shape, owner, leaf in parameter_slots(network):
         if decoder_only and name.startswith("encoder."):
             continue
-        path, _, leaf = name.rpartition(".")
-        owner = network.get_submodule(path)
         kind = None
         if isinstance(owner, Linear) and leaf == "weight":
-            kind = _packed_type(network, path, recipe)
+            kind = _packed_type(network, name.removesuffix(".weight"), recipe)
             if kind == "Q8_0" and owner.inputs % block_layout(kind)[0]:  # Other readers expect no padding in Q8_0.
                 kind = None
-        elif ".to_qkv_multiscale." in name and path.endswith("proj_out"):
+        elif ".to_qkv_multiscale." in name and name.endswith("proj_out.weight"):
             shape = (shape[0] // HEAD_SIZE, HEAD_SIZE, HEAD_SIZE)
         if not isinstance(network, Denoiser):
             unpacked = "F32" if len(shape) == 1 else "F16"

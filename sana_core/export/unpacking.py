@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..devices.precision import is_finite
 from ..errors import SanaError
-from ..models.layers import Linear, frozen, parameter_shapes
+from ..models.layers import Linear, frozen, parameter_slots
 from ..weights.formats import DenseWeight
 from ..weights.low_rank import Lora
 
@@ -30,9 +30,7 @@ def halved(values: Tensor, name: str) -> Tensor:
 def unpacked(root: nn.Module, loras: Sequence[Lora]) -> Iterator[None]:
     """Hold the weights in float32 for a while, with the LoRAs merged in. Refuse any that do not fit float16."""
     with ExitStack() as undo:
-        for name, shape in parameter_shapes(root).items():
-            path, _, leaf = name.rpartition(".")
-            owner = root.get_submodule(path)
+        for name, shape, owner, leaf in parameter_slots(root):
             is_matrix = isinstance(owner, Linear) and leaf == "weight"
             attribute = "matrix" if is_matrix else leaf
             original = getattr(owner, attribute)

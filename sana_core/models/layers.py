@@ -124,3 +124,10 @@ def parameter_shapes(root: nn.Module) -> dict[str, tuple[int, ...]]:
     linears = ((path, module) for path, module in root.named_modules() if isinstance(module, Linear))
     matrices = {f"{path}.weight": (linear.outputs, linear.inputs) for path, linear in linears}
     return {name: matrices.get(name, tuple(parameter.shape)) for name, parameter in root.named_parameters()}
+
+
+def parameter_slots(root: nn.Module) -> Iterator[tuple[str, tuple[int, ...], nn.Module, str]]:
+    """Yield each parameter's name and shape, the layer that owns it, and its name in that layer."""
+    for name, shape in parameter_shapes(root).items():
+        path, _, leaf = name.rpartition(".")
+        yield name, shape, root.get_submodule(path), leaf
