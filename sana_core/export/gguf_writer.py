@@ -25,10 +25,9 @@ from ..models.dcae import DCAE
 from ..models.layers import HEAD_SIZE, Linear, Network, RMSNorm, parameter_slots
 from ..models.sana import Denoiser
 from ..weights.formats import FLOAT_TYPES
-from ..weights.low_rank import Lora
+from ..weights.low_rank import Lora, merged
 from ..weights.quants import block_layout, padded
 from . import kquants
-from .unpacking import merged
 
 _BULK_TYPES = {"q6_k": "Q6_K", "q5_k_m": "Q5_K", "q4_k_m": "Q4_K"}
 _OUTER_BLOCKS = 2  # at each end, kept in Q8_0

@@ -21,8 +21,7 @@ from ..models.layers import parameter_shapes
 from ..text.instruction import INSTRUCTION
 from ..text.tokenizer import tokenizer_beside
 from .mnn_writer import write_mnn
-from .mobile_graphs import CHUNKS, TEXT_ROWS, DecoderGraph, DenoiserGraph, GemmaChunk, Graph
-from .unpacking import halved
+from .mobile_graphs import CHUNKS, TEXT_ROWS, DecoderGraph, DenoiserGraph, GemmaChunk, Graph, halved
 
 MARKER = "SANA"
 _SIDE = 1024

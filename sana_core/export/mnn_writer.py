@@ -15,8 +15,7 @@ from onnxscript import ir, optimizer
 
 from ..errors import SanaError
 from ..weights.low_rank import Lora
-from .mobile_graphs import Graph
-from .unpacking import unpacked
+from .mobile_graphs import Graph, unpacked
 
 # The native converter alone: MNN's Python wrapper around it installs a logging package and sends usage data.
 _CONVERTER = "import sys, _tools; _tools.mnnconvert(sys.argv)"

@@ -1,15 +1,21 @@
-"""Our networks behind the inputs and outputs that Local Dream expects."""
+"""Our networks behind the inputs and outputs that Local Dream expects, with plain weights to trace."""
 
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import partial
 
 from torch import Tensor, nn
 
+from ..devices.precision import is_finite
+from ..errors import SanaError
 from ..models.autoencoder import Autoencoder, run_stages
 from ..models.gemma import Gemma
-from ..models.layers import Network
+from ..models.layers import Linear, Network, frozen, parameter_slots
 from ..models.sana import GUIDANCE_SCALE, Conditioning, Denoiser
 from ..ops.dispatch import using_forms
 from ..text.prompt import MAX_PROMPT_TOKENS
+from ..weights.formats import DenseWeight
+from ..weights.low_rank import Lora, merged
 from .mobile_ops import FORMS, causal_attention
 
 CHUNKS = 4  # Each boundary is in float32, which keeps a float16 Gemma from drifting.
@@ -76,3 +82,24 @@ class GemmaChunk(Graph):
         with using_forms(FORMS | {"causal_attention": partial(causal_attention, mask=mask)}):
             x, normed, _ = self.network.run_blocks(x, self.network.empty_cache(), span=self.span)
         return normed if self.span.stop == self.network.sizes.num_layers else x
+
+
+def halved(values: Tensor, name: str) -> Tensor:
+    if not is_finite(halves := values.half()):
+        raise SanaError(f"tensor {name} has values that float16 cannot hold; use a model whose weights fit it")
+    return halves
+
+
+@contextmanager
+def unpacked(root: nn.Module, loras: Sequence[Lora]) -> Iterator[None]:
+    """Hold the weights in float32 for a while, with the LoRAs merged in. Refuse any that do not fit float16."""
+    with ExitStack() as undo:
+        for name, shape, owner, leaf in parameter_slots(root):
+            is_matrix = isinstance(owner, Linear) and leaf == "weight"
+            attribute = "matrix" if is_matrix else leaf
+            original = getattr(owner, attribute)
+            undo.callback(setattr, owner, attribute, original)
+            values = merged(name, original.dense()[:, : shape[1]] if is_matrix else original, loras).contiguous()
+            halved(values, name)
+            setattr(owner, attribute, DenseWeight.of(values) if is_matrix else frozen(values))
+        yield

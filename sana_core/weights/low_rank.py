@@ -1,5 +1,6 @@
 """A LoRA as changes to named tensors (Hu et al., "LoRA", arXiv 2106.09685)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -87,3 +88,12 @@ class Lora:
         if any(isinstance(change, Factors) and change.mixes_channels for change in self.changes[name]):
             raise SanaError(f"{self.path}: its change to {name} cannot be merged into weights; load it as a LoRA")
         return self.strength * torch.stack([change.dense() for change in self.changes[name]]).sum(0)
+
+
+def merged(name: str, weight: Tensor, loras: Sequence[Lora]) -> Tensor:
+    """Return a weight in float32, with the LoRAs' changes added."""
+    weight = weight.float()
+    for lora in loras:
+        if (delta := lora.delta(name)) is not None:
+            weight = weight + delta.view(weight.shape)
+    return weight

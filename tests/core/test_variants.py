@@ -11,8 +11,7 @@ from sana_core.checkpoints import variants
 from sana_core.checkpoints.building import build, outline
 from sana_core.checkpoints.folders import open_component
 from sana_core.checkpoints.variants import with_native_side
-from sana_core.export.mobile_graphs import DenoiserGraph
-from sana_core.export.unpacking import unpacked
+from sana_core.export.mobile_graphs import DenoiserGraph, unpacked
 from sana_core.runtime.components import Component
 from sana_core.sampling.denoising import build_conditioning, denoise
 from support.cli import run

@@ -9,8 +9,7 @@ import torch
 
 from sana_core import Pipeline, ops
 from sana_core.cli import export_mnn
-from sana_core.export.mobile_graphs import DenoiserGraph, GemmaChunk
-from sana_core.export.unpacking import unpacked
+from sana_core.export.mobile_graphs import DenoiserGraph, GemmaChunk, unpacked
 from sana_core.models.sana import Conditioning
 from sana_core.ops.dispatch import using_forms
 from support import cli
