@@ -23,9 +23,8 @@ from .errors import SanaError
 from .hub.catalogue import Fetch, resolve_names
 from .hub.download import cached
 from .models.autoencoder import Autoencoder
-from .models.control_net import ControlNet
 from .models.gemma import Gemma
-from .models.sana import Denoiser
+from .models.sana import ControlNet, Denoiser
 from .runtime.components import Component, MissingComponentError
 from .runtime.gpu_memory import GpuMemory, Residency
 from .runtime.placement import dequantize_if_there_is_room

@@ -10,11 +10,10 @@ from torch import Tensor, nn
 from ..devices.hardware import CPU
 from ..devices.precision import asks_for_int8, at_least_float32, choose_dtype, dtype_name, is_finite
 from ..errors import log
-from ..models.control_net import ControlNet
 from ..models.dcae import DCAE
 from ..models.gemma import EMBEDDING, Gemma
 from ..models.layers import Depthwise, Linear, Network, RMSNorm, frozen, parameter_shapes, parameter_slots
-from ..models.sana import Denoiser
+from ..models.sana import ControlNet, Denoiser
 from ..models.taesana import Taesana
 from ..runtime import int8
 from ..runtime.components import Component

@@ -15,9 +15,8 @@ from ..checkpoints.variants import PUBLISHED_SIZES
 from ..errors import SanaError
 from ..hub.comfyui import LOADERS, LORA_FOLDER, MODEL_FOLDERS
 from ..models.autoencoder import Autoencoder
-from ..models.control_net import ControlNet
 from ..models.gemma import Gemma
-from ..models.sana import Denoiser
+from ..models.sana import ControlNet, Denoiser
 from ..runtime.components import Component
 from ..text.tokenizer import read_tokenizer
 from .model_flags import FLAGS

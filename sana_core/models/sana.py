@@ -3,8 +3,9 @@
 Xie et al., "SANA: Efficient High-Resolution Image Synthesis with Linear Diffusion Transformers", arXiv 2410.10629.
 Sprint adds the guidance as an input, and norms its queries and keys: Chen et al., "SANA-Sprint", arXiv 2503.09641.
 
-The file runs from the embeddings, through one block, to `Denoiser.forward`. Channels come last, so a 1x1 convolution
-is a `Linear`. `SideBySide` runs several of those on one input, and a `placeholder` is a parameter that is yet to load.
+The file runs from the embeddings, through one block, to `Denoiser.forward`, and ends with the ControlNet. Channels come
+last, so a 1x1 convolution is a `Linear`. `SideBySide` runs several of those on one input, and a `placeholder` is a
+parameter that is yet to load.
 
 The papers' other parts are the autoencoder in `dcae.py`, the text encoder in `gemma.py`, and the "complex human
 instruction" in `text/instruction.py`. `sampling/` has the TrigFlow transform and classifier-free guidance. It takes
@@ -299,3 +300,39 @@ class Denoiser(Transformer):
         shift, scale = (self.scale_shift_table + time[:, None]).unbind(1)
         velocity = self.proj_out(ops.modulate(x, shift, scale, self.dtype))
         return velocity.mT.unflatten(2, grid)
+
+
+class ControlNet(Transformer):
+    """Copies of the denoiser's first blocks, which see a control picture and add to the denoiser's tokens.
+
+    Diffusers' starts from its own patch embedding, and copy k adds to the denoiser after block k + 1.
+    NVIDIA's `follows_first_block`: it starts from the output of the denoiser's block 0, and copy k adds after block k.
+    """
+
+    def __init__(self, sizes: DenoiserSizes, follows_first_block: bool, dtype: torch.dtype) -> None:
+        super().__init__(sizes, dtype)
+        self.follows_first_block = follows_first_block
+        self.input_block = Linear(sizes.hidden_size, sizes.hidden_size)
+        self.controlnet_blocks = nn.ModuleList(Linear(sizes.hidden_size, sizes.hidden_size) for _ in self.blocks)
+
+    def forward(
+        self, latent: Tensor, sigma: Tensor, conditioning: Conditioning, hint: Tensor, start: Tensor | None = None
+    ) -> Tensor:
+        """Return what each copy adds, as (copies, batch, tokens, channels). NVIDIA's is given its `start`."""
+        _, modulations = self.embed_time(sigma, conditioning.guidance)
+        if start is None:
+            x = self.embed_image(latent) + self.input_block(self.embed_image(hint).to(self.dtype))
+        else:
+            x = start + self.input_block(self.embed_patches(hint))
+        residuals = []
+        for number, caption in enumerate(self.embed_captions(conditioning)):
+            x = self.blocks[number](x, modulations[number], caption, latent.shape[2:], self.dtype)
+            residuals.append(self.controlnet_blocks[number](x.to(self.dtype)))
+        return torch.stack(residuals)
+
+
+def first_block(denoiser: Denoiser, latent: Tensor, sigma: Tensor, conditioning: Conditioning) -> Tensor:
+    """Return the output of the denoiser's block 0, from which NVIDIA's ControlNet starts."""
+    _, modulations = denoiser.embed_time(sigma, conditioning.guidance)
+    caption = denoiser.embed_captions(conditioning)[0]
+    return denoiser.blocks[0](denoiser.embed_image(latent), modulations[0], caption, latent.shape[2:], denoiser.dtype)

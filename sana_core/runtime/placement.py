@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from ..devices.hardware import free_memory
 from ..devices.host_memory import PinnedMemory
-from ..models.control_net import ControlNet
 from ..models.gemma import Gemma
 from ..models.layers import Conv, Linear, Network, SideBySide, frozen
+from ..models.sana import ControlNet
 from ..ops.matmul import dense
 from ..weights.formats import DenseWeight, QuantizedWeight, Weight
 from .layers import fuse

@@ -12,8 +12,7 @@ from ..devices.hardware import upload
 from ..devices.precision import at_least_float32
 from ..errors import SanaError
 from ..limits import check_latent
-from ..models.control_net import ControlNet, first_block
-from ..models.sana import Conditioning, Denoiser, Transformer
+from ..models.sana import Conditioning, ControlNet, Denoiser, Transformer, first_block
 from ..ops.wrapping import NO_WRAP, Overlap, Wrap
 from ..runtime.runner import Runner
 from .schedule import DEFAULT_GUIDANCE
