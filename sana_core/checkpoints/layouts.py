@@ -1,6 +1,7 @@
 """A component's tensors under the project's names, which are Diffusers' and transformers', whatever file held them."""
 
 from dataclasses import replace
+from functools import partial
 
 from ..errors import SanaError, log
 from ..runtime.components import Component, WrongComponentError
@@ -66,7 +67,8 @@ def _not_here(checkpoint: Checkpoint, wanted: Component) -> SanaError:
 def _lay_out_denoiser(checkpoint: Checkpoint, class_name: str = "SanaTransformer2DModel") -> None:
     positions = checkpoint.tensors.get("pos_embed")
     if checkpoint.has("blocks."):
-        original.rename_denoiser(checkpoint)
+        modules = original.denoiser_modules(checkpoint.count("blocks."))
+        checkpoint.rename(partial(original.denoiser_names, modules))
     checkpoint.rename(lambda name: [name.replace("time_embed.emb.", "time_embed.")])
     checkpoint.config = denoiser_config(checkpoint, positions, class_name)
 

@@ -2,8 +2,6 @@
 
 import re
 
-from .checkpoint import Checkpoint
-
 # A module that stands for several of ours holds them one below the other.
 _OUTSIDE_BLOCKS = {
     "x_embedder.proj": "patch_embed.proj",
@@ -64,16 +62,12 @@ def denoiser_modules(blocks: int) -> dict[str, list[str]]:
     return modules
 
 
-def rename_denoiser(checkpoint: Checkpoint) -> None:
-    modules = denoiser_modules(checkpoint.count("blocks."))
-
-    def names_for(name: str) -> list[str]:
-        if name in _ONLY_FOR_TRAINING:
-            return []
-        module, _, leaf = name.rpartition(".")
-        return modules.get(name) or [f"{ours}.{leaf}" for ours in modules.get(module, ())] or [name]
-
-    checkpoint.rename(names_for)
+def denoiser_names(modules: dict[str, list[str]], name: str) -> list[str]:
+    """Return our names for a tensor of NVIDIA's denoiser, given its `denoiser_modules`."""
+    if name in _ONLY_FOR_TRAINING:
+        return []
+    module, _, leaf = name.rpartition(".")
+    return modules.get(name) or [f"{ours}.{leaf}" for ours in modules.get(module, ())] or [name]
 
 
 def control_net_names(name: str) -> list[str]:
