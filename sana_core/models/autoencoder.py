@@ -113,15 +113,12 @@ class Upsample(Stage):
         return weight, weight.new_zeros(len(weight)) if self.conv.bias is None else self.conv.bias.repeat(4)
 
 
-class Halving(Stage):
+class Halving(Projection):
     """A 3x3 convolution with a stride of two."""
 
     zoom = Fraction(1, 2)
     reach = 2  # The halo must be even, so that a region's stride lines up with the image's.
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
-        super().__init__(footprint=3 * inputs)
-        self.conv = Conv(inputs, outputs, bias, stride=2)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.conv(x)
+        super().__init__(Conv(inputs, outputs, bias, stride=2))
+        self.footprint = 3 * inputs
