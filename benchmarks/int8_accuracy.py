@@ -22,6 +22,7 @@ from sana_core.ops.dispatch import computing_in_int8
 from sana_core.ops.matmul import to_int8
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.weights.formats import DenseWeight
+from sana_core.weights.int8 import PackedInt8Weight
 
 from .flags import parser_for
 from .measures import Report, relative_error
@@ -50,6 +51,12 @@ def _our_linear(layer: nn.Linear, x: Tensor, is_swapped: bool = False) -> Tensor
     return ops.linear(x, to_int8(DenseWeight.of(layer.weight), layer.in_features, is_swapped), layer.bias)
 
 
+def _gpu_linear(layer: nn.Linear, x: Tensor) -> Tensor:
+    """A GPU's kernel gives the exact product of these two."""
+    tokens, weight = (PackedInt8Weight(int8.pack_rows(rows), rows.shape).dense() for rows in (x[0], layer.weight))
+    return F.linear(tokens[None], weight, layer.bias)
+
+
 def _by_blocks(x: Tensor) -> Tensor:
     blocks = x.unflatten(-1, (-1, 32))
     steps = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
@@ -76,13 +83,14 @@ def matmuls(report: Report) -> None:
     model = transformers.AutoModel.from_pretrained(_LANGUAGE_MODEL, dtype=torch.float32).requires_grad_(False)
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(_LANGUAGE_MODEL)
     states = []
-    for forward in (None, _llama_linear, _our_linear, partial(_our_linear, is_swapped=True)):
+    for forward in (None, _llama_linear, _our_linear, partial(_our_linear, is_swapped=True), _gpu_linear):
         _replace_forwards(model, nn.Linear, forward)
         inputs = (tokenizer(prompt, return_tensors="pt").input_ids for prompt in _PROMPTS)
         states.append(torch.cat([model(ids).last_hidden_state[0] for ids in inputs]))
     theirs, *ours = (relative_error(result, states[0]) for result in states[1:])
     report.add("SmolLM2, llama.cpp's relative error", theirs)
-    report.add("ours over that", {"as in the denoiser": ours[0] / theirs, "as in Gemma": ours[1] / theirs})
+    for way, error in zip(("a CPU's denoiser", "a CPU's Gemma", "a GPU"), ours, strict=True):
+        report.add(f"ours over that, as in {way}", error / theirs)
 
 
 if __name__ == "__main__":

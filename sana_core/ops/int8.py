@@ -148,11 +148,14 @@ def _packed(levels: Tensor, scales: Tensor, sums: Tensor) -> Int8Weight:
 
 @has_kernel
 def round_tokens(x: Tensor, rotation: int, top: int) -> tuple[Tensor, Tensor, Tensor]:
-    """Rotate and round the rows of `x`. Return the levels, each row's step, and the value of its level 0."""
+    """Rotate and round the rows of `x`. Return the levels, each row's step, and the value of its level 0.
+
+    Zero lies on a level. Otherwise all the small values beside an outlier would be off in the same direction.
+    """
     x = rotated(x, rotation)
-    lows = x.amin(1)
-    steps = (x.amax(1) - lows) / top + LEAST_STEP
-    return x.sub_(lows[:, None]).div_(steps[:, None]).round_().to(torch.uint8), steps, lows
+    zero = top // 2
+    steps = x.abs().amax(1) / zero + LEAST_STEP
+    return x.div_(steps[:, None]).round_().add_(zero).to(torch.uint8), steps, -zero * steps
 
 
 @has_kernel

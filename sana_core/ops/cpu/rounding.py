@@ -77,16 +77,14 @@ def _round_tokens(x: ndarray, rotation: int, top: int, levels: ndarray, facts: n
         row = x[token].copy()
         _rotate(row, rotation)
         bits = row.view(np.int32)
-        least = largest = _ordered(bits[0])
+        peak = i32(0)
         for at in range(len(row)):
-            least = min(least, _ordered(bits[at]))
-            largest = max(largest, _ordered(bits[at]))
-        low = np.int32(_ordered(least)).view(np.float32)
-        step = (np.int32(_ordered(largest)).view(np.float32) - low) / f32(top) + f32(LEAST_STEP)
+            peak = max(peak, i32(bits[at] & _MAGNITUDE))
+        step = np.int32(peak).view(np.float32) / f32(top // 2) + f32(LEAST_STEP)
         for at in range(len(row)):
-            levels[token, at] = i32(np.rint((row[at] - low) / step))
+            levels[token, at] = i32(np.rint(row[at] / step)) + i32(top // 2)
         facts[0, token] = step * rotation**-0.5
-        facts[1, token] = low * rotation**-0.5
+        facts[1, token] = facts[0, token] * -(top // 2)
 
 
 def round_tokens(x: Tensor, rotation: int, top: int) -> tuple[Tensor, ...]:
