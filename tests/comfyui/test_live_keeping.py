@@ -156,7 +156,7 @@ def test_a_kept_picture_brings_its_settings_back(live):
     live.until(lambda: live.value("sketch"))
     assert [live.value(name) for name in names] == settings
     assert level_gap(live.settled(), on_show) == 0
-    assert live.page.locator("textarea:visible").first.input_value() == settings[0]
+    assert live.prompt.input_value() == settings[0]
 
 
 @pytest.mark.parametrize(("error", "advice"), [("NotFoundError", "Connect one"), ("NotAllowedError", "Allow it")])
@@ -170,7 +170,7 @@ def test_the_cameras_advice_suits_its_fault(live, error, advice):
 
 
 def prompt_on_show(live):
-    return live.page.locator("textarea:visible").first.input_value()
+    return live.prompt.input_value()
 
 
 @pytest.mark.parametrize("disk", ["as it is", "slow"])

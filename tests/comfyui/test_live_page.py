@@ -181,7 +181,7 @@ def test_a_choice_is_held_while_the_seed_is(live):
     live.type("a {red|green|yellow|black} circle")
     live.press("Live")
     live.settled()
-    live.page.locator("textarea:visible").first.press_sequentially(" on a white background // note", delay=40)
+    live.prompt.press_sequentially(" on a white background // note", delay=40)
     on_show, (colour,) = live.settled(), {each.split()[1] for each in prompts_sent()}
     assert prompts_sent()[-1] == f"a {colour} circle on a white background " and shown(on_show)[0] == colour
     assert json.loads(Image.open(live.keep()).info["sana_sprint"])["prompt"] == prompts_sent()[-1]

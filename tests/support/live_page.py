@@ -58,10 +58,14 @@ class LivePage:
     def value(self, name):
         return self.page.evaluate(f"name => {NODE}.widgets.find(widget => widget.name === name).value", name)
 
+    @property
+    def prompt(self):
+        """A note has a text area too, and after a slow start it comes first."""
+        return self.page.locator("textarea:visible:not(.comfy-markdown *, .widget-markdown *)").first
+
     def type(self, text, delay=15):
-        prompt = self.page.locator("textarea:visible").first
-        prompt.fill("")
-        prompt.press_sequentially(text, delay=delay)
+        self.prompt.fill("")
+        self.prompt.press_sequentially(text, delay=delay)
 
     def point(self, x, y):
         """From the picture's pixels, of 256."""
