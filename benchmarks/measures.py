@@ -8,7 +8,7 @@ import platform
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,12 @@ def seconds(work: Callable[[], object]) -> float:
 
 def median_ms(work: Callable[[], object], runs: int, warm_up: int) -> float:
     return 1000 * statistics.median([seconds(work) for _ in range(warm_up + runs)][warm_up:])
+
+
+def medians_in_turns(jobs: Mapping[str, Callable[[], object]], runs: int, warm_up: int) -> dict[str, float]:
+    """Return each job's median in ms. They take turns, so that a change in the machine's speed meets them all."""
+    turns = [{name: seconds(job) for name, job in jobs.items()} for _ in range(warm_up + runs)][warm_up:]
+    return {name: 1000 * statistics.median(turn[name] for turn in turns) for name in jobs}
 
 
 def peak_resident_bytes() -> int:

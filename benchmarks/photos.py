@@ -2,7 +2,6 @@
 
 import argparse
 import random
-import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -17,7 +16,7 @@ from sana_core.pictures.regions import Box
 from tools.training.judge import COLOURS, SHAPES, judge
 
 from .flags import parser_for, prepare
-from .measures import Report, peak_resident_bytes, seconds
+from .measures import Report, medians_in_turns, peak_resident_bytes
 from .prompts import new_prompt
 
 _GRAIN = 6  # levels
@@ -77,9 +76,8 @@ def main(args: argparse.Namespace) -> None:
         return
     report.add("repairs that are right, of 100", sum(repairs(Pipeline.load("mini"), 100)))
     jobs = {"1 megapixel": _repair(pipeline, (1024, 1024)), "24 megapixels": _repair(pipeline, _LARGE)}
-    turns = [[seconds(job) for job in jobs.values()] for _ in range(2 * args.runs)][args.runs :]
-    for name, times in zip(jobs, zip(*turns, strict=True), strict=True):
-        report.add(f"a repair in {name}, ms", 1000 * statistics.median(times))
+    for name, time in medians_in_turns(jobs, args.runs, warm_up=args.runs).items():
+        report.add(f"a repair in {name}, ms", time)
     for tries in (1, 8):  # A process's peak never falls, so each has its own.
         printed = subprocess.check_output([sys.executable, "-m", __spec__.name, *sys.argv[1:], "--tries", str(tries)])
         report.add(f"{tries} tries beyond their results, MB", float(printed.splitlines()[-1]))

@@ -8,7 +8,6 @@ Without graphs the host can be the bottleneck, so the time that the card itself 
 import argparse
 import gc
 import math
-import statistics
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -22,7 +21,7 @@ from sana_core.devices.hardware import fast_paths
 from sana_core.ops import dispatch
 
 from .flags import parser_for, prepare
-from .measures import Report, median_ms, seconds
+from .measures import Report, median_ms, medians_in_turns
 from .prompts import new_prompt
 from .reference import compiled, draw, load_reference
 
@@ -62,6 +61,10 @@ def _kernels(job: Callable[[str], object]) -> Any:
     return profile.key_averages()
 
 
+def _with_a_new_prompt(job: Callable[[str], object]) -> None:
+    job(new_prompt())
+
+
 def _with_graphs(pipeline: Pipeline, prompt: str) -> None:
     with patch.object(fast_paths, "graphs", True):
         pipeline(prompt)
@@ -96,9 +99,9 @@ def _in_turns_with_diffusers(args: argparse.Namespace, report: Report) -> None:
     load = partial(load_reference, args.diffusers, torch.bfloat16, "cuda", exact=False)
     jobs |= {"Diffusers": partial(draw, load()), "compiled Diffusers": partial(draw, compiled(load(), "default"))}
     graphed = {f"{dtype} with graphs": partial(_with_graphs, jobs[dtype]) for dtype in ("int8", "bfloat16")}
-    turns = [[seconds(partial(job, new_prompt())) for job in (jobs | graphed).values()] for _ in range(13)][6:]
-    for name, times in zip(jobs | graphed, zip(*turns, strict=True), strict=True):
-        report.add(f"in turns, {name}, ms", 1000 * statistics.median(times))
+    prompted = {name: partial(_with_a_new_prompt, job) for name, job in (jobs | graphed).items()}
+    for name, time in medians_in_turns(prompted, runs=7, warm_up=6).items():
+        report.add(f"in turns, {name}, ms", time)
     for name, job in jobs.items():
         report.add(f"{name}, busy, ms", sum(kernel.device_time_total for kernel in _kernels(job)) / 1000)
 

@@ -65,7 +65,7 @@ class Unit:
             self.group.linears = cast(tuple[Linear, ...], self.layers)
 
     def install(self, weights: Sequence[Weight]) -> None:
-        """Give the layers these weights, and drop what was made from the old ones."""
+        """Give the layers these weights, and drop the matmul that was fused from the old ones."""
         for layer, weight in zip(self.layers, weights, strict=True):
             if isinstance(layer, Linear):
                 layer.matrix = weight
