@@ -1,10 +1,13 @@
 """The error type that callers catch, and the log that carries notices."""
 
 import logging
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 log = logging.getLogger("sana_sprint")
+# JSON that does not parse, or that has another shape than the code which reads it expects, raises one of these.
+BAD_JSON = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class SanaError(Exception):
@@ -21,6 +24,24 @@ def first_line(error: BaseException) -> str:
 
 
 @contextmanager
+def refusing(message: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Answer these errors of a library with one of ours."""
+    try:
+        yield
+    except kinds as error:
+        raise SanaError(message) from error
+
+
+@contextmanager
+def explaining(problem: str, fix: str, *kinds: type[Exception]) -> Iterator[None]:
+    """Answer them with one that quotes their cause, between the problem and the fix."""
+    try:
+        yield
+    except kinds as error:
+        raise SanaError(f"{problem} ({getattr(error, 'strerror', None) or first_line(error)}); {fix}") from error
+
+
+@contextmanager
 def without_notices() -> Iterator[None]:
     level = log.level
     log.setLevel(logging.ERROR)
@@ -28,3 +49,11 @@ def without_notices() -> Iterator[None]:
         yield
     finally:
         log.setLevel(level)
+
+
+@contextmanager
+def without_warnings() -> Iterator[None]:
+    """Silence a library that warns of what we report ourselves. Python 3.10 has no one call for this."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield

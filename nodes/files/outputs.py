@@ -11,7 +11,7 @@ from typing import Any
 import folder_paths
 from comfy.cli_args import args
 
-from ...sana_core.errors import SanaError
+from ...sana_core.errors import refusing
 from ...sana_core.files.writing import check_writable, write_new
 from .. import current_prompt
 
@@ -46,10 +46,9 @@ def save(files: Iterable[bytes], suffix: str, prefix: str, width: int, height: i
     """Save under the names that Save Image gives, and return them as the frontend lists pictures."""
     prefix = re.sub(r"%date:([^%]+)%", lambda found: _formatted_date(found[1]), prefix)
     root = folder_paths.get_output_directory()
-    try:
+    # ComfyUI raises the bare class for a prefix that leaves the folder.
+    with refusing(f"filename_prefix {prefix!r} names no place inside the output folder; change it", Exception):
         folder, stem, counter, subfolder, _ = folder_paths.get_save_image_path(prefix, root, width, height)
-    except Exception as error:  # ComfyUI raises the bare class for a prefix that leaves the folder.
-        raise SanaError(f"filename_prefix {prefix!r} names no place inside the output folder; change it") from error
     saved = []
     counters = itertools.count(counter)
     for number, data in enumerate(files):

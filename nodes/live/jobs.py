@@ -14,7 +14,7 @@ from typing import Any
 
 from PIL import Image
 
-from ...sana_core.errors import SanaError
+from ...sana_core.errors import BAD_JSON, SanaError, explaining
 from ...sana_core.pictures.transfer import to_images
 from .. import current_prompt, notices
 from .drawing import FrameDrawer
@@ -98,10 +98,8 @@ class LiveJob:
         import execution
 
         nodes = self._server.trigger_on_prompt({"prompt": self._nodes(), "client_id": self._id})["prompt"]
-        try:
+        with explaining("ComfyUI cannot read the graph", "export it again", *BAD_JSON):
             is_valid, summary, outputs, node_errors = await execution.validate_prompt(self._id, nodes, [_OUTPUT_KEY])
-        except (KeyError, TypeError, ValueError, IndexError, RecursionError) as error:
-            raise SanaError(f"ComfyUI cannot read the graph ({error!r}); export it again") from error
         if not is_valid:
             raise SanaError(_refusal(summary, node_errors))
         extras = {"client_id": self._id, "create_time": int(time.time() * 1000), "preview_method": "none"}

@@ -5,6 +5,7 @@ from typing import Any
 
 from aiohttp import web
 
+from ...sana_core.errors import BAD_JSON
 from .. import current_prompt, notices
 from .files import FileChooser
 from .saved_workflow import translate_workflow
@@ -27,7 +28,7 @@ async def _on_workflow(request: Any) -> Any:
         workflow = await request.json()
         translator: Any = translate_workflow if "nodes" in workflow else translate
         changes = await asyncio.to_thread(translator, workflow, current_prompt.node_classes(), files)
-    except (ValueError, KeyError, TypeError, AttributeError, IndexError):
+    except BAD_JSON:
         return web.json_response({"error": "Send a workflow as ComfyUI's page saves or exports it."}, status=400)
     return web.json_response({"workflow": workflow, "text": summary(changes, files)} if changes else {})
 

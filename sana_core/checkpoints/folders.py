@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ..errors import SanaError, log
+from ..errors import SanaError, explaining, log
 from ..runtime.components import Component, MissingComponentError
 from ..weights.formats import QuantizedWeight
 from .checkpoint import Access, Checkpoint
@@ -40,10 +40,8 @@ def open_component(
 
 
 def _model_files(folder: Path) -> list[Path]:
-    try:
+    with explaining(f"{folder}: cannot be listed", "check its permissions", OSError):
         names = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
-    except OSError as error:
-        raise SanaError(f"{folder}: cannot be listed ({error.strerror}); check its permissions") from error
     # An index whose shards are all absent is a leftover from another variant.
     indexes = {name: shards(folder / name) for name in names if INDEX.fullmatch(name)}
     indexed = {shard.name for listed in indexes.values() for shard in listed}

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..devices.host_memory import empty_bytes
 from ..devices.threads import Threads
-from ..errors import SanaError
+from ..errors import BAD_JSON, SanaError, refusing
 from ..weights.formats import FLOAT_TYPES, DenseWeight, QuantizedWeight, Weight
 from ..weights.quants import block_layout
 from .checkpoint import Access, Checkpoint
@@ -186,7 +186,7 @@ def _sana_config(reader: _Reader, metadata: dict[str, Any]) -> dict[str, Any]:
         )
     try:
         return dict(json.loads(metadata.get("sana.config", "{}")).items())
-    except (ValueError, TypeError, AttributeError, RecursionError):
+    except BAD_JSON:
         raise reader.damaged("sana.config is not a JSON object") from None
 
 
@@ -197,10 +197,8 @@ def _entry(reader: _Reader) -> tuple[str, tuple[int, ...], str, int, int]:
     name = reader.string()
     shape = reader.numbers("Q" * reader.count("dimensions", 8, size=4))[::-1] or (1,)
     code, offset = reader.numbers("IQ")
-    try:
+    with refusing(f"{reader.path}: tensor {name!r} has the unknown type {code}; use another file", ValueError):
         kind = GGMLQuantizationType(code).name
-    except ValueError:
-        raise SanaError(f"{reader.path}: tensor {name!r} has the unknown type {code}; use another file") from None
     values, size = block_layout(kind)
     if shape[-1] % values or 0 in shape:
         raise reader.damaged(f"tensor {name!r} has the impossible shape {shape}")

@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any
 
-from ..errors import log
+from ..errors import BAD_JSON, log
 from .checkpoint import Checkpoint, list_some
 from .reading import config_beside
 
@@ -76,7 +76,7 @@ def _header_settings(checkpoint: Checkpoint) -> dict[str, Any]:
     if (diffusers := checkpoint.metadata.get("lora_adapter_metadata")) is not None:
         try:
             settings |= _plain_keys(json.loads(diffusers))
-        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+        except BAD_JSON as error:
             raise checkpoint.damaged("the settings in its header are not readable") from error
     return settings
 

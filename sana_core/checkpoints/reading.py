@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..errors import SanaError
+from ..errors import BAD_JSON, SanaError, explaining, refusing
 from ..files.versions import read_one_version
 from .checkpoint import Access, Checkpoint, list_some
 from .gguf_file import read_gguf, restore_shapes
@@ -62,27 +62,21 @@ def read_file(path: Path, access: Access = Access.COPY) -> Checkpoint:
 
 
 def _read_container(path: Path, access: Access) -> Checkpoint:
-    try:
-        with path.open("rb") as file:
-            head = file.read(256)
-            file.seek(0)
-            if head.startswith(b"GGUF"):
-                return read_gguf(path, file, access)
-        if _is_safetensors(head):
+    with (
+        explaining(f"{path}: cannot be read", "check its path and permissions", OSError, ValueError),
+        refusing(f"{path}: no such file; check the path", FileNotFoundError),
+        path.open("rb") as file,
+    ):
+        head = file.read(256)
+        file.seek(0)
+        if head.startswith(b"GGUF"):
+            return read_gguf(path, file, access)
+        # The header follows its length. Text can have a brace there too, but no zero before it.
+        if head[8:9] == b"{" and b"\0" in head[:8]:
             return read_safetensors(path, access)
         if head.startswith(b"PK\x03\x04"):
             return read_torch(path, access)
-        raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
-    except FileNotFoundError:
-        raise SanaError(f"{path}: no such file; check the path") from None
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise SanaError(f"{path}: cannot be read ({cause}); check its path and permissions") from error
-
-
-def _is_safetensors(head: bytes) -> bool:
-    # The header follows its length. Text can have a brace there too, but no zero before it.
-    return head[8:9] == b"{" and b"\0" in head[:8]
+    raise SanaError(f"{path}: {failed_download(head) or _what_else(head)}")
 
 
 def failed_download(head: bytes) -> str | None:
@@ -111,10 +105,8 @@ def config_beside(path: Path, name: str = "config.json") -> dict[str, Any]:
     config_path = path.with_name(name)
     if not config_path.is_file() or config_path.stat().st_size > _MAX_CONFIG_BYTES:
         return {}
-    try:
+    with explaining(f"{config_path}: is not readable JSON", "fix or remove it", OSError, *BAD_JSON):
         config = json.loads(config_path.read_bytes())  # From bytes, a BOM or UTF-16 reads the same.
-    except (ValueError, OSError, RecursionError) as error:
-        raise SanaError(f"{config_path}: is not readable JSON ({error}); fix or remove it") from error
     if not isinstance(config, dict):
         raise SanaError(f"{config_path}: is not a JSON object of settings; fix or remove it")
     return {key: _as_meant(value) for key, value in config.items()}
@@ -132,11 +124,9 @@ def _as_meant(value: Any) -> Any:
 def shards(path: Path) -> list[Path]:
     """Return all files of the model that an index or a shard belongs to. Any other file stands alone."""
     if INDEX.fullmatch(path.name):
-        try:
+        with refusing(f"{path}: this index of shards is damaged; download it again", OSError, *BAD_JSON):
             names = json.loads(path.read_bytes())["weight_map"].values()
             return [path.parent / Path(name).name for name in sorted(set(names))]
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OSError) as error:
-            raise SanaError(f"{path}: this index of shards is damaged; download it again") from error
     if match := SHARD.fullmatch(path.name):
         numbers = range(1, max(1, int(match["total"])) + 1)
         return [path.with_name(f"{match['stem']}{number:05d}{match['tail']}") for number in numbers]

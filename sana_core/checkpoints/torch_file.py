@@ -2,7 +2,6 @@
 
 import pickle
 import pickletools
-import warnings
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..errors import SanaError, refusing, without_warnings
 from ..weights.formats import DenseWeight
 from .checkpoint import Access, Checkpoint, list_some
 
@@ -22,7 +22,7 @@ _WEIGHTS_KEYS = ("state_dict", "model_state_dict", "model", "module", "state_dic
 
 def read_torch(path: Path, access: Access) -> Checkpoint:
     checkpoint = Checkpoint(path, {})
-    saved = _load(checkpoint, mapped=access is not Access.COPY)
+    saved = _load(path, mapped=access is not Access.COPY)
     saved = saved if isinstance(saved, dict) else {}
     if saved.keys() & {"optimizer", "optimizer_states", "param_groups"}:
         raise checkpoint.error(f"{_TRAINING}; {_FIX}")
@@ -49,26 +49,24 @@ def _named_tensors(saved: dict[Any, Any], prefix: str = "", depth: int = 0) -> I
             yield from _named_tensors(value, f"{prefix}{name}.", depth + 1)
 
 
-def _load(checkpoint: Checkpoint, mapped: bool) -> Any:
+def _load(path: Path, mapped: bool) -> Any:
+    # A damaged archive raises nearly anything.
+    with (
+        refusing(f"{path}: the file is truncated or damaged; download it again", Exception),
+        zipfile.ZipFile(path) as archive,
+    ):
+        # Mapping a compressed entry would give its compressed bytes as weights.
+        is_stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in archive.infolist())
+        pickles = [name for name in archive.namelist() if is_stored and name.endswith("/data.pkl")]
+        # This raises unless the pickle is whole, so that a refusal below is about what it holds.
+        for _ in pickletools.genops(archive.read(pickles[0])) if pickles else ():
+            pass
+    if not pickles:
+        raise SanaError(f"{path}: this is a ZIP archive, not a model; unpack it first")
     try:
-        with zipfile.ZipFile(checkpoint.path) as archive:
-            entries = archive.infolist()
-            # Mapping a compressed entry would give its compressed bytes as weights.
-            is_stored = all(entry.compress_type == zipfile.ZIP_STORED for entry in entries)
-            pickles = [entry for entry in entries if entry.filename.endswith("/data.pkl")]
-            if is_stored and pickles:
-                # This raises unless the pickle is whole, so that a refusal below is about what it holds.
-                for _ in pickletools.genops(archive.read(pickles[0])):
-                    pass
-    except Exception as error:  # A damaged archive raises nearly anything.
-        raise checkpoint.error("the file is truncated or damaged; download it again") from error
-    if not (is_stored and pickles):
-        raise checkpoint.error("this is a ZIP archive, not a model; unpack it first")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            return torch.load(str(checkpoint.path), map_location="cpu", weights_only=True, mmap=mapped)
+        with without_warnings():
+            return torch.load(str(path), map_location="cpu", weights_only=True, mmap=mapped)
     except pickle.UnpicklingError as error:
-        raise checkpoint.error(f"{_TRAINING} and could run code; {_FIX}") from error
+        raise SanaError(f"{path}: {_TRAINING} and could run code; {_FIX}") from error
     except Exception as error:
-        raise checkpoint.error("PyTorch cannot read it; download it again, or save it as safetensors") from error
+        raise SanaError(f"{path}: PyTorch cannot read it; download it again, or save it as safetensors") from error

@@ -5,7 +5,7 @@ import os
 from contextlib import closing
 from pathlib import Path
 
-from ..errors import SanaError, first_line, log
+from ..errors import SanaError, explaining, log
 from ..hub import catalogue, comfyui
 from ..hub.download import fetch
 from ..runtime.components import Component
@@ -63,14 +63,12 @@ def _model_folders(home: Path, file: catalogue.File) -> list[Path]:
     config = home / "extra_model_paths.yaml"
     names = _STOCK_FOLDERS[file.component]
     folders = [home / "models" / name for name in names]
-    try:
+    fix = f"write it like {config.name}.example"
+    with explaining(f"{config}: cannot be read", fix, OSError, yaml.YAMLError, AttributeError, TypeError):
         sections = yaml.safe_load(config.read_bytes()) if config.is_file() else None
         for section in filter(None, (sections or {}).values()):
             base = home / os.path.expandvars(os.path.expanduser(section.get("base_path", "")))
             lines = [line for key, text in section.items() if key in names for line in text.splitlines() if line]
             for line in lines:
                 folders.insert(0 if section.get("is_default") else len(folders), Path(os.path.normpath(base / line)))
-    except (OSError, yaml.YAMLError, AttributeError, TypeError) as error:
-        cause = first_line(error)
-        raise SanaError(f"{config}: cannot be read ({cause}); write it like {config.name}.example") from error
     return folders

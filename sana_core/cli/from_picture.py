@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import SanaError, log
+from ..errors import SanaError, log, refusing
 from ..hub import catalogue
 from ..hub.comfyui import LORA_FOLDER, MODEL_FOLDERS
 from ..records.fingerprints import digest, lora_fingerprint, setting_fingerprint
@@ -35,10 +35,8 @@ def recorded_defaults(args: argparse.Namespace) -> dict[str, Any]:
         raise SanaError(f"{args.source}: there is no such file; check --from")
     if (record := recorded_in(args.source)) is None or not isinstance(record.get("prompt"), str):
         raise SanaError(f"{args.source}: holds no record to draw it from; `sana-sprint inspect` shows what it holds")
-    try:
+    with refusing(f"{args.source}: its record is damaged; give the settings as flags", TypeError, ValueError):
         return _settings(record, args) | _files(record, args)
-    except (TypeError, ValueError):
-        raise SanaError(f"{args.source}: its record is damaged; give the settings as flags") from None
 
 
 def _settings(record: Record, args: argparse.Namespace) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ..datasets.prompt_files.decoding import read_text
-from ..errors import SanaError, log
+from ..errors import SanaError, log, refusing
 from ..limits import CELL, MAX_SIDE, MAX_STEPS, check_whole
 from ..sampling import schedule
 
@@ -140,10 +140,8 @@ def _apply_sample_args(text: str, args: argparse.Namespace) -> None:
             why = "--sigmas wins" if meaning else "Sana has none"
             log.warning("%s in --extra-sample-args is ignored: %s", key, why)
             continue
-        try:
+        with refusing(f"{key} must be an angle such as 1.3, not {value!r}", ValueError):
             angles[meaning] = float(value)
-        except ValueError:
-            raise SanaError(f"{key} must be an angle such as 1.3, not {value!r}") from None
     if angles:
         steps = check_whole("steps", schedule.DEFAULT_STEPS if args.steps is None else args.steps, 1, MAX_STEPS)
         if "middle" in angles and steps != 2:
@@ -152,7 +150,5 @@ def _apply_sample_args(text: str, args: argparse.Namespace) -> None:
 
 
 def _whole(flag: str, text: str) -> int:
-    try:
+    with refusing(f"{flag} must be a whole number, not {text!r}", ValueError):
         return int(text)
-    except ValueError:
-        raise SanaError(f"{flag} must be a whole number, not {text!r}") from None

@@ -6,11 +6,10 @@ import re
 import signal
 import socket
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
-from ..errors import SanaError, log
+from ..errors import SanaError, explaining, log
 from ..limits import check_negative_scale, check_whole
 from .model_flags import add_model_flags, load, model_settings
 
@@ -64,15 +63,16 @@ def run(args: argparse.Namespace) -> None:
     stop_timeout = check_whole("--stop-timeout", args.stop_timeout, 1, 10**6)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     address = args.host, check_whole("--port", args.port, 0, 2**16 - 1)
+    claiming = partial(explaining, f"cannot listen on {args.host}:{args.port}", "change --host or --port", OSError)
     is_ipv6 = ":" in args.host
     with socket.socket(socket.AF_INET6 if is_ipv6 else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
         if sys.platform != "win32":  # There this option would let two servers share the port.
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        with _claiming(*address):  # The port is claimed before the model loads, and answers only once that is warm.
+        with claiming():  # The port is claimed before the model loads, and answers only once that is warm.
             listener.bind(address)
         service = Service(Pipeline(load(model_settings(args), args.threads)), args.lora_model_dir, args.negative_scale)
         app = create_app(service, args.api_key, queue_size, args.allow_origin)
-        with _claiming(*address):  # Another server may have warmed up on this port meanwhile.
+        with claiming():  # Another server may have warmed up on this port meanwhile.
             listener.listen()
         log.info("Serving on http://%s:%d", f"[{args.host}]" if is_ipv6 else args.host, listener.getsockname()[1])
         config = uvicorn.Config(
@@ -87,11 +87,3 @@ def run(args: argparse.Namespace) -> None:
         # uvicorn calls this when it has stopped. Python's own exit could crash on a picture that is still being drawn.
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
         uvicorn.Server(config).run([listener])
-
-
-@contextmanager
-def _claiming(host: str, port: int) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise SanaError(f"cannot listen on {host}:{port} ({error.strerror}); change --host or --port") from None

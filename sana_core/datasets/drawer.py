@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from PIL import Image
 
-from ..errors import SanaError, without_notices
+from ..errors import SanaError, explaining, without_notices
 from ..files.writing import write_whole
 from ..jobs.grouping import draw_together
 from ..limits import CELL
@@ -108,15 +108,13 @@ def remove_stale_caption(job: Job, earlier_prompt: str | None) -> None:
     path = job.path.with_suffix(".txt")
     if earlier_prompt == job.record["prompt"] or not os.path.isfile(path):
         return
-    try:
+    with explaining(f"{path}: cannot be replaced", MOVE_IT, OSError):
         found = path.read_bytes()
         if found == _caption(job.settings.prompt):
             return
         if earlier_prompt is None or found != _caption(earlier_prompt):
             raise SanaError(f"{path} is there already, and is not this line's caption; {MOVE_IT}")
         path.unlink()
-    except OSError as error:
-        raise SanaError(f"{path}: cannot be replaced ({error.strerror}); {MOVE_IT}") from error
 
 
 def _caption(prompt: str) -> bytes:

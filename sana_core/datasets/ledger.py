@@ -15,7 +15,7 @@ from urllib.parse import quote
 
 from filelock import FileLock, Timeout
 
-from ..errors import SanaError, log
+from ..errors import SanaError, explaining, log, refusing
 from ..files.writing import can_lock
 
 STATE_FOLDER = ".sana-sprint"
@@ -125,24 +125,23 @@ def opened_ledger(folder: Path) -> Iterator[Ledger]:
     """Open the ledger under the folder's lock, which the system frees however the run ends."""
     state = folder / STATE_FOLDER
     path = state / "ledger.sqlite"
-    with ExitStack() as stack:
-        try:
+    with ExitStack() as lock:
+        with (
+            explaining(f"{state}: cannot be written", "choose another folder", OSError),
+            refusing(f"{folder}: another run is drawing into it; wait, or choose another folder", Timeout),
+        ):
             state.mkdir(parents=True, exist_ok=True)
             if can_lock(state):
-                stack.enter_context(FileLock(state / "lock", timeout=0))
+                lock.enter_context(FileLock(state / "lock", timeout=0))
             else:
                 log.warning("%s cannot be locked, so start no second run there", folder)
             _set_aside_if_damaged(path)
-        except Timeout:
-            raise SanaError(f"{folder}: another run is drawing into it; wait, or choose another folder") from None
-        except OSError as error:
-            raise SanaError(f"{state}: cannot be written ({error.strerror}); choose another folder") from error
-        try:
-            yield stack.enter_context(_connected(path))
-        except sqlite3.OperationalError as error:
-            raise SanaError(f"{path}: cannot be written ({error}); make room, and run this command again") from error
-        except sqlite3.DatabaseError as error:
-            raise SanaError(f"{path}: is damaged ({error}); remove it, and it is rebuilt from the pictures") from error
+        with (
+            explaining(f"{path}: is damaged", "remove it, and it is rebuilt from the pictures", sqlite3.DatabaseError),
+            explaining(f"{path}: cannot be written", "make room, and run this command again", sqlite3.OperationalError),
+            _connected(path) as ledger,
+        ):
+            yield ledger
 
 
 def _set_aside_if_damaged(path: Path) -> None:

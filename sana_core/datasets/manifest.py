@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import log
+from ..errors import BAD_JSON, log
 from ..files.writing import link_or_copy, replacing
 from ..records.fingerprints import digest
 from ..records.picture_files import is_cut_off
@@ -45,7 +45,7 @@ def recover_entries(folder: Path, ledger: Ledger) -> None:
                 row = json.loads(line)
                 name, text, seed = (row.pop(key) for key in ("file_name", "text", "seed"))
                 entry = ledger.entry(str(name))
-            except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            except BAD_JSON:
                 return
             if entry is None:  # Its picture has been removed.
                 continue

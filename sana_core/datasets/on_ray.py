@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import SanaError, first_line, log
+from ..errors import SanaError, explaining, first_line, log, refusing
 from ..files.writing import remove_scraps, replacing
 from ..records.input_pictures import InputPictures, picture_paths
 from ..records.picture_files import is_cut_off
@@ -92,12 +92,10 @@ def _write_plan(plan: Path, job_groups: Iterator[list[Job]]) -> np.ndarray:
 
 
 def _read_group(plan: Path, offset: int) -> list[Job]:
-    try:
-        with plan.open("rb") as file:
-            file.seek(offset)
-            return [_job_of(**fields) for fields in json.loads(file.readline())]
-    except (OSError, ValueError) as error:
-        raise SanaError(f"a worker cannot read {plan.parents[1]}; every node needs that folder at that path") from error
+    unreadable = f"a worker cannot read {plan.parents[1]}; every node needs that folder at that path"
+    with refusing(unreadable, OSError, ValueError), plan.open("rb") as file:
+        file.seek(offset)
+        return [_job_of(**fields) for fields in json.loads(file.readline())]
 
 
 def _fields_of(job: Job) -> dict[str, Any]:
@@ -197,11 +195,9 @@ def connected(address: str) -> Iterator[Any]:
     if "://" in address:
         raise SanaError(f"--ray {address}: Ray Data cannot work through a client; run on a node, with --ray auto")
     with _environment(NO_STATISTICS | (local_variables() if address == LOCAL else {})), private_home() as home:
-        try:
+        with explaining("--ray needs Ray Data", 'run pip install "ray[data]"', ImportError):
             import ray
             import ray.data
-        except ImportError as error:
-            raise SanaError(f'--ray needs Ray Data ({first_line(error)}); run pip install "ray[data]"') from None
         options: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
         if address == LOCAL:
             # The workers get the real home back, where the models and the kernels are cached.
@@ -211,10 +207,10 @@ def connected(address: str) -> Iterator[Any]:
                 "runtime_env": {"env_vars": real_home},
                 "object_store_memory": 2**28,  # Only numbers pass through it.
             }
-        try:
-            with _environment(home if address == LOCAL else {}):
-                session = ray.init(address, **options)
-        except (OSError, ValueError, RuntimeError) as error:
-            raise SanaError(f"--ray {address}: Ray did not answer ({first_line(error)}); check the address") from error
+        with (
+            explaining(f"--ray {address}: Ray did not answer", "check the address", OSError, ValueError, RuntimeError),
+            _environment(home if address == LOCAL else {}),
+        ):
+            session = ray.init(address, **options)
         with session:
             yield ray

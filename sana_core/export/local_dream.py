@@ -14,6 +14,7 @@ import webencodings
 
 from ..errors import SanaError
 from ..files.versions import require_unchanged
+from ..files.writing import writing_to
 from ..limits import CELL
 from ..loading import Model
 from ..models.gemma import EMBEDDING, Gemma
@@ -54,7 +55,7 @@ def export(model: Model, target: Path, progress: Callable[[float], None]) -> Non
         _LICENCE: _licence(),
     }
     steps = 1 + len(graphs)
-    with _staged(target) as folder:
+    with writing_to(target), _staged(target) as folder:
         _require_room(target, list(graphs.values()), gemma)
         (folder / "gemma").mkdir()
         for name, text in texts.items():
@@ -76,8 +77,6 @@ def _staged(target: Path) -> Iterator[Path]:
             for entry in list(Path(scratch).iterdir()):
                 entry.rename(target / entry.name)
         (target / MARKER).touch()
-    except OSError as error:
-        raise SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place") from error
     finally:
         if is_new:
             with suppress(OSError):

@@ -5,7 +5,6 @@ import logging
 import subprocess
 import sys
 import tempfile
-import warnings
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -13,7 +12,7 @@ from pathlib import Path
 import torch
 from onnxscript import ir, optimizer
 
-from ..errors import SanaError
+from ..errors import SanaError, without_warnings
 from ..weights.low_rank import Lora
 from .mobile_graphs import Graph, unpacked
 
@@ -35,8 +34,7 @@ def write_mnn(target: Path, graph: Graph, loras: Sequence[Lora] = ()) -> None:
 
 def _write_onnx(path: Path, graph: Graph) -> None:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")
+    with without_warnings(), torch.no_grad():
         program = torch.onnx.export(
             graph.eval(),
             tuple(map(torch.zeros, graph.inputs.values())),

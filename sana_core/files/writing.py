@@ -4,19 +4,23 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
-from ..errors import SanaError
+from ..errors import SanaError, explaining
 
 _MAX_NAME_BYTES = 255
+
+
+def writing_to(target: Path) -> AbstractContextManager[None]:
+    return explaining(f"{target}: cannot be written", "choose another place", OSError)
 
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
     """Yield a scratch path beside `target`; it takes the target's place only if the block succeeds."""
     scratch = target.parent / f".{uuid.uuid4().hex}.part"
-    try:
+    with writing_to(target):
         target.parent.mkdir(parents=True, exist_ok=True)
         try:
             if os.path.isfile(target):  # A protected file is not replaced, and any other keeps its permissions.
@@ -27,8 +31,6 @@ def replacing(target: Path) -> Iterator[Path]:
             os.replace(scratch, target)
         finally:
             scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise _unwritable(target, error) from error
 
 
 def write_whole(target: Path, data: bytes) -> None:
@@ -38,22 +40,17 @@ def write_whole(target: Path, data: bytes) -> None:
 
 def write_new(target: Path, data: bytes) -> bool:
     """Write a file under a name that no other process can take meanwhile. Return False if it is taken already."""
-    try:
-        target.touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    except OSError as error:
-        raise _unwritable(target, error) from error
+    with writing_to(target):
+        try:
+            target.touch(exist_ok=False)
+        except FileExistsError:
+            return False
     try:
         write_whole(target, data)
     except BaseException:
         target.unlink(missing_ok=True)
         raise
     return True
-
-
-def _unwritable(target: Path, error: OSError) -> SanaError:
-    return SanaError(f"{target}: cannot be written ({error.strerror or error}); choose another place")
 
 
 def link_or_copy(source: Path, target: Path, may_link: bool = True) -> None:

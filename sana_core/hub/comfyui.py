@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ..errors import SanaError, log
+from ..errors import SanaError, explaining, log
 from ..files.writing import link_or_copy
 from ..runtime.components import Component
 from . import cache, catalogue
@@ -104,8 +104,6 @@ def _is_the_users_own(file: File, target: Path) -> bool:
 def _set_aside(target: Path) -> None:
     names = (f"{target.name}.replaced{number or ''}" for number in itertools.count())
     aside = next(path for path in map(target.with_name, names) if not path.exists())
-    try:
+    with explaining(f"{target}: cannot be replaced", "close what has it open", OSError):
         target.rename(aside)
-    except OSError as error:
-        raise SanaError(f"{target}: cannot be replaced ({error.strerror}); close what has it open") from error
     log.warning("%s was not the published file. It is kept as %s", target, aside.name)

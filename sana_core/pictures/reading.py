@@ -3,7 +3,6 @@
 import io
 import os
 import struct
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -14,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
 from ..devices.hardware import CPU, upload
-from ..errors import SanaError, log
+from ..errors import SanaError, explaining, log, refusing, without_warnings
 from . import colour
 from .sizes import Size
 from .transfer import from_image, to_bytes
@@ -30,22 +29,20 @@ _STILL_FORMATS = ("MPO", "PSD")  # Their further frames are a phone's previews, 
 
 def read_bytes(path: str | Path) -> bytes:
     """Return a picture's file in one piece, so that what is hashed and what is drawn are one version of it."""
-    try:
-        with open(path, "rb") as file:
-            if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
-                raise SanaError(f"{path}: is larger than {_MAX_FILE_BYTES // 2**30} GiB; scale it down first")
-            return file.read()
-    except FileNotFoundError:
-        raise SanaError(f"{path}: no such file; check the path") from None
-    except (OSError, ValueError) as error:
-        raise SanaError(f"{path}: cannot be read ({error}); give a picture's file that you may open") from error
+    with (
+        explaining(f"{path}: cannot be read", "give a picture's file that you may open", OSError, ValueError),
+        refusing(f"{path}: no such file; check the path", FileNotFoundError),
+        open(path, "rb") as file,
+    ):
+        if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
+            raise SanaError(f"{path}: is larger than {_MAX_FILE_BYTES // 2**30} GiB; scale it down first")
+        return file.read()
 
 
 def open_image(path: str | Path, data: bytes | None = None) -> Image.Image:
     file = io.BytesIO(read_bytes(path) if data is None else data)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with without_warnings():
             image = Image.open(file)
             if image.width * image.height > MAX_INPUT_PIXELS:
                 raise Image.DecompressionBombError
@@ -78,12 +75,12 @@ def opened(picture: Picture, name: str = "image", is_map: bool = False) -> Image
 
 def _rest_of(file: Any, name: str) -> bytes:
     """Read from the start where that can be done, as Pillow does, so that a file serves more than one call."""
-    try:
+    with explaining(
+        f"{name} cannot be read", 'give a file that is open in the mode "rb"', OSError, ValueError, TypeError
+    ):
         with suppress(AttributeError, io.UnsupportedOperation):
             file.seek(0)
         return memoryview(file.read()).tobytes()
-    except (OSError, ValueError, TypeError) as error:
-        raise SanaError(f'{name} cannot be read ({error}); give a file that is open in the mode "rb"') from error
 
 
 def size_of(picture: Image.Image | Tensor) -> Size:
@@ -132,10 +129,8 @@ def _upright(image: Image.Image, name: str) -> Image.Image:
 
 
 def in_mode(image: Image.Image, mode: str, name: str) -> Image.Image:
-    try:
+    with refusing(f"{name} has the colour mode {image.mode}; convert it to RGB", ValueError):
         return image if image.mode == mode else image.convert(mode)  # Converting always copies.
-    except ValueError as error:
-        raise SanaError(f"{name} has the colour mode {image.mode}; convert it to RGB") from error
 
 
 def _zoom(size: Size, cover: Size) -> float:

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import struct
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from ..errors import SanaError
+from ..errors import SanaError, without_warnings
 from ..files.writing import check_writable, write_new, write_whole
 from ..pictures import writing
 from ..pictures.writing import PARAMETERS, UNICODE
@@ -62,13 +61,11 @@ def recorded_in(path: Path) -> Record | None:
 
 def read_note(path: Path, key: str) -> Any:
     """Return a note's value, or None if the file has no such note or cannot be read."""
-    with suppress(*_UNREADABLE), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        with Image.open(path) as picture:
-            if picture.format == "PNG":
-                return json.loads(picture.info.get(key, "null"))
-            texts = (text for text in picture.getexif().values() if isinstance(text, str))
-            return next((json.loads(text[len(key) + 1 :]) for text in texts if text.startswith(f"{key}:")), None)
+    with suppress(*_UNREADABLE), without_warnings(), Image.open(path) as picture:
+        if picture.format == "PNG":
+            return json.loads(picture.info.get(key, "null"))
+        texts = (text for text in picture.getexif().values() if isinstance(text, str))
+        return next((json.loads(text[len(key) + 1 :]) for text in texts if text.startswith(f"{key}:")), None)
     return None
 
 

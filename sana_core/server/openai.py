@@ -11,7 +11,7 @@ from pydantic import BaseModel, Field
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
-from ..errors import SanaError
+from ..errors import SanaError, explaining
 from ..limits import MAX_GUIDANCE, check_whole
 from ..pictures.masks import to_mask
 from ..pictures.sizes import Size
@@ -92,10 +92,8 @@ class _InMemory(MultiPartParser):
 
 
 async def _read_form(request: Request) -> tuple[Edit, Upload, Upload | None]:
-    try:
+    with explaining("the form cannot be read", "send it as multipart/form-data", MultiPartException, ValueError):
         form = await _InMemory(request.headers, request.stream(), max_files=32, max_fields=64).parse()
-    except (MultiPartException, ValueError) as error:
-        raise SanaError(f"the form cannot be read ({error})") from None
     fields: dict[str, str] = {}
     uploads: dict[str, list[Upload]] = {"image": [], "mask": []}
     for key, part in form.multi_items():

@@ -7,7 +7,7 @@ from typing import cast
 
 from PIL import ExifTags, Image
 
-from ..errors import SanaError
+from ..errors import SanaError, refusing
 from ..pictures import masks, reading
 from ..pictures.sizes import Size
 from .guard import MAX_UPLOAD_PIXELS
@@ -41,10 +41,8 @@ class Upload:
     @classmethod
     def of_base64(cls, name: str, text: str) -> "Upload":
         """Check a picture that is base64, or a data URL."""
-        try:
+        with refusing(f"{name} is not base64; send the picture itself, as no path or address is opened", ValueError):
             return cls.of(name, base64.b64decode("".join(text.rpartition(",")[2].split()), validate=True))
-        except ValueError:
-            raise SanaError(f"{name} is not base64; send the picture itself, as no path or address is opened") from None
 
     def picture(self) -> Image.Image:
         return cast(Image.Image, reading.opened(self.data, self.name))

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 
-from ..errors import SanaError, log
+from ..errors import SanaError, log, refusing
 
 _NOTICES = {
     re.compile(r"\bBREAK\b|(?<![a-z])embedding:\S|\[[^\[\]]*:\s*\d*\.?\d+\s*\]|(?<!\\)\(\([^():]+\)\)"): (
@@ -53,8 +53,6 @@ def without_lora_tags(prompt: str) -> tuple[str, list[tuple[str, float]]]:
     """Return the prompt without its tags, and the name and the strength in each."""
     tags = []
     for tag in LORA_TAG.finditer(prompt):
-        try:
+        with refusing(f"the strength in {tag[0]} is not a number such as 0.8", ValueError):
             tags.append((tag["name"], float(tag["strength"] or 1)))
-        except ValueError:
-            raise SanaError(f"the strength in {tag[0]} is not a number such as 0.8") from None
     return LORA_TAG.sub("", prompt), tags

@@ -21,7 +21,7 @@ from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.gguf_file import Strings
 from ..checkpoints.kinds import SPIECE
 from ..checkpoints.reading import failed_download
-from ..errors import SanaError, first_line
+from ..errors import SanaError, explaining, refusing
 from ..models.gemma import EMBEDDING
 from .instruction import INSTRUCTION
 
@@ -111,25 +111,20 @@ def _fitting(tokenizer: Tokenizer, path: Path, rows: int) -> Tokenizer:
 
 
 def read_tokenizer(path: Path) -> Tokenizer:
-    try:
+    fix = "give Gemma 2's tokenizer.json"
+    with explaining(f"{path}: cannot be read", fix, OSError):
         if path.stat().st_size > _MAX_JSON_BYTES:
-            raise SanaError(f"{path}: is far too large for a tokenizer; give Gemma 2's tokenizer.json")
+            raise SanaError(f"{path}: is far too large for a tokenizer; {fix}")
         data = path.read_bytes()
-    except OSError as error:
-        raise SanaError(f"{path}: cannot be read ({error.strerror}); give Gemma 2's tokenizer.json") from error
     if data.startswith(b"\n") and b"<pad>\x15" in data[:16]:  # These are the first piece and the tag of its score.
         return _from_sentencepiece(data, path)
     if cause := failed_download(data[:256]):
         raise SanaError(f"{path}: {cause}")
-    try:
-        text, _ = webencodings.decode(data, "utf-8", "strict")
-        backend = _json_backend(text)
-    except Exception as error:  # The library raises nothing more specific.
-        cause = f"is not a whole tokenizer of Gemma's ({first_line(error)})"
-        raise SanaError(f"{path}: {cause}; give Gemma 2's tokenizer.json") from error
-    bos = backend.token_to_id("<bos>")
-    if bos is None:
-        raise SanaError(f"{path}: has no <bos> token, so it is not Gemma's; give Gemma 2's tokenizer.json")
+    # The library raises nothing more specific.
+    with explaining(f"{path}: is not a whole tokenizer of Gemma's", fix, Exception):
+        backend = _json_backend(webencodings.decode(data, "utf-8", "strict")[0])
+    if (bos := backend.token_to_id("<bos>")) is None:
+        raise SanaError(f"{path}: has no <bos> token, so it is not Gemma's; {fix}")
     added = backend.added_tokens if hasattr(backend, "added_tokens") else backend.get_added_tokens_decoder()
     # Counting with the added tokens would copy the whole vocabulary.
     size = max(backend.get_vocab_size(False), max(added, default=0) + 1)
@@ -151,13 +146,13 @@ def _json_backend(text: str) -> Any:
 def _from_sentencepiece(data: bytes, path: Path) -> Tokenizer:
     import sentencepiece
 
-    try:
+    with refusing(
+        f"{path}: is not Gemma's SentencePiece model; give Gemma 2's tokenizer.json", RuntimeError, ValueError
+    ):
         backend = sentencepiece.SentencePieceProcessor(model_proto=data)
         special = {text: backend.piece_to_id(text) for text in ("<pad>", "<eos>", "<bos>", "<unk>")}
         if len(set(special.values())) < len(special):
             raise ValueError("it lacks Gemma's special tokens")
-    except (RuntimeError, ValueError) as error:
-        raise SanaError(f"{path}: is not Gemma's SentencePiece model; give Gemma 2's tokenizer.json") from error
     # SentencePiece would spell the special tokens out, and the reference does not.
     return Tokenizer(_with_special_tokens(backend.encode, special), special["<bos>"], backend.get_piece_size())
 

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import webencodings
 
-from ...errors import SanaError
+from ...errors import SanaError, explaining, refusing
 
 _MAX_LINE_CHARACTERS = 2**28
 _MAX_PROMPT_BYTES = 2**22
@@ -24,17 +24,13 @@ UNDECODED = "it has a NUL or bytes that do not decode; save it as UTF-8, or give
 
 
 def opened(path: Path) -> BinaryIO:
-    try:
+    with explaining(f"{path}: cannot be read", "check the path", OSError):
         return path.open("rb")
-    except OSError as error:
-        raise SanaError(f"{path}: cannot be read ({error.strerror}); check the path") from error
 
 
 def check_encoding(name: str) -> None:
-    try:
+    with refusing(f"--encoding {name!r} is unknown; use a name such as utf-8, gbk or cp1252", LookupError, ValueError):
         b"a".decode(name, errors="replace")
-    except (LookupError, ValueError):
-        raise SanaError(f"--encoding {name!r} is unknown; use a name such as utf-8, gbk or cp1252") from None
 
 
 def text_chunks(file: BinaryIO, encoding: str | None) -> Iterator[str]:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO
 
-from ...errors import SanaError
+from ...errors import SanaError, explaining, refusing
 from ...files.versions import read_one_version
 from ...records.picture_files import SUFFIXES
 from ...settings import Settings
@@ -30,10 +30,8 @@ def picture_rows(folder: Path, target: Path, defaults: Settings, file_format: st
     """Yield a row for each picture. All have the same seed, so that the frames of a clip do not flicker."""
     if target.exists() and target.samefile(folder):
         raise SanaError(f"{target}: holds the inputs, which would be lost; choose another folder with -o")
-    try:
+    with explaining(f"{folder}: cannot be read", "check its permissions", OSError):
         paths = sorted(path for path in folder.iterdir() if path.suffix.lower() in _PICTURES and path.name[0] != ".")
-    except OSError as error:
-        raise SanaError(f"{folder}: cannot be read ({error.strerror}); check its permissions") from error
     if not paths:
         raise SanaError(f"{folder}: holds no picture; name the folder that the pictures lie in directly")
     for number, path in enumerate(paths, 1):
@@ -46,17 +44,17 @@ def picture_rows(folder: Path, target: Path, defaults: Settings, file_format: st
 def read_rows(path: Path, encoding: str | None = None, prompt_column: str | None = None) -> Iterator[Row]:
     """Yield the rows. A bad one comes with its fault, and only a fault of the whole file raises an error."""
     has_a_prompt = False
-    with _snapshot(path) if path.is_file() else opened(path) as file:  # A pipe has only one version.
+    with (
+        explaining(f"{path}: cannot be read", "check its drive", OSError),
+        refusing(f"{path}: {UNDECODED}", UnicodeError),  # Python's utf-16 refuses a file that has no BOM.
+        _snapshot(path) if path.is_file() else opened(path) as file,  # A pipe has only one version.
+    ):
         try:
             for row in _rows(file, path.suffix.lower(), encoding, Columns(prompt_column)):
                 has_a_prompt = has_a_prompt or bool(row.settings or row.fault)
                 yield row
         except SanaError as error:
             raise SanaError(f"{path}: {error}") from error
-        except UnicodeError as error:  # Python's utf-16 refuses a file that has no BOM.
-            raise SanaError(f"{path}: {UNDECODED}") from error
-        except OSError as error:
-            raise SanaError(f"{path}: cannot be read ({error.strerror})") from error
     if not has_a_prompt:
         raise SanaError(f"{path}: holds no prompt; write one on each line")
 
@@ -73,11 +71,8 @@ def _snapshot(path: Path) -> Iterator[BinaryIO]:
         snapshot.seek(0)
 
     with tempfile.TemporaryFile() as snapshot:
-        try:
+        with explaining(f"{path}: cannot be copied to {tempfile.gettempdir()}", "make room there", OSError):
             read_one_version(path, copy)
-        except OSError as error:
-            place = tempfile.gettempdir()
-            raise SanaError(f"{path}: cannot be copied to {place} ({error.strerror}); make room there") from error
         yield snapshot
 
 

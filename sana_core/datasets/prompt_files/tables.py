@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import count, islice
 from typing import Any, BinaryIO
 
-from ...errors import SanaError, first_line, log
+from ...errors import SanaError, explaining, log, refusing
 from .decoding import Line
 from .rows import Columns, Row, is_comment
 
@@ -68,12 +68,12 @@ def _cells(lines: Iterable[Line], delimiter: str) -> tuple[list[str], int]:
 
 
 def parquet_rows(file: BinaryIO, columns: Columns) -> Iterator[Row]:
-    try:
+    with refusing("Parquet needs pyarrow; run pip install pyarrow, or save the file as CSV", ImportError):
         import pyarrow
         import pyarrow.parquet
-    except ImportError:
-        raise SanaError("Parquet needs pyarrow; run pip install pyarrow, or save the file as CSV") from None
-    try:
+    with explaining(
+        "it cannot be read as Parquet", "save it again", pyarrow.ArrowException, OSError, ValueError, KeyError
+    ):
         table = pyarrow.parquet.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         names = tuple(field.name for field in table.schema_arrow if not _holds_bytes(field.type))
         if left_out := [name for name in table.schema_arrow.names if name not in names]:
@@ -83,8 +83,6 @@ def parquet_rows(file: BinaryIO, columns: Columns) -> Iterator[Row]:
         for batch in table.iter_batches(batch_size=1024, columns=list(names), use_threads=False):
             for cells in zip(*(batch[name].to_pylist() for name in names), strict=True):
                 yield columns.table_row(next(numbers), names, cells)
-    except (pyarrow.ArrowException, OSError, ValueError, KeyError) as error:
-        raise SanaError(f"it cannot be read as Parquet ({first_line(error)}); save it again") from error
 
 
 def _holds_bytes(kind: Any) -> bool:
