@@ -96,6 +96,6 @@ def matmuls(report: Report) -> None:
 if __name__ == "__main__":
     figures = Report(parser_for(__doc__).parse_args().out)
     figures.add("levels", int8.limits())
-    with torch.inference_mode(), computing_in_int8():
+    with torch.inference_mode(), computing_in_int8(True):
         convolutions(figures)
         matmuls(figures)

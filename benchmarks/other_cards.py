@@ -30,7 +30,7 @@ def _launch_all() -> None:
         x, filters, vector = new(1, 4, 4, channels), new(channels, channels, 3, 3), new(channels)
         rounding.channel_ranges(x[0])
         int8.rounded_res_block(x, ResWeights(filters, vector, filters, vector.float(), vector.float(), 1e-5))
-        int8.rounded_doubling(x, new(4 * channels, channels, 2, 2), new(4 * channels))
+        int8.convolve(x, new(4 * channels, channels, 2, 2), new(4 * channels))
         int8.add_shortcut(new(1, 8, 8, min(channels, 256)), x)
         int8.rounded_conv(x, filters, vector, 2)
 

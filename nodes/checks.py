@@ -164,8 +164,7 @@ def _check_area(area: Sequence[Any], grid: Sequence[int]) -> None:
 
 
 def _check_text(cond: dict[str, Any]) -> None:
-    text = cond.get("cross_attn")
-    if text is None:
+    if (text := cond.get("cross_attn")) is None:
         raise SanaError("this conditioning holds no prompt; connect the Sana Sprint Text Encode")
     if _mark_in(cond) is None:
         if text.any():
@@ -176,8 +175,7 @@ def _check_text(cond: dict[str, Any]) -> None:
         return
     is_inpainting = "concat_mask" in cond  # InpaintModelConditioning adds it, and also gives the latent a mask.
     unread = [key for key in cond.keys() - _TENSORS_THAT_ARE_READ if _holds_a_tensor(cond[key])]
-    unread = [key for key in unread if not key.startswith("sana_") and not (is_inpainting and "concat_" in key)]
-    if unread:
+    if unread := [key for key in unread if not key.startswith("sana_") and not (is_inpainting and "concat_" in key)]:
         say(f"A node added {min(unread)} to the prompt for another model. Sana does not read it, so it has no effect.")
 
 

@@ -33,27 +33,40 @@ def strength_input() -> io.Float.Input:
 
 
 def negative_inputs() -> list[Any]:
-    tooltip = "How strongly to avoid the negative prompt. 1 or less is not at all."
     return [
         io.Conditioning.Input("negative", optional=True, tooltip="What to avoid."),
         scale_input(
-            "negative_scale", schedule.DEFAULT_NEGATIVE_SCALE, limits.MAX_NEGATIVE_SCALE, 0.1, tooltip, optional=True
+            "negative_scale",
+            schedule.DEFAULT_NEGATIVE_SCALE,
+            limits.MAX_NEGATIVE_SCALE,
+            0.1,
+            "How strongly to avoid the negative prompt. 1 or less is not at all.",
+            optional=True,
         ),
     ]
 
 
 def variation_inputs() -> list[Any]:
-    towards = "The seed that a variation strays towards. Picture i of a batch gets variation_seed + i."
-    how_far = "0 is the seed's picture, and 1 the variation seed's. Above 0, a batch shares one seed."
     return [
-        seed_input("variation_seed", VARIATION_SEED, towards, optional=True),
-        share_input("variation_strength", 0.0, how_far, optional=True),
+        seed_input(
+            "variation_seed",
+            VARIATION_SEED,
+            "The seed that a variation strays towards. Picture i of a batch gets variation_seed + i.",
+            optional=True,
+        ),
+        share_input(
+            "variation_strength",
+            0.0,
+            "0 is the seed's picture, and 1 the variation seed's. Above 0, a batch shares one seed.",
+            optional=True,
+        ),
     ]
 
 
 def edit_scale_input(**options: Any) -> io.Float.Input:
-    tooltip = "How far to go from the source towards the target."
-    return scale_input("edit_scale", 1.0, limits.MAX_EDIT_SCALE, 0.05, tooltip, **options)
+    return scale_input(
+        "edit_scale", 1.0, limits.MAX_EDIT_SCALE, 0.05, "How far to go from the source towards the target.", **options
+    )
 
 
 def scale_input(name: str, default: float, most: float, step: float, tooltip: str, **options: Any) -> io.Float.Input:

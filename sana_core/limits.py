@@ -68,6 +68,12 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
+def check_text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise SanaError(f"{name} must be text, not {type(value).__name__}")
+    return str(value)
+
+
 def check_seed(seed: Any, name: str = "seed") -> int:
     return check_whole(name, seed, 0, MAX_SEED)
 

@@ -132,5 +132,7 @@ def _open_all(paths: ModelSettings, access: Access) -> dict[Component, Checkpoin
 
 def _check_channels(runner: Runner, given: int, needed: int) -> None:
     if given != needed:
-        cause = f"gives {given} channels and the denoiser takes {needed}"
-        raise SanaError(f"{runner.sources[0].path}: {cause}; use its own {runner.component.label}")
+        raise SanaError(
+            f"{runner.sources[0].path}: gives {given} channels and the denoiser takes {needed};"
+            f" use its own {runner.component.label}"
+        )

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from typing import Any
 
@@ -50,7 +50,7 @@ class Pipeline:
         self._latest_loras = [lora for lora in model.denoiser.loras.in_use if not lora.is_for_noise]
         self._of_this_thread = threading.local()
         self._lock = lock_for(model.denoiser.device)
-        self._notices_given: set[str] = set()
+        self._say_once = cache(partial(log.warning, "%s"))
 
     @classmethod
     def load(cls, model: Location = None, **settings: Any) -> "Pipeline":
@@ -103,8 +103,9 @@ class Pipeline:
         if given.control_image is not None and self.model.control_net is None:
             raise SanaError("a control image needs a ControlNet; load one with control_net (--control-net)")
         chosen = [*(self.loras if loras is None else self.read_loras(loras)), *self.noise_loras]
-        self._say_once(*_ignored_settings(given, self.is_sprint))
         draw = partial(self._draw, loras=chosen, report=progress or (lambda *_: None), decodes=output != "latent")
+        for notice in _ignored_settings(given, self.is_sprint):
+            self._say_once(notice)
         if request.needs_a_model:
             self._give_notices(request)
         if output != "latent":
@@ -142,24 +143,18 @@ class Pipeline:
                 return
             yield from batch
 
-    def _say_once(self, *notices: str | None) -> None:
-        for notice in notices:
-            if notice and notice not in self._notices_given:
-                self._notices_given.add(notice)
-                log.warning("%s", notice)
-
     def _give_notices(self, request: Request) -> None:
-        denoiser = self.model.denoiser
-        control_net = self.model.control_net
-        area_notice = request.frame.notice
-        self._say_once(
+        control_net = self.model.control_net if request.control_pictures else None
+        for notice in (
             *chain(*map(habit_notices, {*request.prompts, request.negative_prompt})),
-            area_notice
-            and f"{area_notice} With trained_size (--trained-size) it draws at a trained size, then resizes.",
+            request.frame.notice
+            and f"{request.frame.notice} With trained_size (--trained-size) it draws at a trained size, then resizes.",
             request.refinement.frame.notice if request.refinement else None,
             idle_variation_notice(request.seeds),
-            check_control_net(control_net, denoiser) if control_net and request.control_pictures else None,
-        )
+            check_control_net(control_net, self.model.denoiser) if control_net else None,
+        ):
+            if notice:
+                self._say_once(notice)
         if request.negative_prompt and not self.is_sprint and request.guidance <= 1:
             log.warning("The guidance is not above 1, so the negative prompt is ignored")
         if any(photo.mask and masks.is_empty(photo.mask.values) for photo in set(request.photos or ())):
@@ -214,17 +209,19 @@ class Pipeline:
 
     def _job(self, request: Request, checks: FiniteChecks, progress: Progress) -> engine.Job:
         """Encode a request's pictures. Its prompts are encoded when their batch has its turn."""
-        grid = [side // limits.CELL for side in reversed(request.frame.drawn_size)]
-        encode = partial(self._encode_pictures, request=request, checks=checks, progress=progress)
-        sources = request.sources or []
-        cells = {
-            source: masks.to_cells(source.mask[..., 0], grid) for source in set(sources) if source.mask is not None
-        }
-        channels = self.model.vae.network.latent_channels
-        start = encode(sources) if sources else torch.zeros(1, channels, *grid, dtype=torch.float32)
+        vae = self.model.vae
+
+        def encode(source: Source) -> Tensor:
+            signed = upload(source.pixels, vae.device) * 2 - 1
+            latent = inference.encode(vae, signed, request.tile_size, partial(progress, "encode"), request.wrap)
+            checks.add(vae, latent)
+            return latent.float() * LATENT_SCALE
+
+        start, mask = passes.start_of(request, encode, vae.network.latent_channels)
         controls = []
-        if self.model.control_net and request.control_pictures and request.control_strength:
-            controls.append(Control(self.model.control_net, encode(request.control_pictures), request.control_strength))
+        if self.model.control_net and request.control_strength:
+            hints = torch.cat(passes.each_once(encode, request.control_pictures))
+            controls.append(Control(self.model.control_net, hints, request.control_strength))
         return engine.Job(
             start=start,
             sigmas=request.sigmas,
@@ -232,24 +229,11 @@ class Pipeline:
             prompts=partial(self._encode_prompts, request=request, checks=checks, progress=progress),
             guidance=request.guidance,
             negative_scale=request.negative_scale,
-            mask=torch.cat([cells[source] for source in sources]) if cells else None,
+            mask=mask,
             wrap=request.wrap,
             controls=controls,
             edit_scale=request.edit_scale if request.source_prompts else None,
         )
-
-    def _encode_pictures(
-        self, sources: list[Source], request: Request, checks: FiniteChecks, progress: Progress
-    ) -> Tensor:
-        """Return latents in the sampler's scale. A picture that several share is encoded once."""
-        vae = self.model.vae
-        latents = {}
-        for source in dict.fromkeys(sources):
-            signed = upload(source.pixels, vae.device) * 2 - 1
-            latent = inference.encode(vae, signed, request.tile_size, partial(progress, "encode"), request.wrap)
-            latents[source] = latent.float() * LATENT_SCALE
-            checks.add(vae, latent)
-        return torch.cat([latents[source] for source in sources])
 
     def _encode_prompts(
         self, pictures: range, request: Request, checks: FiniteChecks, progress: Progress

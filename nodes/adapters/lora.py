@@ -61,8 +61,7 @@ def _from_stock_patches(denoiser: Denoiser, patches: Mapping[Any, Any], strength
     """Return what a stock loader has read from a LoRA's file, or None if it is anything else."""
     tensors: dict[str, Weight] = {}
     for key, patch in patches.items():
-        parts = _as_in_a_file(key, patch) if isinstance(key, str) else None
-        if parts is None:
+        if not isinstance(key, str) or (parts := _as_in_a_file(key, patch)) is None:
             return None
         tensors |= {name: DenseWeight.of(tensor) for name, tensor in parts.items()}
     return as_lora(Checkpoint(Path("The LoRA"), tensors), denoiser, strength)

@@ -188,11 +188,7 @@ def _pinned_memory() -> PinnedMemory:
 
 @functools.cache
 def gpu_memory(device: torch.device) -> GpuMemory:
-    residency = Residency.ALL
-    if args.novram:
-        residency = Residency.NONE
-    elif args.lowvram:
-        residency = Residency.FOR_EVERY_PICTURE
+    residency = Residency.NONE if args.novram else Residency.FOR_EVERY_PICTURE if args.lowvram else Residency.ALL
     return GpuMemory(device, residency, int(model_management.extra_reserved_memory()), _pinned_memory())
 
 
@@ -220,6 +216,5 @@ def sparing_our_other_networks(*patchers: Any) -> Iterator[None]:
 def around_loading(executor: Any, patcher: Any, shape: Any, conds: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
     """Spare our other networks while ComfyUI's sampling loop loads the model and its ControlNets."""
     controls = [cond["control"] for cond in chain.from_iterable(conds.values()) if cond.get("control")]
-    control_nets = [model for control in controls for model in control.get_models()]
-    with sparing_our_other_networks(patcher, *control_nets):
+    with sparing_our_other_networks(patcher, *(model for control in controls for model in control.get_models())):
         return executor(patcher, shape, conds, *args, **kwargs)

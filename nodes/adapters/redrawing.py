@@ -11,8 +11,6 @@ from ...sana_core.devices.host_memory import check_pictures_fit
 from ...sana_core.errors import SanaError
 from ...sana_core.jobs import passes
 from ...sana_core.jobs.request import Request, Source
-from ...sana_core.limits import CELL
-from ...sana_core.pictures import masks
 from ...sana_core.pictures.transfer import to_tensor
 from ...sana_core.records.record import Record
 from ...sana_core.sampling import engine, schedule
@@ -75,13 +73,15 @@ class Redrawing:
 
     def _draw(self, request: Request) -> passes.Batches:
         settings = self.settings
-        latent = self._latent(request)
+        start, mask = passes.start_of(
+            request, lambda source: self.vae.encode_pixels(source.pixels, wrap=request.wrap), self.vae.latent_channels
+        )
         if self.source:
-            yield self.vae.decode_each(latent["samples"][:1], request.wrap)
+            yield self.vae.decode_each(start[:1], request.wrap)
         samples = sample(
             self.model,
             _for_pass(self.positive, request),
-            latent,
+            {"samples": start, "noise_mask": mask},
             request.sigmas,
             request.seeds,
             guidance=request.guidance,
@@ -105,17 +105,6 @@ class Redrawing:
         self._record = provenance.records_of(samples)[0]
         for place in range(len(samples)):  # Another region may load the denoiser between two pictures.
             yield self.vae.decode_each(samples[place : place + 1], request.wrap)
-
-    def _latent(self, request: Request) -> dict[str, Any]:
-        grid = [side // CELL for side in reversed(request.frame.drawn_size)]
-        if not request.sources:
-            return {"samples": torch.zeros(len(request.seeds), self.vae.latent_channels, *grid)}
-        encoded = {each: self.vae.encode_pixels(each.pixels, wrap=request.wrap) for each in set(request.sources)}
-        mask = request.sources[0].mask  # A pass with a mask has one source.
-        return {
-            "samples": torch.cat([encoded[each] for each in request.sources]),
-            "noise_mask": None if mask is None else masks.to_cells(mask[..., 0], grid),
-        }
 
 
 def _for_pass(conds: Conds, request: Request) -> Conds:

@@ -126,8 +126,7 @@ def _prompts(device: torch.device, texts: Sequence[Tensor | None], pictures: ran
 
 def _avoided_text(denoiser: Runner, start: Tensor, negative: Conds) -> Tensor | None:
     """Return the negative prompt, if it has words. Combined prompts are all avoided at once."""
-    texts = [text for text, extras in negative if has_words(text, extras)]
-    if not texts:
+    if not (texts := [text for text, extras in negative if has_words(text, extras)]):
         return None
     for text, extras in negative:
         check_negative({"cross_attn": text, **extras})

@@ -104,8 +104,9 @@ async def _on_start(request: web.Request) -> web.Response:
         package = offers()[body["package"]].package
         folders = set(body.get("folders", comfyui.MODEL_FOLDERS.values()))
     except (ValueError, KeyError, TypeError):
-        usage = f'Send {{"package": NAME}} as JSON, with one of: {", ".join(offers())}.'
-        return web.json_response({"error": usage}, status=400)
+        return web.json_response(
+            {"error": f'Send {{"package": NAME}} as JSON, with one of: {", ".join(offers())}.'}, status=400
+        )
     files = tuple(file for file in package.files if _folder_of(file) in folders)
     asked = {"package": package.name, "folders": sorted(set(map(_folder_of, files)))}
     if _downloader.status["state"] != "running":

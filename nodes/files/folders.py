@@ -98,8 +98,7 @@ def find_all(folder: str, values: Iterable[Any]) -> Iterator[Path]:
 
 def path(folder: str, name: str) -> Path:
     """Find a file that must be there."""
-    found = find(folder, str(name))
-    if found is None:
+    if (found := find(folder, str(name))) is None:
         raise SanaError(_missing(folder, str(name)))
     if found.name != Path(str(name).replace("\\", "/")).name:
         log.warning("%s is not in models/%s, so %s is taken for it", name, folder, found.name)

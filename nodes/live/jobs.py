@@ -119,8 +119,7 @@ class LiveJob:
     def _place_in_line(self) -> float:
         """Return the job's number. Frames and other jobs alternate, so that neither waits for all of the other."""
         running_now, waiting = self._queue.get_current_queue_volatile()
-        others = [number for number, job, *_ in waiting if job not in _jobs]
-        if others:
+        if others := [number for number, job, *_ in waiting if job not in _jobs]:
             another_is_running = any(job not in _jobs for _, job, *_ in running_now)
             return math.nextafter(min(others), -math.inf if another_is_running else math.inf)
         self._server.number += 1

@@ -38,10 +38,9 @@ class Settings:
     def checked(cls, values: dict[str, Any]) -> "Settings":
         # A frame's values do not pass through ComfyUI's own checks.
         settings = cls(**values)
-        for name in ("prompt", "negative_prompt", "sketch"):
-            if not isinstance(getattr(settings, name), str):
-                raise SanaError(f"{name} must be text, not {type(getattr(settings, name)).__name__}")
-        if max(len(settings.prompt), len(settings.negative_prompt)) > MAX_PROMPT_CHARACTERS:
+        limits.check_text("sketch", settings.sketch)
+        prompts = (limits.check_text(name, getattr(settings, name)) for name in ("prompt", "negative_prompt"))
+        if max(map(len, prompts)) > MAX_PROMPT_CHARACTERS:
             raise SanaError(f"a prompt may have {MAX_PROMPT_CHARACTERS:,} characters; shorten it")
         limits.check_seed(settings.seed)
         limits.check_whole("steps", settings.steps, 1, MAX_STEPS)

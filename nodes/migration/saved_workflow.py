@@ -16,10 +16,8 @@ _CONTROL = "control_after_generate"
 
 
 def translate_workflow(workflow: Drawn, node_classes: Mapping[str, Any], files: FileChooser) -> list[str]:
-    changes = []
-    for drawing in (workflow, *(workflow.get("definitions") or {}).get("subgraphs", ())):
-        changes += _Drawing(drawing, node_classes).translate(files)
-    return list(dict.fromkeys(changes))
+    drawings = (workflow, *(workflow.get("definitions") or {}).get("subgraphs", ()))
+    return list(dict.fromkeys(change for each in drawings for change in _Drawing(each, node_classes).translate(files)))
 
 
 class _Drawing:
@@ -35,8 +33,7 @@ class _Drawing:
     def translate(self, files: FileChooser) -> list[str]:
         before = {key: self._read(node) for key, node in self._nodes.items()}
         graph: Graph = copy.deepcopy(before)
-        changes = translate(graph, self._classes.keys(), files)
-        if changes:
+        if changes := translate(graph, self._classes.keys(), files):
             self._nodes = {key: self._nodes[key] for key in graph}
             for key, node in graph.items():
                 if node != before[key]:

@@ -49,8 +49,7 @@ def translate(graph: Graph, known_types: Collection[str], files: FileChooser) ->
     if all(map(_asks_for_scm, old.values())) and not has_our_model:
         return []  # That scm is another pack's.
     in_order = sorted(old, key=lambda key: not _comes_first(old[key]))
-    changes = [_translate_node(graph, key, old[key], files) for key in in_order]
-    return list(dict.fromkeys(filter(None, changes)))
+    return list(dict.fromkeys(filter(None, (_translate_node(graph, key, old[key], files) for key in in_order))))
 
 
 def summary(changes: list[str], files: FileChooser) -> str:
@@ -73,8 +72,7 @@ def _translate_node(graph: Graph, key: str, node: Node, files: FileChooser) -> s
         _take_out(graph, key, [inputs.get("model", inputs.get("cond"))])
         return _REPLACED
     if kind == "SanaResolutionSelect":
-        size = _selected_size(inputs.get("model"), inputs.get("ratio"))
-        if size is None:
+        if (size := _selected_size(inputs.get("model"), inputs.get("ratio"))) is None:
             return None
         _take_out(graph, key, list(size))
         return f"{kind} became the size {size[0]} x {size[1]}."
@@ -132,8 +130,7 @@ def _guidance(graph: Graph, inputs: dict[str, Any]) -> Any:
     """Take the guidance from the ScmModelSampling on the MODEL's way."""
     for _ in graph:  # No way is longer.
         link = inputs.get("model", inputs.get(""))  # A Reroute's socket has no name.
-        source = graph.get(link[0]) if is_link(link) else None
-        if source is None:
+        if not is_link(link) or (source := graph.get(link[0])) is None:
             break
         inputs = source["inputs"]
         if source["class_type"] == "ScmModelSampling":

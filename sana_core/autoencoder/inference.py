@@ -38,9 +38,7 @@ def decode(
     """
     check_latent(latents, vae.network.latent_channels)
     check_size(latents.shape[3] * CELL, latents.shape[2] * CELL, len(latents))
-    tile = _tile_for(vae, tile)
-    cells = None if tile is None else max(1, tile // CELL) ** 2
-    return _run_each(vae, vae.network.decoder_stages, latents.permute(0, 2, 3, 1), cells, progress, wrap)
+    return _run_each(vae, vae.network.decoder_stages, latents.permute(0, 2, 3, 1), CELL, tile, progress, wrap)
 
 
 def encode(
@@ -53,20 +51,15 @@ def encode(
     """Turn pictures (batch, height, width, 3) from -1 to 1 into unscaled latents, on the network's device."""
     check_can_encode(vae)
     check_size(pictures.shape[2], pictures.shape[1], len(pictures))
-    tile = _tile_for(vae, tile)
-    latents = _run_each(vae, vae.network.encoder_stages, pictures, None if tile is None else tile**2, progress, wrap)
+    latents = _run_each(vae, vae.network.encoder_stages, pictures, 1, tile, progress, wrap)
     return torch.cat(list(latents)).permute(0, 3, 1, 2).contiguous()
-
-
-def _tile_for(vae: Runner[Autoencoder], tile: int | None) -> int | None:
-    """On a CPU, int8's products are so fast that tiles cost less than fresh memory for a whole picture."""
-    return _INT8_TILE if tile is None and vae.is_int8 and vae.device.type == "cpu" else tile
 
 
 def check_can_encode(vae: Runner[Autoencoder]) -> None:
     if not vae.network.encoder_stages:
-        is_taesana = vae.network.kind == "TAESANA"
-        fix = "put taesana_encoder.pth beside it" if is_taesana else "use a whole one: dc-ae-f16.gguf"
+        fix = (
+            "put taesana_encoder.pth beside it" if vae.network.kind == "TAESANA" else "use a whole one: dc-ae-f16.gguf"
+        )
         raise SanaError(f"this file holds only the decoder; to encode pictures, {fix}")
 
 
@@ -99,14 +92,17 @@ def _run_each(
     vae: Runner[Autoencoder],
     stages: Sequence[Stage],
     batch: Tensor,
-    tile_cells: int | None,
+    cell: int,  # pixels along a side of one of the input's cells
+    tile: int | None,
     progress: Progress | None,
     wrap: Wrap,
 ) -> Iterator[Tensor]:
     """Run the pictures one at a time. One fills a GPU already, and so its result cannot depend on its batch."""
     room = cache(partial(_room, vae))
     done = 0.0
-    limit = _MOST_VALUES if tile_cells is None else min(_MOST_VALUES, tiling.peak_values(stages, tile_cells))
+    # On a CPU, int8's products are so fast that tiles cost less than fresh memory for a whole picture.
+    tile = _INT8_TILE if tile is None and vae.is_int8 and vae.device.type == "cpu" else tile
+    limit = min(_MOST_VALUES, _MOST_VALUES if tile is None else tiling.peak_values(stages, max(1, tile // cell) ** 2))
 
     def report(share: float) -> None:
         nonlocal done
@@ -118,13 +114,14 @@ def _run_each(
     def run(item: Tensor) -> Tensor:
         nonlocal limit
         free, is_roomy = room()
+        item = item.to(vae.network.dtype).contiguous()
         whole = tiling.peak_values(stages, item.shape[1] * item.shape[2])
         while True:
             budget = min(limit, _values_that_fit(free, whole, vae.network.dtype))
             try:
                 if not (is_roomy and vae.graphs.usable_on(vae.device) and budget == whole <= _USUAL_VALUES):
-                    return _run_in(vae.network.dtype, stages, item, budget, report, wrap)
-                run_whole = partial(_run_in, vae.network.dtype, stages, budget=whole, report=lambda *_: None, wrap=wrap)
+                    return tiling.run(stages, item, budget, report, wrap)
+                run_whole = partial(tiling.run, stages, budget=whole, report=lambda *_: None, wrap=wrap)
                 result = vae.graphs.run(run_whole, [item], context=wrap)
                 report(len(stages))
                 return result
@@ -136,9 +133,3 @@ def _run_each(
 
     for item in batch.split(1):
         yield vae.run(partial(run, upload(item, vae.device)))
-
-
-def _run_in(
-    dtype: torch.dtype, stages: Sequence[Stage], x: Tensor, budget: int, report: tiling.Report, wrap: Wrap
-) -> Tensor:
-    return tiling.run(stages, x.to(dtype).contiguous(), budget, report, wrap)

@@ -26,7 +26,7 @@ class Colours:
 
 def fit_colours(vae: Runner[Autoencoder]) -> Colours:
     latent, picture = _example(vae)
-    cells, colours = (_rows(planes) for planes in (latent, F.avg_pool2d(picture.float(), CELL)))
+    cells, colours = (planes[0].flatten(1).T.cpu().double() for planes in (latent, F.avg_pool2d(picture.float(), CELL)))
     vae.require_finite(torch.cat([cells, colours], 1))
     centred = cells - cells.mean(0)
     gram = centred.T @ centred
@@ -45,7 +45,3 @@ def _example(vae: Runner[Autoencoder]) -> tuple[Tensor, Tensor]:
     patches = torch.randn(1, vae.network.latent_channels, _PATCHES, _PATCHES, generator=generator)
     latent = F.interpolate(patches, SIDE // CELL)
     return latent, next(inference.decode(vae, latent / LATENT_SCALE)).movedim(3, 1)
-
-
-def _rows(planes: Tensor) -> Tensor:
-    return planes[0].flatten(1).T.cpu().double()

@@ -115,9 +115,8 @@ def _spans(size: int, most: int, unit: int) -> list[Span]:
 
 
 def _widened(span: Span, halo: int, size: int, wraps: bool) -> Span:
-    start = span[0] - halo
-    stop = span[1] + halo
-    return (start, stop) if wraps else (max(0, start), min(size, stop))
+    start, stop = span
+    return (start - halo, stop + halo) if wraps else (max(0, start - halo), min(size, stop + halo))
 
 
 def _assemble(

@@ -125,8 +125,7 @@ def _matrix(weight: Weight, linear: Linear, dtype: torch.dtype) -> Weight:
         matrix = weight.reshaped((linear.outputs, math.prod(weight.shape) // linear.outputs))
         if matrix.has_whole_rows:
             return matrix
-    values = weight.dense().reshape(linear.outputs, linear.inputs)
-    return DenseWeight.of(_in_precision(values, linear, "weight", dtype))
+    return DenseWeight.of(_in_precision(weight.dense().reshape(linear.outputs, linear.inputs), linear, "weight", dtype))
 
 
 def _in_precision(tensor: Tensor, owner: nn.Module, leaf: str, dtype: torch.dtype) -> Tensor:

@@ -79,8 +79,7 @@ class Checkpoint:
 
     def setting(self, key: str, default: Any) -> Any:
         """Return a positive number from the config."""
-        value = self.config.get(key)
-        if value is None:
+        if (value := self.config.get(key)) is None:
             return default
         kinds = int if isinstance(default, int) else (int, float)
         if isinstance(value, bool) or not isinstance(value, kinds) or not 0 < value < 1e9:

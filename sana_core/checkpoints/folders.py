@@ -33,9 +33,7 @@ def open_component(
 
     Choosing in a folder reads every header. Whoever opens several components can give a `read` that remembers.
     """
-    path = Path(location)
-    if os.path.isdir(path):
-        path = _pick(path, component, read)
+    path = _pick(Path(location), component, read) if os.path.isdir(location) else Path(location)
     return as_component(read(path, access), component)
 
 

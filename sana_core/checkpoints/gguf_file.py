@@ -26,34 +26,17 @@ _STRING = 8
 _ARRAY = 9
 _READERS = 4
 _MAX_ENTRIES = 2**16  # tensors or metadata keys; the largest Sana has under 1,500
+_MAX_TEXT_BYTES = 2**26
 _MAX_ARRAY = 2**21  # Gemma's vocabulary has 256,000
-_HEADER_PIECE_BYTES = 2**20
-_LENGTH_BYTES = 8  # before each text
-_length_at = struct.Struct("<Q").unpack_from
-
-
-class Strings(bytes):
-    """A list of texts as the file has it, decoded only if it is used."""
-
-    def decoded(self) -> list[str]:
-        texts = []
-        position = 0
-        while position < len(self):
-            start = position + _LENGTH_BYTES
-            position = start + _length_at(self, position)[0]
-            texts.append(self[start:position].decode("utf-8", "replace"))
-        return texts
 
 
 class _Reader:
-    """Walks through the header, reading as much of the file as that takes, and then fetches the tensors."""
+    """Walks through the header, and then fetches the tensors."""
 
     def __init__(self, path: Path, file: BinaryIO) -> None:
         self.path = path
-        self.position = 0
         self._file = file
         self._file_bytes = os.fstat(file.fileno()).st_size
-        self._data = bytearray()
 
     def damaged(self, cause: str) -> SanaError:
         return SanaError(f"{self.path}: the GGUF header is damaged ({cause}); download the file again")
@@ -65,49 +48,37 @@ class _Reader:
                 " download it again"
             )
 
-    def take(self, size: int) -> bytearray:
-        self.position += size
-        self._read_up_to(self.position)
-        return self._data[self.position - size : self.position]
-
-    def _read_up_to(self, end: int) -> None:
-        if end > len(self._data):
-            self.require(end)
-            self._data += self._file.read(max(_HEADER_PIECE_BYTES, end - len(self._data)))
-            if end > len(self._data):
-                raise OSError("it ends too soon")
+    def take(self, size: int) -> bytes:
+        self.require(self._file.tell() + size)
+        if len(data := self._file.read(size)) < size:
+            raise OSError("it ends too soon")
+        return data
 
     def numbers(self, codes: str) -> tuple[Any, ...]:
         return struct.unpack(f"<{codes}", self.take(struct.calcsize(f"<{codes}")))
 
     def count(self, what: str, most: int, size: int = 8) -> int:
-        number = int.from_bytes(self.take(size), "little")
-        if number > most:
+        if (number := int.from_bytes(self.take(size), "little")) > most:
             raise self.damaged(f"it claims {number:,} {what}")
         return number
 
     def string(self) -> str:
-        return self.take(self.count("bytes of text", most=2**26)).decode(errors="replace")
+        return self.take(self.count("bytes of text", _MAX_TEXT_BYTES)).decode(errors="replace")
 
     def value(self) -> Any:
         (kind,) = self.numbers("I")
         if kind != _ARRAY:
-            return self._values(kind, 1)[0]
+            return self.string() if kind == _STRING else self._scalars(kind, 1)[0]
         (kind,) = self.numbers("I")
         count = self.count("list entries", _MAX_ARRAY)
-        return self._skip_strings(count) if kind == _STRING else self._values(kind, count)
+        return self._texts(count) if kind == _STRING else self._scalars(kind, count)
 
-    def _skip_strings(self, count: int) -> Strings:
-        end = self.position
-        for _ in range(count):
-            if end + _LENGTH_BYTES > len(self._data):
-                self._read_up_to(end + _LENGTH_BYTES)
-            end += _LENGTH_BYTES + _length_at(self._data, end)[0]
-        return Strings(self.take(end - self.position))
+    def _texts(self, count: int) -> list[bytes]:
+        """Read a vocabulary without a check for each entry. After a wrong length, the next `take` finds the fault."""
+        read = self._file.read
+        return [read(int.from_bytes(read(8), "little") % _MAX_TEXT_BYTES) for _ in range(count)]
 
-    def _values(self, kind: int, count: int) -> list[Any]:
-        if kind == _STRING:
-            return [self.string() for _ in range(count)]
+    def _scalars(self, kind: int, count: int) -> list[Any]:
         if kind not in _SCALARS:
             raise self.damaged(f"unknown value type {kind}")
         return list(self.numbers(f"{count}{_SCALARS[kind]}"))
@@ -144,7 +115,7 @@ def read_gguf(path: Path, file: BinaryIO, access: Access) -> Checkpoint:
     alignment = metadata.get("general.alignment", 32)
     if not isinstance(alignment, int) or alignment <= 0 or alignment % 8:
         raise reader.damaged("bad alignment")
-    start = -(-reader.position // alignment) * alignment
+    start = -(-file.tell() // alignment) * alignment
     reader.require(max((start + offset + size for *_, offset, size in entries), default=0))
     reader.require(sum(size for *_, size in entries))  # Tensors that overlap could fill the memory.
 
@@ -166,8 +137,7 @@ def read_gguf(path: Path, file: BinaryIO, access: Access) -> Checkpoint:
 def restore_shapes(checkpoint: Checkpoint) -> None:
     """Give tensors the shapes that ComfyUI-GGUF's converter noted. It stores rows of 256, so that K-quants fit."""
     for name, weight in checkpoint.tensors.items():
-        shape = checkpoint.metadata.get("comfy.gguf.orig_shape." + name)
-        if shape is None:
+        if (shape := checkpoint.metadata.get("comfy.gguf.orig_shape." + name)) is None:
             continue
         is_a_shape = isinstance(shape, list) and shape and all(type(size) is int and size > 0 for size in shape)
         if not is_a_shape or math.prod(shape) != math.prod(weight.shape):

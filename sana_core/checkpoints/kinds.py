@@ -88,9 +88,7 @@ def _with_control_net(tensors: dict[str, Weight]) -> dict[Component, dict[str, W
     if any(name.startswith("controlnet_blocks.") for name in tensors):
         return {Component.CONTROL_NET: tensors}
     denoiser = {name: weight for name, weight in tensors.items() if not name.startswith("controlnet.")}
-    if len(denoiser) == len(tensors):
-        return {Component.DENOISER: tensors}
-    return {Component.DENOISER: denoiser, Component.CONTROL_NET: tensors}
+    return {Component.DENOISER: denoiser} | ({Component.CONTROL_NET: tensors} if len(denoiser) < len(tensors) else {})
 
 
 def _prefixes(names: Iterable[str], sign: str) -> list[str]:

@@ -33,13 +33,13 @@ _LLAMA_CPP = {
 
 def as_component(checkpoint: Checkpoint, component: Component) -> Checkpoint:
     """Return the component's weights under our names, or raise an error if the file belongs elsewhere."""
-    tensors = components_in(checkpoint).get(component)
-    if tensors is None:
+    if (tensors := components_in(checkpoint).get(component)) is None:
         raise _not_here(checkpoint, component)
     for name, weight in tensors.items():
         if not weight.is_decodable and name != SPIECE:
-            cause = f"tensor {list_some([name])} is of type {weight.type_name}"
-            raise checkpoint.error(f"{cause}; use a BF16, F16, F32, FP8 or Q8_0 file")
+            raise checkpoint.error(
+                f"tensor {list_some([name])} is of type {weight.type_name}; use a BF16, F16, F32, FP8 or Q8_0 file"
+            )
     part = replace(checkpoint, tensors=tensors, metadata=dict(checkpoint.metadata), config=dict(checkpoint.config))
     if component is Component.DENOISER:
         _lay_out_denoiser(part)
@@ -67,15 +67,13 @@ def _not_here(checkpoint: Checkpoint, wanted: Component) -> SanaError:
 def _lay_out_denoiser(checkpoint: Checkpoint, class_name: str = "SanaTransformer2DModel") -> None:
     positions = checkpoint.tensors.get("pos_embed")
     if checkpoint.has("blocks."):
-        modules = original.denoiser_modules(checkpoint.count("blocks."))
-        checkpoint.rename(partial(original.denoiser_names, modules))
+        checkpoint.rename(partial(original.denoiser_names, original.denoiser_modules(checkpoint.count("blocks."))))
     checkpoint.rename(lambda name: [name.replace("time_embed.emb.", "time_embed.")])
     checkpoint.config = denoiser_config(checkpoint, positions, class_name)
 
 
 def _lay_out_control_net(checkpoint: Checkpoint) -> None:
-    is_nvidias = checkpoint.has("controlnet.")
-    if is_nvidias:
+    if is_nvidias := checkpoint.has("controlnet."):
         checkpoint.rename(original.control_net_names)
     _lay_out_denoiser(checkpoint, "SanaControlNetModel")
     checkpoint.config["follows_first_block"] = is_nvidias
@@ -96,9 +94,8 @@ def _lay_out_gemma(checkpoint: Checkpoint, whole_file: Checkpoint) -> None:
         checkpoint.config = header | checkpoint.config
     else:
         # We keep norm weights as llama.cpp does, with Gemma's 1 already added.
-        for name, weight in checkpoint.tensors.items():
-            if name.endswith("norm.weight"):
-                checkpoint.tensors[name] = DenseWeight.of(weight.dense().float() + 1)
+        for name in [name for name in checkpoint.tensors if name.endswith("norm.weight")]:
+            checkpoint.tensors[name] = DenseWeight.of(checkpoint.tensors[name].dense().float() + 1)
         config = config_beside(checkpoint.path)
         if config.get("model_type") == "gemma2" and config.get("hidden_size") == checkpoint.size("norm.weight"):
             checkpoint.config = config | checkpoint.config

@@ -111,11 +111,13 @@ def as_lora(checkpoint: Checkpoint, denoiser: Denoiser, strength: float, is_for_
         for module, names in reader.modules().items():
             reader.read(module, names)
     if not reader.changes:
-        unmatched = list_some(checkpoint.tensors)
-        raise checkpoint.error(f"no key matches this Sana denoiser ({unmatched}); use a LoRA made for Sana")
+        raise checkpoint.error(
+            f"no key matches this Sana denoiser ({list_some(checkpoint.tensors)}); use a LoRA made for Sana"
+        )
     if reader.unmatched:
-        unmatched = list_some(reader.unmatched)
-        log.warning("%s: left out %s, which the denoiser has no place for", checkpoint.path, unmatched)
+        log.warning(
+            "%s: left out %s, which the denoiser has no place for", checkpoint.path, list_some(reader.unmatched)
+        )
     if is_for_noise and "proj_out.weight" not in reader.changes:
         raise checkpoint.error("this is no noise LoRA, as it leaves proj_out alone; load it as an ordinary LoRA")
     file = checkpoint.sources[0] if checkpoint.sources else FileVersion(checkpoint.path, None)
@@ -143,8 +145,9 @@ class _Reader:
                 continue
             role = next(role for role in _ROLES if key[role])
             if role in modules[module]:
-                cause = f"it holds several adapters ({list_some([name])}); save each to its own file"
-                raise self._checkpoint.error(cause)
+                raise self._checkpoint.error(
+                    f"it holds several adapters ({list_some([name])}); save each to its own file"
+                )
             modules[module][role] = name
         return modules
 
@@ -188,8 +191,9 @@ class _Reader:
             raise self._checkpoint.error(f"tensor {shown} lacks its other half; save it again") from None
         except (ValueError, RuntimeError, IndexError, TypeError):
             found = " and ".join(str(tuple(part.shape)) for part in parts.values())
-            cause = f"{shown} have the shapes {found}, and the weight is {len(weights) * outputs} x {others[0]}"
-            raise self._other_size(cause) from None
+            raise self._other_size(
+                f"{shown} have the shapes {found}, and the weight is {len(weights) * outputs} x {others[0]}"
+            ) from None
 
     def _changes(
         self, parts: methods.Parts, weights: Sequence[str], shape: methods.Shape, scale: float
@@ -224,8 +228,9 @@ class _Reader:
         return values
 
     def _other_size(self, cause: str) -> SanaError:
-        fix = "use it with the model that it was trained on"
-        return self._checkpoint.error(f"it is for another size of Sana: {cause}; {fix}")
+        return self._checkpoint.error(
+            f"it is for another size of Sana: {cause}; use it with the model that it was trained on"
+        )
 
 
 def file_in(path: Path) -> Path:

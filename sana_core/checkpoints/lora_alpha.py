@@ -27,6 +27,9 @@ class Alphas:
         self._settings = _header_settings(checkpoint)
         if is_peft and "lora_adapter_metadata" not in checkpoint.metadata:
             self._settings |= config_beside(checkpoint.path, PEFT_CONFIG)
+        self._is_rslora = any(
+            str(self._settings.get(key)).lower() in ("true", "1") for key in ("use_rslora", "rs_lora")
+        )
         self._alpha = next((self._settings[key] for key in _ALPHA_KEYS if key in self._settings), None)
         if self._alpha is None and not known_scale and not any(name.endswith(".alpha") for name in checkpoint.tensors):
             self._warn_of_the_default(is_peft)
@@ -43,7 +46,7 @@ class Alphas:
             else:
                 usual = rank * self._default_scale if self._alpha is None else self._alpha
                 alpha = self._stated("alpha_pattern", module, usual)
-                scale = float(alpha) / (math.sqrt(rank) if self._is_rslora() else rank)
+                scale = float(alpha) / (math.sqrt(rank) if self._is_rslora else rank)
         except (ValueError, TypeError, AttributeError, RuntimeError, ArithmeticError, re.error):
             scale = math.nan
         if not math.isfinite(scale):
@@ -55,9 +58,6 @@ class Alphas:
         values = self._settings.get(patterns) or {}
         matching = (value for pattern, value in values.items() if re.fullmatch(rf"(.*\.)?({pattern})", module))
         return next(matching, default)
-
-    def _is_rslora(self) -> bool:
-        return any(str(self._settings.get(key)).lower() in ("true", "1") for key in ("use_rslora", "rs_lora"))
 
     def _warn_of_the_default(self, is_peft: bool) -> None:
         path = self._checkpoint.path

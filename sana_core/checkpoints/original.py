@@ -55,11 +55,11 @@ _DCAE_RULES = [
 
 def denoiser_modules(blocks: int) -> dict[str, list[str]]:
     """Return our modules, under the original name of the module that holds them."""
-    modules = {theirs: [ours] for theirs, ours in _OUTSIDE_BLOCKS.items()}
-    for number in range(blocks):
-        for theirs, ours in _IN_BLOCK.items():
-            modules[f"blocks.{number}.{theirs}"] = [f"transformer_blocks.{number}.{name}" for name in ours.split()]
-    return modules
+    return {theirs: [ours] for theirs, ours in _OUTSIDE_BLOCKS.items()} | {
+        f"blocks.{number}.{theirs}": [f"transformer_blocks.{number}.{name}" for name in ours.split()]
+        for number in range(blocks)
+        for theirs, ours in _IN_BLOCK.items()
+    }
 
 
 def denoiser_names(modules: dict[str, list[str]], name: str) -> list[str]:

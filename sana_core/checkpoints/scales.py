@@ -25,14 +25,10 @@ def join_scales(checkpoint: Checkpoint) -> None:
             target = f"{match['module']}.weight"
             stored_as = f"{target}._data" if name.endswith("._scale") else target
             weight = tensors.get(stored_as)
-            if weight and weight.shape and weight.is_decodable and _is_plain_number(scale):
+            # Microscaling formats have one-byte scales, in an order of their own.
+            if weight and weight.shape and weight.is_decodable and scale.is_decodable and scale.data.itemsize > 1:
                 del tensors[name], tensors[stored_as]
                 tensors[target] = _scaled(checkpoint, name, weight, scale.data.float())
-
-
-def _is_plain_number(scale: Weight) -> bool:
-    # Microscaling formats have one-byte scales, in an order of their own.
-    return scale.data.is_floating_point() and scale.data.itemsize > 1
 
 
 def _scaled(checkpoint: Checkpoint, name: str, weight: Weight, scale: Tensor) -> ScaledWeight:

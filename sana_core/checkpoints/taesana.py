@@ -32,8 +32,7 @@ def is_taesana(names: Iterable[str]) -> bool:
 
 def other_half_places(path: Path) -> list[Path]:
     """Return where the other half of this file may lie."""
-    named = list(re.finditer("decoder|encoder", path.stem, re.IGNORECASE))
-    if not named:
+    if not (named := list(re.finditer("decoder|encoder", path.stem, re.IGNORECASE))):
         return [path.with_name(f"taesana_encoder{suffix}") for suffix in _SUFFIXES]
     last = named[-1]
     other = ("en" if last[0].lower() == "decoder" else "de") + last[0][2:]

@@ -63,8 +63,7 @@ def side_in_name(name: str) -> int | None:
 
 def _named_side(path: Path) -> int | None:
     """Return the side in the name of the file or of its model's folder, as Diffusers gives all files one name."""
-    folders = (folder.name for folder in path.absolute().parents if not _INNER_FOLDER.fullmatch(folder.name))
-    folder = next(folders, "")
+    folder = next((outer.name for outer in path.absolute().parents if not _INNER_FOLDER.fullmatch(outer.name)), "")
     return side_in_name(path.name) or (side_in_name(folder) if "sana" in folder.lower() else None)
 
 
@@ -97,8 +96,7 @@ def _matching_config_beside(checkpoint: Checkpoint, class_name: str, width: int,
     if config.get("_class_name") not in (class_name, None):
         return {}
     actual = {"cross_attention_dim": width, "num_layers": blocks, "guidance_embeds": is_sprint(checkpoint.tensors)}
-    differing = [key for key, value in actual.items() if config.get(key) not in (value, None)]
-    if differing:
+    if differing := [key for key, value in actual.items() if config.get(key) not in (value, None)]:
         log.warning("%s: the config.json beside it is left out, as its %s differs", checkpoint.path, differing[0])
         return {}
     return config

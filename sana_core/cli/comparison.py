@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -109,8 +110,7 @@ def _at_hand(model: Model) -> list[Path]:
     if model.vae.network.native_side == MINIATURE_SIDE:
         return [catalogue.BUNDLED_TAESANA]
     files = (catalogue.package(name).files[0] for name in catalogue.AUTOENCODERS)
-    cached = (list(cache.copies(file).values()) for file in files)
-    return [copies[0] for copies in cached if copies]
+    return [copy for file in files for copy in islice(cache.copies(file).values(), 1)]
 
 
 def _timed_picture(model: Model, side: int) -> tuple[Tensor, float]:

@@ -27,8 +27,11 @@ def describe(path: Path) -> dict[str, str]:
     if os.path.isdir(path):
         raise SanaError(f"{path}: is a folder; name one of the files in it")
     if path.name.endswith(("tokenizer.json", "tokenizer.model")):
-        kind = f"tokenizer of {read_tokenizer(path).size:,} tokens"
-        return {"File": str(path), "Kind": kind, "Folder": "beside the text encoder, or name it with --tokenizer"}
+        return {
+            "File": str(path),
+            "Kind": f"tokenizer of {read_tokenizer(path).size:,} tokens",
+            "Folder": "beside the text encoder, or name it with --tokenizer",
+        }
     checkpoint = read_checkpoint(path, Access.HEADER)
     if components := list(components_in(checkpoint)):
         kind = "; ".join(_kind(checkpoint, component) for component in components)
@@ -69,9 +72,8 @@ def _kind(checkpoint: Checkpoint, component: Component) -> str:
             return f"{component.label} in {form} form, {sizes.num_blocks} blocks, {sizes.hidden_size} wide"
         case Gemma() as gemma:
             kind = f"{component.label}, {gemma.sizes.num_layers} layers, {gemma.sizes.hidden_size} wide"
-            if looks_like_base_gemma(checkpoint):
-                kind += "; it looks like the base model, and Sana needs gemma-2-2b-it"
-            return kind
+            is_base = looks_like_base_gemma(checkpoint)
+            return f"{kind}; it looks like the base model, and Sana needs gemma-2-2b-it" if is_base else kind
         case vae:
             assert isinstance(vae, Autoencoder)
             return vae.kind if vae.encoder_stages else f"{vae.kind}, the decoder alone"

@@ -68,7 +68,6 @@ def _model_folders(home: Path, file: catalogue.File) -> list[Path]:
         sections = yaml.safe_load(config.read_bytes()) if config.is_file() else None
         for section in filter(None, (sections or {}).values()):
             base = home / os.path.expandvars(os.path.expanduser(section.get("base_path", "")))
-            lines = [line for key, text in section.items() if key in names for line in text.splitlines() if line]
-            for line in lines:
+            for line in (line for key, text in section.items() if key in names for line in text.splitlines() if line):
                 folders.insert(0 if section.get("is_default") else len(folders), Path(os.path.normpath(base / line)))
     return folders

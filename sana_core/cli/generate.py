@@ -142,8 +142,7 @@ def _draw_one(args: argparse.Namespace, settings: Settings) -> int:
             log.debug("Drew %d x %d after %.3f s", *picture.size, time.perf_counter() - start)
             record = records[place].with_precisions(pipeline.model.precisions if pipeline else {})
             path = files.write(
-                place,
-                picture_file(picture, files.format, record if args.writes_record else None, is_sprint),
+                place, picture_file(picture, files.format, record if args.writes_record else None, is_sprint)
             )
             bars.close()
             log.info("Saved %s", path)

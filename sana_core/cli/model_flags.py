@@ -46,8 +46,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--noise-lora", metavar="FILE", help='HyperNoise, for Sprint; its authors draw with --instruction ""')
     add("--device", help="cpu, cuda, cuda:1, mps, xpu (default: the best one there is)")
-    dtypes = ["auto", "float32", "bfloat16", "float16", "int8", "float8"]
-    add("--dtype", choices=dtypes, default="auto", help="default: by device and component")
+    add(
+        "--dtype",
+        choices=["auto", "float32", "bfloat16", "float16", "int8", "float8"],
+        default="auto",
+        help="default: by device and component",
+    )
     add("--offload-to-cpu", dest="offload", action="store_true", help="keep no large weight on the GPU")
 
 

@@ -90,8 +90,7 @@ def split_off(words: Sequence[str]) -> tuple[list[str], Given]:
         if word in switches:
             given[word] = ""
         elif flag in with_a_value:
-            found = value if equals else next(rest, None)
-            if found is None:
+            if (found := value if equals else next(rest, None)) is None:
                 raise SanaError(f"{flag} needs a value")
             given[flag] = found
         else:

@@ -111,8 +111,7 @@ class JobMaker:
     def differences(self, stored: Record, job: Job) -> list[str]:
         """Return the keys in which a picture is not the job's. Settings count by their effect."""
         keys = stored.differences(job.record)
-        usual = vars(Settings())
-        stored_values = {key: stored.get(key, usual[key]) for key in _MAY_DRAW_ALIKE.intersection(keys)}
+        stored_values = {key: stored.get(key, getattr(Settings, key)) for key in _MAY_DRAW_ALIKE.intersection(keys)}
         with suppress(SanaError):  # A value that cannot be drawn is not the job's.
             if stored_values and self._draws_alike(job.settings, stored_values):
                 return [key for key in keys if key not in stored_values]
@@ -128,8 +127,7 @@ class JobMaker:
     def _sizes(self) -> DenoiserSizes | None:
         """The denoiser's sizes from its header. A package that is fetched has those of the usual Sprint."""
         model = self.dataset.model
-        location = model.denoiser or {None: model.model, "mini": BUNDLED}.get(package_name(model))
-        if location is None:
+        if (location := model.denoiser or {None: model.model, "mini": BUNDLED}.get(package_name(model))) is None:
             return None
         with without_notices():
             checkpoint = open_component(Path(location), Component.DENOISER, Access.HEADER)

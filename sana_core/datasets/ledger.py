@@ -40,9 +40,12 @@ class Assignment(NamedTuple):
 
 
 class Ledger(sqlite3.Connection):
+    def _value(self, query: str, *values: Any) -> Any:
+        """Return the first value of the first row, or None if there is no row."""
+        return (self.execute(query, values).fetchone() or [None])[0]
+
     def fact(self, name: str) -> str | None:
-        found = self.execute("SELECT value FROM facts WHERE name = ?", [name]).fetchone()
-        return found and found[0]
+        return self._value("SELECT value FROM facts WHERE name = ?", name)
 
     def note(self, name: str, value: str = "yes") -> None:
         self.execute("INSERT OR REPLACE INTO facts VALUES (?, ?)", [name, value])
@@ -50,7 +53,7 @@ class Ledger(sqlite3.Connection):
     def count_occurrence(self, key: bytes | str) -> int:
         """Return 1 the first time that this run sees a line's content or a file's name, 2 the next, and so on."""
         self.execute("INSERT INTO seen VALUES (?, 1) ON CONFLICT (key) DO UPDATE SET count = count + 1", [key])
-        return self.execute("SELECT count FROM seen WHERE key = ?", [key]).fetchone()[0]
+        return self._value("SELECT count FROM seen WHERE key = ?", key)
 
     def assignment(self, content: bytes, occurrence: int) -> Assignment | None:
         query = "SELECT number, random_seed FROM lines WHERE content = ? AND occurrence = ?"
@@ -68,10 +71,10 @@ class Ledger(sqlite3.Connection):
 
     def unused_number(self, place: int) -> int:
         """Return the line's own place in its file, unless that has been given out."""
-        if self.execute("SELECT 1 FROM numbers WHERE number = ?", [place]).fetchone() is None:
+        if not self._value("SELECT 1 FROM numbers WHERE number = ?", place):
             return place
-        (number,) = self.execute("SELECT max(number) + 1 FROM numbers").fetchone()
-        while self.execute("SELECT 1 FROM unclaimed WHERE number = ?", [number]).fetchone():
+        number = self._value("SELECT max(number) + 1 FROM numbers")
+        while self._value("SELECT 1 FROM unclaimed WHERE number = ?", number):
             number += 1
         return number
 
@@ -90,8 +93,7 @@ class Ledger(sqlite3.Connection):
 
     def entry(self, name: str) -> dict[str, Any] | None:
         """Return a picture's row in the manifest, if it has been planned."""
-        found = self.execute("SELECT entry FROM pictures WHERE name = ?", [name]).fetchone()
-        return found and json.loads(found[0])
+        return json.loads(self._value("SELECT entry FROM pictures WHERE name = ?", name) or "null")
 
     def add_picture(self, name: str, number: int, entry: dict[str, Any]) -> None:
         self.execute(

@@ -76,8 +76,7 @@ class Planner:
         given = known or Assignment(self.ledger.unused_number(place), secrets.randbits(32))
         jobs = self.maker.jobs(row, given)
         prompt = _prompt_digest(jobs[0].record["prompt"])
-        earlier = None if known else self._drawn_without_ledger(row, place, prompt)
-        if earlier:
+        if earlier := None if known else self._drawn_without_ledger(row, place, prompt):
             says_nothing_of_its_number = "seed" in row.settings and row.settings.keys() & {"name", FILE_NAME}
             given = earlier._replace(number=given.number) if says_nothing_of_its_number else earlier
             jobs = self.maker.jobs(row, given)
@@ -86,8 +85,7 @@ class Planner:
                 raise SanaError(f"an earlier line has the name {job.path.name} too; give each its own")
         # Records of 0.1.0 hold --cfg-scale even for a line whose own guidance takes its place.
         unread = {"cfg_scale"} if "guidance" in row.settings and (known or earlier) else set()
-        undone = [job for job in jobs if not self._is_done(job, given.number, unread)]
-        if undone:
+        if undone := [job for job in jobs if not self._is_done(job, given.number, unread)]:
             check_job(undone[0])
             if "name" in row.settings:
                 check_writable(undone[-1].path)

@@ -121,8 +121,7 @@ def draw_all(dataset: Dataset) -> Summary:
     with opened_ledger(folder) as ledger, closing(Tally(dataset.file)) as tally:
         remove_scraps(folder)
         dataset = _in_its_folders_precisions(dataset)
-        planner = Planner(dataset, JobMaker(dataset, inputs), ledger, tally)
-        jobs = planner.jobs(chain([first_row], rows))
+        jobs = Planner(dataset, JobMaker(dataset, inputs), ledger, tally).jobs(chain([first_row], rows))
         try:
             (draw_on_ray if dataset.ray else _draw_here)(dataset, inputs, jobs, tally)
         except (SanaError, KeyboardInterrupt, SystemExit):

@@ -1,7 +1,9 @@
-"""A pool of threads that outlasts Python's main thread."""
+"""Threads: a pool that outlasts Python's main thread, and settings that hold on one thread alone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -20,3 +22,12 @@ class Threads(ThreadPoolExecutor):
         except Exception as error:
             done.set_exception(error)
         return done
+
+
+@contextmanager
+def on_this_thread(variable: ContextVar[Any], value: Result) -> Iterator[Result]:
+    token = variable.set(value)
+    try:
+        yield value
+    finally:
+        variable.reset(token)

@@ -8,27 +8,21 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..autoencoder import inference
 from ..checkpoints.building import build
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.folders import open_component
 from ..checkpoints.lora import read_lora
 from ..checkpoints.taesana import is_taesana
+from ..devices.hardware import CPU
 from ..errors import SanaError, log
-from ..models.autoencoder import LATENT_SCALE, Autoencoder
 from ..models.sana import Denoiser
 from ..runtime.components import Component
+from ..runtime.int8 import small_calls
 from ..runtime.runner import Runner
-from ..sampling.denoising import build_conditioning
-from ..sampling.schedule import DEFAULT_GUIDANCE
 from ..weights.formats import QuantizedWeight
 from .gguf_writer import plan, write_gguf
 
 _FORK_HEADS = 16
-# The probe is small, so that measuring takes seconds on a CPU.
-_DENOISER_CELLS = 16
-_DECODER_CELLS = 4
-_TEXT_ROWS = 32
 
 
 def convert(
@@ -76,12 +70,5 @@ def convert(
 
 @torch.inference_mode()
 def _probe(runner: Runner) -> Tensor:
-    network = runner.network
-    generator = torch.Generator().manual_seed(0)
-    if isinstance(network, Autoencoder):
-        latent = torch.randn(1, network.latent_channels, _DECODER_CELLS, _DECODER_CELLS, generator=generator)
-        return next(inference.decode(runner, latent / LATENT_SCALE))
-    latent = torch.randn(1, network.sizes.latent_channels, _DENOISER_CELLS, _DENOISER_CELLS, generator=generator)
-    text = torch.randn(1, _TEXT_ROWS, network.sizes.text_size, generator=generator)
-    with runner.loras.applied(latent.device):
-        return network(latent, sigma=torch.tensor([0.8]), conditioning=build_conditioning(text, DEFAULT_GUIDANCE))
+    with runner.loras.applied(CPU):
+        return next(iter(small_calls(runner.network).values()))()

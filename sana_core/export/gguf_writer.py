@@ -98,13 +98,16 @@ def write_gguf(
     entries: Sequence[Entry],
     progress: Callable[[float], None],
 ) -> None:
-    sizes = [_bytes(entry) for entry in entries]
+    kinds = [gguf.GGMLQuantizationType[entry.kind] for entry in entries]
+    sizes = [
+        math.prod(gguf.quant_shape_to_byte_shape(entry.padded_shape, kind))
+        for entry, kind in zip(entries, kinds, strict=True)
+    ]
     with replacing(target) as scratch, closing(gguf.GGUFWriter(scratch, "sana")) as writer:
         writer.add_uint32("sana.format_version", FORMAT_VERSION)
         writer.add_string("sana.config", json.dumps(_config(network, source), sort_keys=True))
-        for entry, size in zip(entries, sizes, strict=True):
+        for entry, size, kind in zip(entries, sizes, kinds, strict=True):
             # The NumPy type only says that the shape counts values, not bytes.
-            kind = gguf.GGMLQuantizationType[entry.kind]
             writer.add_tensor_info(entry.label, entry.padded_shape, np.dtype(np.float32), size, kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
@@ -128,10 +131,6 @@ def _config(network: Network, source: Checkpoint) -> dict[str, Any]:
     elif isinstance(network, DCAE):
         config["decoder_conv_act_fn"] = "silu" if network.sizes.ends_in_silu else "relu"
     return config
-
-
-def _bytes(entry: Entry) -> int:
-    return math.prod(gguf.quant_shape_to_byte_shape(entry.padded_shape, gguf.GGMLQuantizationType[entry.kind]))
 
 
 def _encoded(entry: Entry, source: Checkpoint, loras: Sequence[Lora]) -> Tensor:

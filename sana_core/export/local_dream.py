@@ -87,8 +87,7 @@ def _require_room(target: Path, graphs: Sequence[Graph], gemma: Gemma) -> None:
     """Refuse a disk that is too full. The converter would not notice, and would leave a short file."""
     counts = [sum(map(math.prod, parameter_shapes(graph.part).values())) for graph in graphs]
     needed = 2 * (sum(counts) + math.prod(gemma.embedding.shape)) + 12 * max(counts)  # and scratch copies of one graph
-    free = shutil.disk_usage(target).free
-    if free < needed:
+    if (free := shutil.disk_usage(target).free) < needed:
         raise SanaError(
             f"{target}: the export needs {needed / 1e9:.1f} GB of disk space and {free / 1e9:.1f} GB is free;"
             " make room, or choose another place"

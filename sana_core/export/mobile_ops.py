@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import torch
@@ -99,15 +100,14 @@ def _weighted(scores: Tensor, value: Tensor) -> Tensor:
 
 def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
     """Interleave the phases by joining. Writes into slices would become scatters, with an index for each value."""
-    batch, height, width, _ = phases.shape
-    height = height - staggered
-    width = width - staggered
-    rows = []
-    parts = iter((phases + bias).chunk(4, -1))
-    for top in (0, int(staggered)):
-        pair = [next(parts)[:, top : top + height, left : left + width] for left in (0, int(staggered))]
-        rows.append(torch.cat(pair, -1))
-    return torch.stack(rows, 2).view(batch, 2 * height, 2 * width, -1)
+    height, width = (side - staggered for side in phases.shape[1:3])
+    corners = product((0, int(staggered)), repeat=2)
+    cells = [
+        part[:, top : top + height, left : left + width]
+        for part, (top, left) in zip((phases + bias).chunk(4, -1), corners, strict=True)
+    ]
+    rows = torch.stack([torch.cat(cells[:2], -1), torch.cat(cells[2:], -1)], 2)
+    return rows.view(len(phases), 2 * height, 2 * width, -1)
 
 
 FORMS: dict[str, Callable[..., Any]] = {

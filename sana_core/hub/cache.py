@@ -27,8 +27,7 @@ def folder_of(repository: str | None) -> Path:
 
 
 def shortest_match(ending: str, paths: Iterable[str]) -> str | None:
-    matches = (path for path in paths if f"/{path}".lower().endswith(f"/{ending}".lower()))
-    return min(matches, key=len, default=None)
+    return min((path for path in paths if f"/{path}".lower().endswith(f"/{ending}".lower())), key=len, default=None)
 
 
 def copies(file: File) -> dict[Path, Path]:
@@ -39,8 +38,7 @@ def copies(file: File) -> dict[Path, Path]:
     snapshots = [snapshot for folder in folders for snapshot in folder.glob(pattern)]
     found = {}
     for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.name != file.revision):
-        paths = (path.as_posix() for path in snapshot.rglob("*") if path.is_file())
-        if match := shortest_match(file.path, paths):
+        if match := shortest_match(file.path, (path.as_posix() for path in snapshot.rglob("*") if path.is_file())):
             found[snapshot] = Path(match)
     return found
 

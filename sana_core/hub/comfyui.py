@@ -3,6 +3,7 @@
 import filecmp
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from ..errors import SanaError, explaining, log
@@ -60,8 +61,7 @@ def install(package: Package, place_of: Callable[[File], Path], observer: Observ
             continue
         wanted.append(file)
 
-    sources = fetch(package, wanted, observer, place_by_hand=lambda file: f"as {targets[file]}")
-    for file, source in sources.items():
+    for file, source in fetch(package, wanted, observer, place_by_hand=lambda file: f"as {targets[file]}").items():
         target = targets[file]
         if target.exists():
             if _same_bytes(source, target):
@@ -91,14 +91,9 @@ def _is_the_users_own(file: File, target: Path) -> bool:
     from ..checkpoints.reading import read_file
     from ..text.tokenizer import read_tokenizer
 
-    try:
-        if file.is_tokenizer:
-            read_tokenizer(target)
-        else:
-            read_file(target, Access.HEADER)
-    except SanaError:
-        return False
-    return True
+    with suppress(SanaError):
+        return bool(read_tokenizer(target) if file.is_tokenizer else read_file(target, Access.HEADER))
+    return False
 
 
 def _set_aside(target: Path) -> None:

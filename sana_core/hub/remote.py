@@ -26,8 +26,7 @@ def pinned(file: File, on_wait: Callable[[str], None]) -> File:
     if file.hash:
         return file
     listed = _ask("list_files", on_wait, repo_id=file.repository, revision=file.revision)
-    path = cache.shortest_match(file.path, listed)
-    if path is None:
+    if (path := cache.shortest_match(file.path, listed)) is None:
         raise UnavailableError(f"{file.repository} does not list {file.path}")
     return replace(file, path=path, **listed[path])
 

@@ -79,6 +79,8 @@ def frame_for(settings: Settings, input_size: Size | None, native_side: int, ups
 def _enlarged(size: Size, upscale: float) -> Size:
     width, height = (round(side * upscale) for side in size)
     if max(width, height) > limits.MAX_SIDE:
-        cause = f"upscale {upscale:g} would give {width} x {height}, and a side may have {limits.MAX_SIDE} px"
-        raise SanaError(f"{cause}; lower it, or give a smaller width")
+        raise SanaError(
+            f"upscale {upscale:g} would give {width} x {height}, and a side may have {limits.MAX_SIDE} px;"
+            " lower it, or give a smaller width"
+        )
     return width, height

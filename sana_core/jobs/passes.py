@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cache
 from itertools import chain, groupby
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..devices.threads import Threads
+from ..limits import CELL
 from ..pictures import fitting, masks, regions, sizes
 from ..pictures.photos import Canvas, Photo, paint, without_idle_alpha
 from ..pictures.regions import Box, Mask
@@ -19,6 +22,7 @@ Batches = Iterator[Iterable[Tensor]]
 # It encodes a request's sources, samples, and yields pictures from -1 to 1, all at the size that is drawn.
 # An edit has one source, and first yields that as the autoencoder gives it back.
 Draw = Callable[[Request], Batches]
+Changed = TypeVar("Changed")
 Patch = tuple[Box, Tensor, Tensor]  # where it lies, its pixels and their opacity
 
 IDLE_EDIT = "An edit at strength 0 or edit scale 0 changes nothing. Raise that value."
@@ -55,14 +59,24 @@ def as_drawn(request: Request) -> Request:
 
     return replace(
         request,
-        sources=_each_once(fitted, request.sources or request.photos),
-        control_pictures=_each_once(fitted, request.control_pictures),
+        sources=each_once(fitted, request.sources or request.photos),
+        control_pictures=each_once(fitted, request.control_pictures),
     )
 
 
-def _each_once(change: Callable[..., Source], inputs: list[Source] | list[Photo] | None) -> list[Source] | None:
-    changed = {given: change(given) for given in dict.fromkeys(inputs or ())}
-    return [changed[given] for given in inputs or ()] or None
+def each_once(change: Callable[..., Changed], inputs: list[Source] | list[Photo] | None) -> list[Changed]:
+    """Change each input. One that several pictures share is changed once, and they share the result."""
+    return list(map(cache(change), inputs or ()))
+
+
+def start_of(request: Request, encode: Callable[[Source], Tensor], channels: int) -> tuple[Tensor, Tensor | None]:
+    """Return the latent that each picture of a pass starts from, and its mask in cells."""
+    grid = [side // CELL for side in reversed(request.frame.drawn_size)]
+    if not request.sources:
+        return torch.zeros(1, channels, *grid, dtype=torch.float32).expand(len(request.seeds), -1, -1, -1), None
+    masked = [source for source in request.sources if source.mask is not None]
+    cells = each_once(lambda source: masks.to_cells(source.mask[..., 0], grid), masked)
+    return torch.cat(each_once(encode, request.sources)), torch.cat(cells) if cells else None
 
 
 def _whole(request: Request, draw: Draw) -> Batches:
@@ -102,7 +116,7 @@ def _patches(request: Request, photo: Photo, box: Box, mask: Mask | None, draw: 
     frame = request.frame
     size = sizes.nearest_trained_size(*box.size, frame.native_side) if frame.by_regions else frame.drawn_size
     source = Source(photo.pixels(box, size, request.wrap), mask.over(box) if mask else None)
-    controls = _each_once(
+    controls = each_once(
         lambda control: Source(fitting.stretch(box.of(control.pixels), *size, request.wrap)), request.control_pictures
     )
     sources = [source] * len(request.seeds)

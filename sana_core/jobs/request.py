@@ -145,8 +145,7 @@ class Request:
     def part(self, places: Sequence[int]) -> "Request":
         """Return the request of some of the pictures."""
         lists = ("prompts", "seeds", "sources", "photos", "control_pictures", "source_prompts")
-        given = {name: values for name in lists if (values := getattr(self, name))}
-        chosen: dict[str, Any] = {name: [values[place] for place in places] for name, values in given.items()}
+        chosen: dict[str, Any] = {name: [each[at] for at in places] for name in lists if (each := getattr(self, name))}
         return replace(self, **chosen)
 
     @property
@@ -179,8 +178,7 @@ def _or_else(value: Any, default: Any) -> Any:
 def _check_types(settings: Settings) -> None:
     if settings.angles is not None and not _is_a_list(settings.angles):
         raise SanaError(f"angles must be a list such as [1.5708, 1.3, 0], not {type(settings.angles).__name__}")
-    if not isinstance(settings.negative_prompt, str | None):
-        raise SanaError(f"negative_prompt must be one text, not {type(settings.negative_prompt).__name__}")
+    limits.check_text("negative_prompt", _or_else(settings.negative_prompt, ""))
     if _is_a_list(settings.trained_size):
         raise SanaError("trained_size must be True or False; give the size as width and height")
 
@@ -213,9 +211,8 @@ def _edit_sigmas(settings: Settings, angles: list[float] | None, model: Denoiser
         raise SanaError("editing needs Sprint, and this is plain Sana; use Sprint, or leave the source prompt out")
     if angles is not None:
         return _sigmas(None, _or_else(settings.strength, 1), angles, model)
-    steps = _or_else(settings.steps, schedule.EDIT_STEPS)
     strength = _or_else(settings.strength, schedule.EDIT_STRENGTH)
-    return schedule.flow_sigmas(schedule.edit_angles(steps, strength))
+    return schedule.flow_sigmas(schedule.edit_angles(_or_else(settings.steps, schedule.EDIT_STEPS), strength))
 
 
 def _source_prompts(settings: Settings, count: int) -> list[str]:
@@ -232,12 +229,9 @@ def _is_a_list(value: Any) -> bool:
 
 
 def _prompts(prompt: Any) -> list[str]:
-    prompts = list(prompt) if _is_a_list(prompt) else [prompt]
-    if not prompts:
+    if not (prompts := list(prompt) if _is_a_list(prompt) else [prompt]):
         raise SanaError("the list of prompts is empty; give at least one")
-    if wrong := [type(text) for text in prompts if not isinstance(text, str)]:
-        raise SanaError(f"a prompt must be text, not {wrong[0].__name__}")
-    return [str(text) for text in prompts]
+    return [limits.check_text("a prompt", text) for text in prompts]
 
 
 def _seeds(settings: Settings, prompts: int, batch_size: int) -> list[Seed]:
@@ -274,10 +268,8 @@ def _unstacked(mask: Any, prompts: list[str]) -> Any:
 
 
 def _one_or_one_each(name: str, given: Any, prompts: int) -> list[Any]:
-    if given is None:
-        return []
-    listed = reading.as_list(given)
-    if len(listed) not in (1, prompts):
+    listed = [] if given is None else reading.as_list(given)
+    if given is not None and len(listed) not in (1, prompts):
         raise SanaError(f"there are {len(listed)} {name} for {prompts} prompts; give one, or one for each prompt")
     return listed
 

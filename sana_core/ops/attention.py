@@ -68,8 +68,7 @@ def guide_attention(towards: Tensor, away: Tensor, scale: Tensor) -> Tensor:
     `towards` and `away` are what the same queries got from the prompt and from the negative one.
     """
     positive = towards.to(scale.dtype)
-    negative = away.to(scale.dtype)
-    guided = torch.lerp(negative, positive, scale[:, None, None])
+    guided = torch.lerp(away.to(scale.dtype), positive, scale[:, None, None])
     longest = NAG_TAU * positive.abs().sum(-1, keepdim=True)
     length = guided.abs().sum(-1, keepdim=True)
     guided = torch.where(length > longest, guided * (longest / length), guided)

@@ -254,8 +254,6 @@ def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
     phases = phases.unflatten(-1, (2, 2, channels))
     bias = bias.to(phases.dtype).view(2, 2, channels)
     for row, column in product(range(2), repeat=2):
-        top = row * staggered
-        left = column * staggered
-        phase = phases[:, top : top + height, left : left + width, row, column]
+        phase = phases[:, row * staggered :, column * staggered :, row, column][:, :height, :width]
         torch.add(phase, bias[row, column], out=result[:, :, row, :, column])
     return result.view(len(phases), 2 * height, 2 * width, channels)

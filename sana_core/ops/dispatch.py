@@ -2,8 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
@@ -12,12 +11,17 @@ from typing import Any, TypeVar, cast
 import torch
 
 from ..devices.hardware import fast_paths, is_nvidia, is_out_of_memory
+from ..devices.threads import on_this_thread
 from ..errors import log
 from . import cuda
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
+# These functions take the place of the operations of their names. An export needs its own.
 _other_forms: ContextVar[Mapping[str, Callable[..., Any]] | None] = ContextVar("other_forms", default=None)
-in_int8 = ContextVar("in_int8", default=False)  # The network that this thread runs computes in int8.
+# Convolutions round to int8, and a CPU's kernels are used. Other networks need no Numba.
+in_int8 = ContextVar("in_int8", default=False)
+using_forms = functools.partial(on_this_thread, _other_forms)
+computing_in_int8 = functools.partial(on_this_thread, in_int8)
 _TURING = (7, 5)
 _AMPERE = (8, 0)
 _WINDOWS_HINT = (
@@ -83,26 +87,6 @@ def uses_triton(device: torch.device) -> bool:
     return fast_paths.kernels and not fast_paths.kernels_failed and triton_kernels_for(device) is not None
 
 
-@contextmanager
-def using_forms(forms: Mapping[str, Callable[..., Any]]) -> Iterator[None]:
-    """On this thread, these functions take the place of the operations of their names. An export needs its own."""
-    token = _other_forms.set(forms)
-    try:
-        yield
-    finally:
-        _other_forms.reset(token)
-
-
-@contextmanager
-def computing_in_int8(is_on: bool = True) -> Iterator[None]:
-    """On this thread, convolutions round to int8, and a CPU's kernels are used. Other networks need no Numba."""
-    token = in_int8.set(is_on)
-    try:
-        yield
-    finally:
-        in_int8.reset(token)
-
-
 def replaceable(usual: Operation) -> Operation:
     """Let `using_forms` replace an operation."""
 
@@ -148,9 +132,8 @@ def _by_kernel(name: str, x: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
 def _give_up(name: str, error: Exception, is_triton: bool) -> None:
     # A missing compiler fails every kernel the same way, and is worth one line.
     if type(error) not in map(type, fast_paths.kernels_failed.values()):
-        cause = last_line(error)
-        hint = _portable_hint() if is_triton else ""
-        log.warning("Sana's %s kernel could not be built; plain PyTorch takes its place (%s).%s", name, cause, hint)
+        notice = "Sana's %s kernel could not be built; plain PyTorch takes its place (%s).%s"
+        log.warning(notice, name, last_line(error), _portable_hint() if is_triton else "")
     fast_paths.kernels_failed[name] = error.with_traceback(None)
 
 

@@ -45,9 +45,8 @@ NARROW_RANGE = Limits(200, 162)
 @functools.cache
 def limits() -> Limits | None:
     """Return the widest levels that this processor multiplies exactly, or None if PyTorch has no fast way to."""
-    if torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
-        return next(filter(_is_exact, (FULL_RANGE, NARROW_RANGE)), None)
-    return None
+    is_fast = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return next(filter(_is_exact, (FULL_RANGE, NARROW_RANGE)), None) if is_fast else None
 
 
 def _is_exact(candidate: Limits) -> bool:
@@ -57,15 +56,11 @@ def _is_exact(candidate: Limits) -> bool:
     levels, scales, sums = round_rows(rows.sign_(), ones, ones, 1, candidate.pair)
     inputs = levels.new_full((10, 10, 64), candidate.input, dtype=torch.uint8)
     try:
-        products = _matmul(inputs[0, :9].view(1, -1).repeat(64, 1), _pack_rows(levels), scales)
+        products = _matmul(inputs[0, :9].view(1, -1).repeat(64, 1), _packed(levels, scales, sums))
         convolved = _convolve(inputs, _pack_filters(levels, scales, inputs.shape, 3, 1), scales, None, 1, "none")
     except (AttributeError, RuntimeError):
         return False
     return all(torch.allclose(result, sums * candidate.input, atol=0.01) for result in (products, convolved))
-
-
-def _pack_rows(levels: Tensor) -> Tensor:
-    return torch.ops.onednn.qlinear_prepack(levels, None)
 
 
 def _pack_filters(levels: Tensor, scales: Tensor, band: tuple[int, ...], kernel: int, stride: int) -> Tensor:
@@ -74,9 +69,9 @@ def _pack_filters(levels: Tensor, scales: Tensor, band: tuple[int, ...], kernel:
     return torch.ops.onednn.qconv_prepack(filters, scales, 1.0, 0, [stride, stride], [0, 0], [1, 1], 1, shape)
 
 
-def _matmul(inputs: Tensor, packed: Tensor, scales: Tensor) -> Tensor:
-    weight = packed, scales, scales.new_zeros(1, dtype=torch.int64), None
-    return torch.ops.onednn.qlinear_pointwise(inputs, 1.0, 0, *weight, 1.0, 0, torch.float32, "none", [], "")
+def _matmul(inputs: Tensor, weight: Int8Weight) -> Tensor:
+    packed = weight.levels, weight.scales, weight.scales.new_zeros(1, dtype=torch.int64), None
+    return torch.ops.onednn.qlinear_pointwise(inputs, 1.0, 0, *packed, 1.0, 0, torch.float32, "none", [], "")
 
 
 def _convolve(
@@ -143,7 +138,7 @@ def _as_inputs(rows: Tensor, rotation: int) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _packed(levels: Tensor, scales: Tensor, sums: Tensor) -> Int8Weight:
-    return Int8Weight(sums, tuple(levels.shape), _pack_rows(levels), scales)
+    return Int8Weight(sums, tuple(levels.shape), torch.ops.onednn.qlinear_prepack(levels, None), scales)
 
 
 @has_kernel
@@ -189,8 +184,7 @@ def _product(levels: Tensor, steps: Tensor, lows: Tensor, weight: Int8Weight, bi
     at_once = max(256, _PIECE_VALUES // outputs // 256 * 256)
     for start in range(0, len(levels), at_once):
         tokens = slice(start, start + at_once)
-        products = _matmul(levels[tokens], weight.levels, weight.scales)
-        rescale(products, steps[tokens], lows[tokens], weight.data, bias, result[tokens])
+        rescale(_matmul(levels[tokens], weight), steps[tokens], lows[tokens], weight.data, bias, result[tokens])
     return result
 
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..devices.hardware import upload
+from ..devices.hardware import CPU, upload
 from ..devices.host_memory import empty_for, output_for
 from ..weights import quants
 from ..weights.formats import QuantizedWeight, Weight
@@ -66,14 +66,12 @@ def dense(weight: Weight, columns: int, dtype: torch.dtype) -> Tensor:
     return weight.dense().to(dtype)
 
 
-def to_int8(weight: Weight, columns: int, is_swapped: bool = False) -> Weight:
-    return int8.round_weight(
-        lambda rows: dense(weight.rows(rows), columns, torch.float32), weight.shape[0], columns, is_swapped
-    )
-
-
-def to_packed_int8(weight: Weight, columns: int, device: torch.device) -> Weight:
-    """Round on a GPU, which is many times faster. The result is on the host, as every weight is at first."""
+def to_int8(weight: Weight, columns: int, is_swapped: bool = False, device: torch.device = CPU) -> Weight:
+    """Round a matrix on a device, into that device's form. The result is on the host, as every weight is at first."""
+    if device.type == "cpu":
+        return int8.round_weight(
+            lambda rows: dense(weight.rows(rows), columns, torch.float32), weight.shape[0], columns, is_swapped
+        )
     values = dense(weight.with_data(upload(weight.data, device)), columns, torch.float32)
     return PackedInt8Weight(int8.pack_rows(values).cpu(), (len(values), columns))
 
@@ -98,11 +96,9 @@ def _matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 
 def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, decode: Callable[[Tensor], Tensor]) -> Tensor:
     columns = x.shape[-1]
-    tokens = x.numel() // columns
     # With many tokens the matmul outweighs the dequantizing, and wants larger slices.
-    cpu_budget = _CPU_SLICE if tokens <= _FEW_TOKENS else 4 * _CPU_SLICE
-    budget = cpu_budget if x.is_cpu else _GPU_SLICE
-    rows = max(64, budget // columns // 64 * 64)
+    cpu_budget = _CPU_SLICE if x.numel() <= _FEW_TOKENS * columns else 4 * _CPU_SLICE
+    rows = max(64, (cpu_budget if x.is_cpu else _GPU_SLICE) // columns // 64 * 64)
     if rows >= len(weight):
         return _matmul(x, decode(weight), bias)
     # Filled as it goes: on a CPU, a list of small results between the freed slices would keep those from being reused.

@@ -22,8 +22,7 @@ _UNCOMPRESSED = 1
 
 def in_srgb(image: Image.Image) -> Image.Image:
     """Convert a picture to sRGB. One that is in sRGB already, or names no profile, keeps its exact values."""
-    embedded = image.info.get("icc_profile")
-    if not embedded:
+    if not (embedded := image.info.get("icc_profile")):
         return image
     from PIL import ImageCms
 
@@ -36,8 +35,9 @@ def in_srgb(image: Image.Image) -> Image.Image:
         is_left_over |= mode == "L" and image.mode not in ("L", "LA")
         if mode is None or is_left_over or ("srgb" in name and "linear" not in name):
             return image
-        srgb = ImageCms.createProfile("sRGB")
-        converted = ImageCms.profileToProfile(image.convert(mode), profile, srgb, outputMode="RGB")
+        converted = ImageCms.profileToProfile(
+            image.convert(mode), profile, ImageCms.createProfile("sRGB"), outputMode="RGB"
+        )
     except (ImageCms.PyCMSError, OSError, ValueError, ImportError) as error:
         log.warning("The picture's colour profile cannot be used (%s), so it is taken as sRGB", first_line(error))
         return image
@@ -59,8 +59,7 @@ def in_16_bits(image: Image.Image, name: str) -> Image.Image:
     if not is_deep(image):
         return image
     levels = np.asarray(image)
-    white = _white_of(image, levels, tags)
-    if white is None:
+    if (white := _white_of(image, levels, tags)) is None:
         form = f"in Pillow's mode {image.mode}" if tags is None else f"a TIFF of {_bits(tags)}-bit samples"
         span = f"{np.nanmin(levels):g} to {np.nanmax(levels):g}"
         raise SanaError(f"{name}: is {form}, and its values of {span} do not show which is white; {SAVE_IT}")

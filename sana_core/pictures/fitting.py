@@ -17,10 +17,8 @@ def fit(pixels: Tensor, width: int, height: int, wrap: Wrap) -> Tensor:
 
 def crop(pixels: Tensor, width: int, height: int) -> Tensor:
     """Crop about the centre to the new shape, then scale, so that nothing is stretched."""
-    old_height, old_width = pixels.shape[1:3]
-    zoom = max(width / old_width, height / old_height)
-    kept = centre(pixels, max(1, round(width / zoom)), max(1, round(height / zoom)))
-    return stretch(kept, width, height)
+    zoom = max(width / pixels.shape[2], height / pixels.shape[1])
+    return stretch(centre(pixels, max(1, round(width / zoom)), max(1, round(height / zoom))), width, height)
 
 
 def stretch(pixels: Tensor, width: int, height: int, wrap: Wrap = NO_WRAP) -> Tensor:

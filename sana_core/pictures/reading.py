@@ -69,8 +69,9 @@ def opened(picture: Picture, name: str = "image", is_map: bool = False) -> Image
         return _upright(picture, name)
     if isinstance(picture, np.ndarray | Tensor):
         return _from_array(picture, name, is_map)
-    kind = type(picture).__name__
-    raise SanaError(f"{name} must be a path, bytes, an open file, a PIL image or an array, not {kind}")
+    raise SanaError(
+        f"{name} must be a path, bytes, an open file, a PIL image or an array, not {type(picture).__name__}"
+    )
 
 
 def _rest_of(file: Any, name: str) -> bytes:
@@ -100,8 +101,9 @@ def to_pixels(
             return upload(image, device)
         image = Image.fromarray(to_bytes(image[0]).numpy())  # It then gives the same pixels as its file would.
     image = _shrunk(image, cover) if cover else image
-    if colour.is_deep(image):
-        return upload(_from_deep_grey(image), device)
+    if colour.is_deep(image):  # Pillow's conversion would clip it.
+        grey = torch.from_numpy(np.array(image, np.float32)).div_(colour.WHITE).clamp_(0, 1)
+        return upload(grey[None, :, :, None].expand(-1, -1, -1, 3), device)
     image = image if is_map else colour.in_srgb(image)
     image = in_mode(image, "RGBA" if image.has_transparency_data else "RGB", name)
     return from_image(image, device, ground=0 if is_map else 255)
@@ -115,10 +117,16 @@ def as_list(pictures: Any) -> list[Any]:
 
 def _upright(image: Image.Image, name: str) -> Image.Image:
     _check_area(image.width, image.height, name)
-    try:
-        image.load()
-    except (OSError, ValueError, SyntaxError, AttributeError, AssertionError) as error:  # Pillow reads lazily.
-        raise SanaError(f"{name} cannot be read ({error}); its file is cut short or has been closed") from error
+    with explaining(
+        f"{name} cannot be read",
+        "its file is cut short or has been closed",
+        OSError,
+        ValueError,
+        SyntaxError,
+        AttributeError,
+        AssertionError,
+    ):
+        image.load()  # Pillow reads lazily.
     image = colour.in_16_bits(image, name)
     try:
         if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Otherwise it would only be copied.
@@ -147,12 +155,6 @@ def _shrunk(image: Image.Image, cover: Size) -> Image.Image:
     elif image.mode in ("1", "P", "PA") or "transparency" in image.info:  # Their values cannot be blended.
         image = image.convert("RGBA")
     return image.resize((round(image.width * zoom), round(image.height * zoom)), Image.Resampling.BICUBIC)
-
-
-def _from_deep_grey(image: Image.Image) -> Tensor:
-    """Scale a deep grey picture, which Pillow's conversion would clip."""
-    grey = torch.from_numpy(np.array(image, np.float32))
-    return grey.div_(colour.WHITE).clamp_(0, 1)[None, :, :, None].expand(-1, -1, -1, 3)
 
 
 def _from_array(array: np.ndarray | Tensor, name: str, is_map: bool) -> Tensor:

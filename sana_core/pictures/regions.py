@@ -63,8 +63,7 @@ def split(mask: Mask, padding: int | None, native_side: int) -> list[Mask]:
     cell = -(-max(mask.box.size) // _CELLS)
     is_masked = F.max_pool2d(mask.values[..., 0], cell, ceil_mode=True)[0] > FAINTEST
     runs = F.pad(is_masked, (1, 1)).diff().nonzero().reshape(-1, 4) * cell  # where each starts and ends in its row
-    boxes = [Box(left, top, right, top + cell) for top, left, _, right in runs.tolist()]
-    boxes = _grouped(boxes, padding, native_side)
+    boxes = _grouped([Box(left, top, right, top + cell) for top, left, _, right in runs.tolist()], padding, native_side)
     wider = cell
     while len(boxes) > MAX_REGIONS:
         wider *= 2

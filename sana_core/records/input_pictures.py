@@ -34,8 +34,7 @@ class InputPictures:
     """A run's input pictures. Those that flags name are read once, and a row's own when it is drawn."""
 
     def __init__(self, defaults: Settings) -> None:
-        paths = picture_paths(defaults).values()
-        self._contents = {os.path.abspath(path): read_bytes(path) for path in paths}
+        self._contents = {os.path.abspath(path): read_bytes(path) for path in picture_paths(defaults).values()}
         self._hashes = {path: hashlib.sha256(data).hexdigest() for path, data in self._contents.items()}
         self._last_opened: dict[str, Path] = {}  # A picture that many rows share gives its notices once.
 

@@ -41,13 +41,12 @@ def picture_file(
     quality: int = writing.DEFAULT_QUALITY,
 ) -> bytes:
     """Return the bytes of a picture with its record. `is_sprint` is None if no model drew it."""
-    notes = dict(notes or {})
-    parameters = ""
-    if record is not None:
-        size = picture.size if isinstance(picture, Image.Image) else (picture.shape[1], picture.shape[0])
-        stored = record.with_defaults(size, is_sprint)
-        notes |= {RECORD_KEY: stored} if record.is_complete else {}
-        parameters = "" if is_sprint is None else parameters_text(stored, is_sprint)
+    if record is None:
+        return writing.encode(picture, file_format, notes or {}, quality)
+    size = picture.size if isinstance(picture, Image.Image) else (picture.shape[1], picture.shape[0])
+    stored = record.with_defaults(size, is_sprint)
+    notes = dict(notes or {}) | ({RECORD_KEY: stored} if record.is_complete else {})
+    parameters = "" if is_sprint is None else parameters_text(stored, is_sprint)
     return writing.encode(picture, file_format, notes, quality, parameters)
 
 

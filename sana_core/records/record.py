@@ -81,14 +81,12 @@ class Record(dict[str, Any]):
 
     @property
     def contents(self) -> dict[str, Any]:
-        contents = self.get(CONTENTS)
-        return contents if isinstance(contents, dict) else {}
+        return self[CONTENTS] if isinstance(self.get(CONTENTS), dict) else {}
 
     @property
     def precisions(self) -> dict[str, Any]:
         """A record without them is from before int8, when `auto` meant the device's usual float type."""
-        precisions = self.get(_PRECISIONS)
-        return precisions if isinstance(precisions, dict) else {}
+        return self[_PRECISIONS] if isinstance(self.get(_PRECISIONS), dict) else {}
 
     def with_defaults(self, size: Size, is_sprint: bool | None) -> "Record":
         """Return the record as it is stored. `is_sprint` is None if no model drew the picture."""

@@ -2,7 +2,7 @@
 
 import functools
 import gc
-from collections import OrderedDict
+from collections import deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -15,7 +15,6 @@ from ..devices.hardware import ROOMY_BYTES, fast_paths, free_memory, is_nvidia, 
 from ..errors import first_line, log
 
 MAX_GRAPHS = 8
-_MAX_CANDIDATES = 64
 _IDLE_CALLS = 256  # A full cache gives up a graph only after this many calls without it, so it cannot thrash.
 
 
@@ -73,7 +72,7 @@ class Graphs:
         self._calls = 0
         self._capture_failed = False
         self._graphs: dict[Hashable, _Graph] = {}
-        self._candidates: OrderedDict[Hashable, int] = OrderedDict()
+        self._eager_calls: deque[Hashable] = deque(maxlen=_IDLE_CALLS)
 
     def __len__(self) -> int:
         return len(self._graphs)
@@ -83,7 +82,7 @@ class Graphs:
 
     def clear(self) -> None:
         self._graphs.clear()
-        self._candidates.clear()
+        self._eager_calls.clear()
         self._capture_failed = False
 
     def run(self, function: Callable[..., Tensor], inputs: Sequence[Tensor], context: Hashable = None) -> Tensor:
@@ -99,15 +98,10 @@ class Graphs:
             self.replays += 1
             recorded.last_call = self._calls
             return recorded.output.clone()
-        if not self._capture_failed and self._has_earned_a_graph(key) and self._make_room():
+        self._eager_calls.append(key)
+        if not self._capture_failed and self._eager_calls.count(key) >= self._patience and self._make_room():
             return self._record(key, function, inputs)
         return function(*inputs)
-
-    def _has_earned_a_graph(self, key: Hashable) -> bool:
-        self._candidates[key] = calls = self._candidates.pop(key, 0) + 1
-        if len(self._candidates) > _MAX_CANDIDATES:
-            self._candidates.popitem(last=False)
-        return calls >= self._patience
 
     def _make_room(self) -> bool:
         if len(self._graphs) >= self._most:
@@ -118,7 +112,7 @@ class Graphs:
         return True
 
     def _record(self, key: Hashable, function: Callable[..., Tensor], inputs: Sequence[Tensor]) -> Tensor:
-        del self._candidates[key]
+        self._eager_calls = deque((other for other in self._eager_calls if other != key), _IDLE_CALLS)
         kept = [tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs]
         device = kept[0].device
         home = torch.cuda.current_stream(device)

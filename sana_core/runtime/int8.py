@@ -20,7 +20,7 @@ from ..models.layers import Linear, Network
 from ..models.sana import Conditioning, Denoiser
 from ..ops.dispatch import computing_in_int8, cpu_kernels, uses_triton
 from ..ops.int8 import add_shortcut, limits
-from ..ops.matmul import to_int8, to_packed_int8
+from ..ops.matmul import to_int8
 from ..weights.formats import Weight
 from ..weights.int8 import ALIGNMENT
 from .runner import Runner
@@ -46,12 +46,9 @@ def apply_int8(runner: Runner, device: torch.device) -> None:
     """Replace the matmuls' weights one by one, so that none is held twice. Convolutions round theirs as they run."""
     runner.is_int8 = True
     _separate_shortcuts(runner.network)
-    with computing_on(device), computing_in_int8():
+    with computing_on(device), computing_in_int8(True):
         for layer in _matmuls(runner.network):
-            if device.type == "cpu":
-                layer.matrix = to_int8(layer.matrix, layer.inputs, _is_swapped(runner.network))
-            else:
-                layer.matrix = to_packed_int8(layer.matrix, layer.inputs, device)
+            layer.matrix = to_int8(layer.matrix, layer.inputs, _is_swapped(runner.network), device)
 
 
 def _is_swapped(network: Network) -> bool:
@@ -109,13 +106,13 @@ def run_trial(network: Network) -> Trial:
 
     Each matrix is rounded for its one use, so that none is held twice.
     """
-    calls = _small_calls(network)
+    calls = small_calls(network)
     expected = {name: call() for name, call in calls.items()}
     _separate_shortcuts(network)
     for layer in _matmuls(network):
         vars(layer)["forward"] = partial(_rounded_linear, layer.matrix, layer.bias, _is_swapped(network))
     trial = Trial()
-    with computing_in_int8():
+    with computing_in_int8(True):
         for name, call in calls.items():
             error = (call() - expected[name]).square().mean().sqrt()
             trial[name] = float(error / (2 if name == _DECODE else expected[name].square().mean().sqrt()))
@@ -126,7 +123,8 @@ def _rounded_linear(matrix: Weight, bias: Tensor | None, is_swapped: bool, x: Te
     return ops.linear(x, to_int8(matrix, x.shape[-1], is_swapped), bias)
 
 
-def _small_calls(network: Network) -> dict[str, Callable[[], Tensor]]:
+def small_calls(network: Network) -> dict[str, Callable[[], Tensor]]:
+    """Return a float32 network's calls on fixed random inputs, which take seconds on a CPU. A decode comes first."""
     random = partial(torch.randn, generator=torch.Generator().manual_seed(0), dtype=torch.float32, device=CPU)
     if isinstance(network, Gemma):
         tokens = network.embed([[token % network.embedding.shape[0] for token in _PROMPT]])
@@ -135,8 +133,11 @@ def _small_calls(network: Network) -> dict[str, Callable[[], Tensor]]:
         text = random(1, len(_PROMPT), network.sizes.text_size)
         one = text.new_ones(1)
         conditioning = Conditioning(text, one.int() * len(_PROMPT), 4.5 * one)
-        sigma = 0.8 * one
-        return {"output": partial(network, random(1, network.sizes.latent_channels, 8, 8), sigma, conditioning)}
+        return {
+            "output": partial(
+                network, random(1, network.sizes.latent_channels, 8, 8), sigma=0.8 * one, conditioning=conditioning
+            )
+        }
     assert isinstance(network, Autoencoder)
     latent = random(1, 4, 4, network.latent_channels) / LATENT_SCALE
 

@@ -1,5 +1,6 @@
 """Layers that the runtime puts in the place of a network's own."""
 
+import sys
 from collections.abc import Callable, Hashable, Sequence
 from itertools import groupby
 from typing import Any, TypeVar
@@ -16,10 +17,12 @@ Value = TypeVar("Value")
 class Cache(dict[Hashable, Any]):
     """What was computed from a network's weights. Its runner empties it when they move or change."""
 
-    def remember(self, key: Hashable, compute: Callable[..., Value], *args: Any) -> Value:
-        if key not in self:
-            self[key] = compute(*args)
-        return self[key]
+    def remember(self, key: Hashable, compute: Callable[..., Value], *args: Any, most: int = sys.maxsize) -> Value:
+        """Return the value of a key. Beyond `most` keys, the one that was used longest ago goes."""
+        self[key] = value = self.pop(key) if key in self else compute(*args)
+        if len(self) > most:
+            del self[next(iter(self))]
+        return value
 
 
 class FusedLinear(Linear):

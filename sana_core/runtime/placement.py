@@ -45,12 +45,14 @@ class Unit:
         return self.device_bytes(self.dequantized_to)
 
     def device_bytes(self, dequantized_to: torch.dtype | None) -> int:
-        total = self._stored_bytes
-        if dequantized_to is not None:
-            for layer, weight in zip(self.layers, self.on_host, strict=True):
-                if isinstance(layer, Linear) and isinstance(weight, QuantizedWeight):
-                    total += layer.inputs * layer.outputs * dequantized_to.itemsize - weight.data.nbytes
-        return total
+        if dequantized_to is None:
+            return self._stored_bytes
+        return sum(
+            layer.inputs * layer.outputs * dequantized_to.itemsize
+            if isinstance(layer, Linear) and isinstance(weight, QuantizedWeight)
+            else weight.data.nbytes
+            for layer, weight in zip(self.layers, self.on_host, strict=True)
+        )
 
     def moves_under(self, plan: Plan) -> bool:
         return self.is_resident != (self in plan) or self.dequantized_to != plan.get(self)
@@ -108,12 +110,11 @@ class Placement:
             setattr(module, name, tensor)
 
     def evict(self, units: Collection[Unit]) -> None:
-        for unit in units:
-            if unit.is_resident:
-                unit.is_resident = self.is_resident = False
-                unit.dequantized_to = None
-                self.needs_pinning = True
-                unit.install(unit.on_host)
+        for unit in (unit for unit in units if unit.is_resident):
+            unit.is_resident = self.is_resident = False
+            unit.dequantized_to = None
+            self.needs_pinning = True
+            unit.install(unit.on_host)
 
     def load(self, plan: Plan) -> None:
         for unit in (unit for unit in self.units if unit in plan and not unit.is_resident):
@@ -127,16 +128,14 @@ class Placement:
     def pin_streamed(self, memory: PinnedMemory) -> bool:
         """Pin the streamed weights, and return whether there was room for all."""
         self.needs_pinning = False
-        for unit in self.units:
-            if not (unit.is_resident or unit.is_pinned):
-                copies = [memory.copy(_laid_out(weight.data), self._pinned_rooms) for weight in unit.on_host]
-                pinned = [copy for copy in copies if copy is not None]
-                if len(pinned) < len(copies):
-                    return False
-                # The pinned copies take the place of the others, so that the host holds each weight once.
-                unit.on_host = [weight.with_data(copy) for weight, copy in zip(unit.on_host, pinned, strict=True)]
-                unit.is_pinned = True
-                unit.install(unit.on_host)
+        for unit in (unit for unit in self.units if not (unit.is_resident or unit.is_pinned)):
+            copies = (memory.copy(_laid_out(weight.data), self._pinned_rooms) for weight in unit.on_host)
+            if len(pinned := [copy for copy in copies if copy is not None]) < len(unit.on_host):
+                return False
+            # The pinned copies take the place of the others, so that the host holds each weight once.
+            unit.on_host = [weight.with_data(copy) for weight, copy in zip(unit.on_host, pinned, strict=True)]
+            unit.is_pinned = True
+            unit.install(unit.on_host)
         return True
 
     def _uploaded(self, dequantized_to: torch.dtype | None, layer: Linear | Conv, on_host: Weight) -> Weight:

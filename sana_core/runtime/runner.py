@@ -182,9 +182,10 @@ class Runner(Generic[Net]):
                 path = self.sources[0].path
                 return f"tensor {name} of {path} is not finite itself, so download or convert that file again"
         other_fix = ", or try dtype float32" if self.precision in ("bfloat16", INT8) else ""
-        if self.loras.in_use:
-            return f"its weights are finite, so lower the LoRA's strength{other_fix}"
-        return f"its weights are finite, so check its input, and that its file is the right one{other_fix}"
+        fix = (
+            "lower the LoRA's strength" if self.loras.in_use else "check its input, and that its file is the right one"
+        )
+        return f"its weights are finite, so {fix}{other_fix}"
 
 
 class FiniteChecks:

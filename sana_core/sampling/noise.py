@@ -73,5 +73,4 @@ class Noise:
         return noise
 
     def like(self, latent: Tensor) -> Tensor:
-        draws = [_draw(latent.shape[1:], *source) for source in self._sources]
-        return upload(torch.stack(draws), latent.device)
+        return upload(torch.stack([_draw(latent.shape[1:], *source) for source in self._sources]), latent.device)

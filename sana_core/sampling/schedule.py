@@ -29,10 +29,8 @@ def angles(steps: int = DEFAULT_STEPS, strength: float = 1.0, custom: Sequence[f
     """Return one falling angle for each model call, then zero. Strength 0 leaves only the zero."""
     steps, strength = _checked_steps_and_strength(steps, strength)
     whole = default_schedule(steps) if custom is None else _checked(custom)
-    if strength == 1:
-        return whole
-    if strength == 0:
-        return [0.0]
+    if strength in (0, 1):
+        return whole if strength else [0.0]
     first = strength * FIRST_ANGLE
     return [first, *(angle for angle in whole[:-1] if angle < first - _ROUNDING), 0.0]
 

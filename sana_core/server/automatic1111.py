@@ -173,8 +173,7 @@ def routes(service: Service) -> APIRouter:
             "all_subseeds": [(settings.variation_seed + place) & MAX_SEED for place in range(len(drawn))],
             "infotexts": [parameters_text(record, service.is_sprint) for record in records],
         }
-        pictures = [picture for _, picture in drawn]
-        return answer({"images": pictures, "parameters": parameters, "info": json.dumps(info)})
+        return answer({"images": [picture for _, picture in drawn], "parameters": parameters, "info": json.dumps(info)})
 
     @router.post("/txt2img")
     async def text_to_image(body: TextToImage, request: Request) -> Response:

@@ -126,15 +126,16 @@ def routes(service: Service) -> APIRouter:
         file_format = body.output_format.replace("jpeg", "jpg")
         drawn = await service.draw(request, settings, size, inputs, file_format, max(1, body.output_compression))
         prefix = f"data:image/{body.output_format};base64,".encode() if body.response_format == "url" else b""
-        result = {
-            "created": int(time.time()),
-            "size": f"{size[0]}x{size[1]}",
-            "output_format": body.output_format,
-            "num_inference_steps": settings.steps,
-            "guidance_scale": settings.guidance,
-            "data": [{body.response_format: prefix + file, "seed": alone.seed} for alone, file in drawn],
-        }
-        return answer(result)
+        return answer(
+            {
+                "created": int(time.time()),
+                "size": f"{size[0]}x{size[1]}",
+                "output_format": body.output_format,
+                "num_inference_steps": settings.steps,
+                "guidance_scale": settings.guidance,
+                "data": [{body.response_format: prefix + file, "seed": alone.seed} for alone, file in drawn],
+            }
+        )
 
     @router.get("/models")
     async def models() -> dict[str, Any]:

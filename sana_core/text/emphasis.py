@@ -55,8 +55,7 @@ def split_weights(prompt: str) -> tuple[str, list[Emphasis]]:
 
 def _emphasis_in(prompt: str, start: int, stop: int) -> Emphasis | None:
     """Return the weight, if any, of the text between two brackets, which `start` and `stop` enclose."""
-    ending = _ENDING.search(prompt, max(start, stop - _LONGEST_ENDING), stop)
-    if ending is None:
+    if (ending := _ENDING.search(prompt, max(start, stop - _LONGEST_ENDING), stop)) is None:
         return None
     words = prompt[start : ending.start()]
     number = unicodedata.normalize("NFKC", ending["number"]).replace("。", ".")
@@ -71,8 +70,7 @@ def _emphasis_in(prompt: str, start: int, stop: int) -> Emphasis | None:
 
 def _is_a_ratio_or_a_time(words: str, number: str) -> bool:
     """Tell text, such as (16:9), (at 12:30) and (ratio 1.85:1.0), from weights, such as (age 25:1.3) and (1990:0.8)."""
-    before = _LAST_NUMBER.search(words)
-    if before is None:
+    if (before := _LAST_NUMBER.search(words)) is None:
         return False
     stands_as_a_ratio = before.start() == 0 or bool(_RATIO_WORD.search(words, 0, before.start()))
     return "." not in number or (stands_as_a_ratio and float(before[0]) < _LARGEST_RATIO)

@@ -42,8 +42,7 @@ def split_lora_tags(prompt: str, folder: str | os.PathLike | None) -> tuple[str,
     loras = []
     for name, strength in tags:
         paths = (os.path.join(folder, name + suffix) for suffix in ("", *LORA_SUFFIXES))
-        path = next(filter(os.path.isfile, paths), None)
-        if path is None:
+        if (path := next(filter(os.path.isfile, paths), None)) is None:
             raise SanaError(f"{folder}: holds no LoRA called {name!r}; check the name and --lora-model-dir")
         loras.append((path, strength))
     return prompt, loras

@@ -1,10 +1,8 @@
 """From prompts to conditioning: the instruction, the window of 300 rows, and the caches that spare Gemma work."""
 
-from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,7 +12,9 @@ from ..devices.hardware import upload
 from ..devices.precision import at_least_float32
 from ..errors import SanaError, log
 from ..files.versions import require_unchanged
+from ..limits import check_text
 from ..models.gemma import Gemma
+from ..runtime.layers import Cache
 from ..runtime.runner import Runner
 from .emphasis import MAX_WEIGHTS, Emphasis, split_weights
 from .instruction import INSTRUCTION
@@ -29,8 +29,6 @@ _CACHED_INSTRUCTIONS = 3
 _BUCKETS = (32, 64, 128, 208, 304)  # A graph serves every prompt up to its bucket.
 _BATCH_TOKENS = 1024
 _PADDING = 0
-
-Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -48,14 +46,10 @@ class Tokens:
 
 
 def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) -> Tokens:
-    if not isinstance(prompt, str):
-        raise SanaError(f"a prompt must be text, not {type(prompt).__name__}")
-    if not isinstance(instruction, str):
-        raise SanaError(f'the instruction must be text, not {type(instruction).__name__}; give "" for none')
-    alone = _instruction_ids(tokenizer, instruction)
+    alone = _instruction_ids(tokenizer, check_text("the instruction", instruction))
     # The instruction's last token may merge with the prompt, so the window starts there.
     window = max(1, len(alone) - 1)
-    plain, weights = split_weights(_encodable(prompt.strip()[:_MAX_CHARACTERS].lower()))
+    plain, weights = split_weights(_encodable(check_text("a prompt", prompt).strip()[:_MAX_CHARACTERS].lower()))
     text = _encodable(instruction) + plain
     ids = tokenizer(text)
     if len(ids) > window + MAX_PROMPT_TOKENS:
@@ -124,26 +118,24 @@ def _weighted_rows(gemma: Runner[Gemma], prompts: Sequence[Tokens]) -> list[Tens
 
 
 def _rows(gemma: Runner[Gemma], prompts: Sequence[Tokens], room: int) -> list[Tensor]:
-    cache: OrderedDict[Tokens, Tensor] = gemma.device_cache.remember("prompts", OrderedDict)
+    cache = gemma.device_cache.remember("prompts", Cache)
     found = {tokens: cache[tokens] for tokens in prompts if tokens in cache}
-    longest_first = sorted(set(prompts) - found.keys(), key=_batching_order)
+    longest_first = sorted(
+        set(prompts) - found.keys(), key=lambda new: (-len(new.suffix), new.suffix, new.hidden.start, new.hidden.stop)
+    )
     while waiting := [tokens for tokens in longest_first if tokens not in found]:
         longest = waiting[0]
         # A GPU takes several prompts in the time of one. Elsewhere each runs alone, so no padding is computed.
         batch_size = max(1, _BATCH_TOKENS // max(32, len(longest.suffix))) if gemma.device.type == "cuda" else 1
         batch = [tokens for tokens in waiting if tokens.prefix == longest.prefix][:batch_size]
         found.update(zip(batch, _encode_suffixes(gemma, batch), strict=True))
-    return [_remember(cache, tokens, partial(found.__getitem__, tokens), room) for tokens in prompts]
-
-
-def _batching_order(tokens: Tokens) -> tuple[int, tuple[int, ...], int, int]:
-    return -len(tokens.suffix), tokens.suffix, tokens.hidden.start, tokens.hidden.stop
+    return [cache.remember(tokens, found.__getitem__, tokens, most=room) for tokens in prompts]
 
 
 def _encode_suffixes(gemma: Runner[Gemma], batch: Sequence[Tokens]) -> list[Tensor]:
     prefix = batch[0].prefix
-    prefixes: OrderedDict[tuple[int, ...], tuple[Tensor, Tensor]] = gemma.device_cache.remember("prefixes", OrderedDict)
-    bos_row, kv_cache = _remember(prefixes, prefix, lambda: _encode_prefix(gemma, prefix), _CACHED_INSTRUCTIONS)
+    prefixes = gemma.device_cache.remember("prefixes", Cache)
+    bos_row, kv_cache = prefixes.remember(prefix, _encode_prefix, gemma, prefix, most=_CACHED_INSTRUCTIONS)
     length = max(len(tokens.suffix) for tokens in batch)
     if length == 0:
         return [bos_row] * len(batch)
@@ -165,7 +157,7 @@ def _encode_suffixes(gemma: Runner[Gemma], batch: Sequence[Tokens]) -> list[Tens
 
 def _encode_prefix(gemma: Runner[Gemma], prefix: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Return the row of BOS and the KV cache. A copy on the host outlasts Gemma's unloading."""
-    on_host: OrderedDict[Hashable, tuple[Tensor, Tensor]] = gemma.host_cache.remember("prefixes", OrderedDict)
+    on_host = gemma.host_cache.remember("prefixes", Cache)
 
     def compute() -> tuple[Tensor, Tensor]:
         hidden, kv_cache = gemma.network.prefill(prefix)
@@ -173,12 +165,5 @@ def _encode_prefix(gemma: Runner[Gemma], prefix: tuple[int, ...]) -> tuple[Tenso
         return hidden[:1].to("cpu", copy=True), kv_cache.cpu()
 
     find = partial(stored_prefix, gemma.network, prefix, compute)
-    bos_row, layers = _remember(on_host, (prefix, gemma.network.dtype), find, _CACHED_INSTRUCTIONS)
+    bos_row, layers = on_host.remember((prefix, gemma.network.dtype), find, most=_CACHED_INSTRUCTIONS)
     return bos_row.to(gemma.device), layers.to(gemma.device)
-
-
-def _remember(cache: OrderedDict, key: Hashable, compute: Callable[[], Value], most: int) -> Value:
-    cache[key] = value = cache.pop(key) if key in cache else compute()
-    if len(cache) > most:
-        cache.popitem(last=False)
-    return value

@@ -1,31 +1,35 @@
 """Gemma's tokenizer, from tokenizer.json, a SentencePiece model or a GGUF file's vocabulary."""
 
 import functools
-import heapq
 import os
 import re
+import struct
 import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import webencodings
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
-from ..checkpoints.gguf_file import Strings
 from ..checkpoints.kinds import SPIECE
 from ..checkpoints.reading import failed_download
 from ..errors import SanaError, explaining, refusing
 from ..models.gemma import EMBEDDING
 from .instruction import INSTRUCTION
 
-_SPACE = "\u2581"
+_SPACE = "\u2581".encode()
+# SentencePiece and GGUF number the kinds of token alike.
+_NORMAL = 1
+_SPECIAL_KINDS = (2, 3, 4)  # unknown, control and user-defined
+_KINDS = {b"<unk>": 2} | {b"<0x%02X>" % byte: 6 for byte in range(256)}
+# In protobuf: BPE that falls back to bytes, and a normalizer that neither adds nor removes a space.
+_SETTINGS = bytes.fromhex("1205 1802 980201  1a04 1800 2000")
 _MAX_JSON_BYTES = 2**28  # Gemma's is 34 MB
 _PROBE = "a  b\n\n<b>雪林中的红狐狸</b>\t\U0001fabf<pad>"
 _GEMMAS_READING = 0x709980FB  # the checksum of the real tokenizer's ids
@@ -58,30 +62,23 @@ def find_tokenizer(checkpoint: Checkpoint, given: str | os.PathLike | None = Non
     with suppress(SanaError):
         if has_vocabulary and not os.path.isfile(own_tokenizer_path(checkpoint.path)) and reads_as_gemma(vocabulary()):
             return vocabulary()
-    misfit = None
-    try:
-        if beside := tokenizer_beside(checkpoint.path, rows):
-            return beside
-    except SanaError as error:  # In a shared folder it may well belong to another model.
-        misfit = error
+    if beside := tokenizer_beside(checkpoint.path, rows):
+        return beside
     if isinstance(embedded := checkpoint.metadata.get(SPIECE), Tensor):
         data = embedded.flatten().view(torch.uint8).numpy().tobytes()
         return _fitting(_from_sentencepiece(data, checkpoint.path), checkpoint.path, rows)
     if has_vocabulary:
         return vocabulary()
-    raise misfit or checkpoint.error("no tokenizer was found; put Gemma 2's tokenizer.json in the same folder")
+    for path in filter(os.path.isfile, tokenizer_places(checkpoint.path)):
+        _fitting(read_tokenizer(path), path, rows)  # This says why it was passed over.
+    raise checkpoint.error("no tokenizer was found; put Gemma 2's tokenizer.json in the same folder")
 
 
 def tokenizer_beside(model: Path, rows: int) -> Tokenizer | None:
-    """Return the first that fits an embedding of so many rows. If there are some and none fits, that is an error."""
-    misfit = None
+    """Return the first that fits an embedding of so many rows. In a shared folder, some may be another model's."""
     for path in filter(os.path.isfile, tokenizer_places(model)):
-        try:
+        with suppress(SanaError):
             return _fitting(read_tokenizer(path), path, rows)
-        except SanaError as error:
-            misfit = misfit or error
-    if misfit:
-        raise misfit
     return None
 
 
@@ -153,80 +150,48 @@ def _from_sentencepiece(data: bytes, path: Path) -> Tokenizer:
         special = {text: backend.piece_to_id(text) for text in ("<pad>", "<eos>", "<bos>", "<unk>")}
         if len(set(special.values())) < len(special):
             raise ValueError("it lacks Gemma's special tokens")
-    # SentencePiece would spell the special tokens out, and the reference does not.
-    return Tokenizer(_with_special_tokens(backend.encode, special), special["<bos>"], backend.get_piece_size())
+    return _with_special_tokens(backend.encode, special, backend.get_piece_size())
 
 
-def _with_special_tokens(encode: Callable[[str], list[int]], special: dict[str, int]) -> Callable[[str], list[int]]:
-    """Return an encoder that finds the special tokens, longest first, and gives `encode` the text between them."""
-    longest_first = sorted(special, key=len, reverse=True)
-    splitter = re.compile("(" + "|".join(map(re.escape, longest_first)) + ")")
+def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
+    misfit = f"{checkpoint.path}: its vocabulary is not Gemma's; put Gemma 2's tokenizer.json beside it"
+    with refusing(
+        misfit, ValueError, LookupError, TypeError, AttributeError, RuntimeError, OverflowError, struct.error
+    ):
+        return from_pieces(
+            *(checkpoint.metadata[f"tokenizer.ggml.{key}"] for key in ("tokens", "scores", "token_type"))
+        )
+
+
+def from_pieces(texts: Sequence[bytes], scores: Sequence[float], kinds: Sequence[int]) -> Tokenizer:
+    """Give SentencePiece its model back, from the columns that llama.cpp made of it."""
+    import sentencepiece
+
+    ids = {text.replace(b" ", _SPACE): number for number, text in enumerate(texts)}
+    special = {text.decode(): at for text, at in ids.items() if kinds[at] in _SPECIAL_KINDS or text == b"<bos>"}
+    # llama.cpp stores special tokens with a score of -1000, where the real tokenizer has 0.
+    scores = [score if kind == _NORMAL else 0 for score, kind in zip(scores, kinds, strict=True)]
+    ids |= dict.fromkeys(_KINDS.keys() - ids.keys(), ids[b"<unk>"])  # SentencePiece wants a piece for every byte.
+    model = b"".join(map(_piece, ids, map(scores.__getitem__, ids.values()))) + _SETTINGS
+    backend = sentencepiece.SentencePieceProcessor(model_proto=model)
+    numbers = list(ids.values())
+    return _with_special_tokens(lambda text: [numbers[piece] for piece in backend.encode(text)], special, len(texts))
+
+
+def _piece(text: bytes, score: float) -> bytes:
+    """Return one of a model's pieces in protobuf's wire format, where each field begins with its tag."""
+    size = len(text)
+    return struct.pack(
+        f"<BbBb{size}sBfBB", 0x0A, size + 9, 0x0A, size, text, 0x15, score, 0x18, _KINDS.get(text, _NORMAL)
+    )
+
+
+def _with_special_tokens(encode: Callable[[str], list[int]], special: dict[str, int], size: int) -> Tokenizer:
+    """Find the special tokens, longest first, and give `encode` the text between them. It would spell them out."""
+    splitter = re.compile("(" + "|".join(map(re.escape, sorted(special, key=len, reverse=True))) + ")")
 
     def pieces(text: str) -> list[int]:
         encoded = ([special[stretch]] if stretch in special else encode(stretch) for stretch in splitter.split(text))
         return list(chain.from_iterable(encoded))
 
-    return pieces
-
-
-def _from_gguf(checkpoint: Checkpoint) -> Tokenizer:
-    columns = [checkpoint.metadata.get(f"tokenizer.ggml.{key}") for key in ("tokens", "scores", "token_type")]
-    columns = [column.decoded() if isinstance(column, Strings) else column for column in columns]
-    try:
-        return from_pieces(*(column if isinstance(column, list) else [] for column in columns))
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise checkpoint.error("its vocabulary is not Gemma's; put Gemma 2's tokenizer.json beside it") from error
-
-
-def from_pieces(texts: Sequence[str], scores: Sequence[float], kinds: Sequence[int]) -> Tokenizer:
-    """Build SentencePiece's BPE: split on special tokens, merge neighbours by score, and fall back to bytes."""
-    from gguf import TokenType
-
-    spaced = [text.replace(" ", _SPACE) for text in texts]
-    ids = dict(zip(spaced, range(len(spaced)), strict=True))
-    score_of, kind_of = (np.array(column, float).reshape(len(texts)) for column in (scores, kinds))
-    # llama.cpp stores special tokens with a score of -1000, where the real tokenizer has 0.
-    priority = np.where(kind_of == TokenType.NORMAL, score_of, 0.0).tolist()
-    is_special = np.isin(kind_of, (TokenType.UNKNOWN, TokenType.CONTROL, TokenType.USER_DEFINED))
-    special = {text: ids[text] for text in ("<unk>", *compress(spaced, is_special.tolist()))}
-    # No piece joins a space to what comes before it, but for these characters. Elsewhere words can be merged apart.
-    joining = {
-        text[at - 1] for text in spaced if _SPACE in text[1:] for at in range(1, len(text)) if text[at] == _SPACE
-    }
-    word_starts = re.compile(f"(?<![{re.escape(''.join(joining | {_SPACE}))}])(?={_SPACE})")
-
-    @functools.lru_cache(maxsize=4096)
-    def encode_word(word: str) -> list[int]:
-        result: list[int] = []
-        for piece in _merge(word, ids, priority):
-            spelled = (ids.get(f"<0x{byte:02X}>", ids.get(chr(byte), ids["<unk>"])) for byte in piece.encode())
-            result += [ids[piece]] if piece in ids else spelled
-        return result
-
-    def encode(text: str) -> list[int]:
-        return [token for word in word_starts.split(text.replace(" ", _SPACE)) for token in encode_word(word)]
-
-    return Tokenizer(_with_special_tokens(encode, special), ids["<bos>"], len(texts))
-
-
-def _merge(text: str, ids: dict[str, int], priority: Sequence[float]) -> list[str]:
-    """Join the best pair of neighbours, the leftmost among equals, until no pair is a token."""
-    ends = {start: start + 1 for start in range(len(text))}  # of the pieces, by where they start
-    starts = {end: start for start, end in ends.items()}
-    queue: list[tuple[float, int, int, int]] = []
-
-    def offer(middle: int) -> None:
-        if middle in starts and middle in ends and (pair := text[starts[middle] : ends[middle]]) in ids:
-            heapq.heappush(queue, (-priority[ids[pair]], starts[middle], middle, ends[middle]))
-
-    for middle in range(1, len(text)):
-        offer(middle)
-    while queue:
-        _, start, middle, end = heapq.heappop(queue)
-        if ends.get(start) == middle and ends.get(middle) == end:
-            del ends[middle], starts[middle]
-            ends[start] = end
-            starts[end] = start
-            offer(start)
-            offer(end)
-    return [text[start:end] for start, end in ends.items()]
+    return Tokenizer(pieces, special["<bos>"], size)

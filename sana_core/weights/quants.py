@@ -118,9 +118,7 @@ def _iq4_xs(blocks: Tensor) -> Tensor:
 
 def _scaled_with_minimum(blocks: Tensor, levels: Tensor) -> Tensor:
     """Scale the levels of Q4_K or Q5_K, which keep eight 6-bit scales and eight 6-bit minimums in twelve bytes."""
-    first = blocks[:, 4:8]
-    second = blocks[:, 8:12]
-    shared = blocks[:, 12:16]
+    first, second, shared = blocks[:, 4:16].chunk(3, 1)
     scales = torch.cat([first & 63, (shared & 15) | (first >> 6 << 4)], 1) * _half(blocks, 0)
     minimums = torch.cat([second & 63, (shared >> 4) | (second >> 6 << 4)], 1) * _half(blocks, 2)
     return levels.unflatten(1, (8, 32)).float().mul_(scales[..., None]).sub_(minimums[..., None])

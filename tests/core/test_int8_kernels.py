@@ -79,7 +79,7 @@ def test_a_convolution_with_a_wide_and_a_lopsided_channel(shape, outputs, stride
 )
 def test_the_steps_after_a_convolution(name, arguments):
     ours, exact = both(arguments)
-    with dispatch.computing_in_int8():
+    with dispatch.computing_in_int8(True):
         result = getattr(kernels, name)(*ours)
     assert 0.004 < relative_error(result, plain_form(name)(*exact)) < NOISE
 

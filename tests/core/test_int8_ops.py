@@ -41,7 +41,7 @@ CASES |= {
 @pytest.fixture(params=["kernels", "plain"])
 def in_int8(request, monkeypatch):
     monkeypatch.setattr(dispatch.fast_paths, "kernels", request.param == "kernels")
-    with dispatch.computing_in_int8():
+    with dispatch.computing_in_int8(True):
         yield
     assert not dispatch.fast_paths.kernels_failed
 
@@ -96,7 +96,7 @@ def test_a_convolution_with_uneven_channels_in_bands(height, width, geometry, ro
     x = (random(2, height, width, 64) + 3) * random(64, seed=1).exp()
     weight, bias = random(40, 64, kernel, kernel, seed=2), random(40, seed=3)
     expected = ops.conv(x, weight, bias, stride)
-    with pytest.MonkeyPatch.context() as patch, dispatch.computing_in_int8():
+    with pytest.MonkeyPatch.context() as patch, dispatch.computing_in_int8(True):
         patch.setattr(int8, "_PIECE_VALUES", rows * width * 40)
         assert 1e-4 < relative_error(ops.conv(x, weight, bias, stride), expected) < 0.025
 

@@ -96,7 +96,7 @@ def real_tokenizers(real_tokenizer_file):
     kinds = [special.get(number, 1) for number in range(len(texts))]
     scores = [-1000.0 if number in special else -float(number) for number in range(len(texts))]
     texts = [text.replace("▁", " ") if kind == 4 else text for text, kind in zip(texts, kinds, strict=True)]
-    return {"json": read_tokenizer(path), "gguf": from_pieces(texts, scores, kinds)}
+    return {"json": read_tokenizer(path), "gguf": from_pieces([*map(str.encode, texts)], scores, kinds)}
 
 
 @pytest.mark.parametrize("source", ["json", "gguf"])

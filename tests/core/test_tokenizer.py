@@ -23,7 +23,7 @@ def test_a_lone_gguf_brings_its_own_vocabulary(fixtures, tmp_path):
 def test_special_tokens_split_longest_first_and_merge_at_score_zero():
     texts = ["<bos>", "<unk>", "a", "b", "▁", "ab", "  ", "   ", "▁a", "<0xC3>", "<0xA9>"]
     scores = [-1000, -1000, -1, -2, -3, -5, -1000, -1000, -4, 0, 0]
-    tokenizer = from_pieces(texts, scores, [3, 2, 1, 1, 1, 1, 4, 4, 1, 6, 6])
+    tokenizer = from_pieces([*map(str.encode, texts)], scores, [3, 2, 1, 1, 1, 1, 4, 4, 1, 6, 6])
     assert tokenizer(" ab") == [0, 8, 3]
     assert tokenizer("  ab") == [0, 6, 5]
     assert tokenizer("▁▁▁<bos>é?") == [0, 7, 0, 9, 10, 1]
@@ -67,7 +67,7 @@ def test_a_sound_vocabulary_comes_before_any_file_but_the_models_own(tiny, tmp_p
 
 def test_a_piece_may_join_a_space_to_what_comes_before_it():
     texts = ["<bos>", "<unk>", ">", "<", "▁", "▁<", ">▁<", "a"]
-    tokenizer = from_pieces(texts, [-float(number) for number in range(8)], [3, 2] + [1] * 6)
+    tokenizer = from_pieces([*map(str.encode, texts)], [-float(number) for number in range(8)], [3, 2] + [1] * 6)
     assert tokenizer.pieces("a <> <") == [7, 5, 6]
 
 
@@ -80,7 +80,9 @@ def assert_read_as_one_text(tokenizer, instruction, text):
 def test_no_merge_is_lost_across_the_instructions_last_line(instruction, text, rng):
     merges = ["".join(letters) for length in (2, 3) for letters in itertools.product("ab\n", repeat=length)]
     texts = ["<bos>", "<unk>", "a", "b", "\n", *rng.sample(merges, 16)]
-    tokenizer = from_pieces(texts, [-float(number) for number in range(len(texts))], [3, 2] + [1] * (len(texts) - 2))
+    tokenizer = from_pieces(
+        [*map(str.encode, texts)], [-float(number) for number in range(len(texts))], [3, 2] + [1] * (len(texts) - 2)
+    )
     assert_read_as_one_text(tokenizer, instruction, text)
 
 

@@ -52,8 +52,7 @@ def _flag_row(number: int, text: str, columns: Columns) -> Row:
             current.append(word)
     entry = {key: " ".join(value) for key, value in values.items()}
     cfg_scale = entry.pop("cfg_scale", None)
-    prompt = entry.pop("prompt", None)
-    row = columns.row(number, {columns.prompt_key: prompt} | entry)
+    row = columns.row(number, {columns.prompt_key: entry.pop("prompt", None)} | entry)
     if cfg_scale is None or row.fault:
         return row
     try:  # It is not Sprint's guidance, whose range is far narrower.

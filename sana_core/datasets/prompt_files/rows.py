@@ -56,11 +56,10 @@ class Columns:
         return UNDECODED if "\0" in "".join(keys) else cause
 
     def row(self, line: int, entry: Any) -> Row:
-        if isinstance(entry, str):
-            return self._row(line, (self.prompt_key,), [entry])
-        if isinstance(entry, dict):
-            return self._row(line, tuple(entry), list(entry.values()))
-        return Row(line, fault='it has no prompt; write {"prompt": "a fox"}')
+        if not isinstance(entry, str | dict):
+            return Row(line, fault='it has no prompt; write {"prompt": "a fox"}')
+        entry = {self.prompt_key: entry} if isinstance(entry, str) else entry
+        return self._row(line, tuple(entry), list(entry.values()))
 
     def table_row(self, line: int, header: tuple[str, ...], cells: Sequence[Any]) -> Row:
         return self._row(line, header, [None if isinstance(cell, str) and not cell.strip() else cell for cell in cells])
@@ -102,6 +101,9 @@ class Columns:
         extras = [key for key, meaning in zip(keys, meanings, strict=True) if meaning == ""]
         if extras and not self._has_named_extras:
             self._has_named_extras = True
-            notice = "Columns that are not settings, such as %s, only go into metadata.jsonl. The settings are %s"
-            log.warning(notice, _listed(extras), ", ".join(READERS))
+            log.warning(
+                "Columns that are not settings, such as %s, only go into metadata.jsonl. The settings are %s",
+                _listed(extras),
+                ", ".join(READERS),
+            )
         return meanings

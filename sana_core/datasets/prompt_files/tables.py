@@ -2,7 +2,7 @@
 
 import csv
 from collections.abc import Iterable, Iterator
-from itertools import count, islice
+from itertools import islice
 from typing import Any, BinaryIO
 
 from ...errors import SanaError, explaining, log, refusing
@@ -79,10 +79,9 @@ def parquet_rows(file: BinaryIO, columns: Columns) -> Iterator[Row]:
         if left_out := [name for name in table.schema_arrow.names if name not in names]:
             log.warning("The columns that hold files or bytes are not read: %s", ", ".join(left_out))
         columns.meanings(names)  # A bad header is one error, and not one for each row.
-        numbers = count(1)
-        for batch in table.iter_batches(batch_size=1024, columns=list(names), use_threads=False):
-            for cells in zip(*(batch[name].to_pylist() for name in names), strict=True):
-                yield columns.table_row(next(numbers), names, cells)
+        batches = table.iter_batches(batch_size=1024, columns=list(names), use_threads=False)
+        rows = (cells for batch in batches for cells in zip(*(batch[name].to_pylist() for name in names), strict=True))
+        yield from (columns.table_row(number, names, cells) for number, cells in enumerate(rows, 1))
 
 
 def _holds_bytes(kind: Any) -> bool:

@@ -33,12 +33,6 @@ def _rotate(row: ndarray, size: int) -> None:
         pieces *= 2
 
 
-@helper
-def _ordered(bits: int) -> int:
-    """Map a float's bits to an integer of the same order, or back. Integers compare in vectors, and keep a NaN."""
-    return i32(bits ^ (bits >> 31 & _MAGNITUDE))
-
-
 @kernel
 def _round_rows(
     rows: ndarray, gains: ndarray, counts: ndarray, rotation: int, pair: int, levels: ndarray, facts: ndarray

@@ -58,10 +58,8 @@ def _function(file: str, name: str, dtype: torch.dtype, device: torch.device) ->
 
 
 def as_c_value(argument: Argument) -> Any:
-    if isinstance(argument, Tensor):
-        return c_void_p(argument.data_ptr())
-    if argument is None:
-        return c_void_p()
+    if argument is None or isinstance(argument, Tensor):
+        return c_void_p(None if argument is None else argument.data_ptr())
     return c_float(argument) if isinstance(argument, float) else c_uint(argument)
 
 

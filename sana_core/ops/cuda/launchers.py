@@ -126,8 +126,9 @@ def upsample_shuffle(phases: Tensor, bias: Tensor, staggered: bool) -> Tensor:
     out = phases.new_empty(len(phases), 2 * height, 2 * width, channels)
     tensors = phases.contiguous(), bias.to(phases.dtype), out
     grid = len(phases) * height, blocks(width * channels // EIGHT, _THREADS)
-    numbers = height, width, channels, staggered
-    return _launch("convolution.cu", "upsample_shuffle", out, grid, (_THREADS,), tensors, *numbers)
+    return _launch(
+        "convolution.cu", "upsample_shuffle", out, grid, (_THREADS,), tensors, height, width, channels, staggered
+    )
 
 
 def gated_depthwise(x: Tensor, taps: Tensor, bias: Tensor) -> Tensor:

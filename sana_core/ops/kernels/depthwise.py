@@ -11,14 +11,6 @@ _FEW_CELLS = 4096  # which need shorter strips to fill a large GPU
 
 
 @triton.jit
-def _taps(at: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr) -> tuple[tl.tensor, ...]:
-    taps = ()  # type: tuple
-    for tap in tl.static_range(COUNT):
-        taps += (tl.load(at + tap * stride, real, 0.0).to(tl.float32),)
-    return taps
-
-
-@triton.jit
 def _columns(
     at: tl.tensor, first: tl.tensor, width: tl.tensor, stride: tl.tensor, real: tl.tensor, COUNT: tl.constexpr
 ) -> tuple[tl.tensor, ...]:
@@ -55,7 +47,7 @@ def _multiscale(
     picture, top = (strip // across // down).to(tl.int64), strip // across % down * rows
     column = strip % across * (2 * PAIRS) + 2 * tl.arange(0, PAIRS)[:, None]
     real, bottom = channel < channels, tl.minimum(top + rows, height)
-    strip_taps = _taps(taps + channel, channels, real, 25)
+    strip_taps = _columns(taps + channel, 0, 25, channels, real, 25)  # They lie as one row of 25 columns.
     weights = tl.load(mix + channel * GROUP + tl.arange(0, GROUP)[:, None]).to(x.dtype.element_ty)
     zeros = tl.zeros((PAIRS, GROUP), tl.float32), tl.zeros((PAIRS, GROUP), tl.float32)
     sum_1, sum_2, sum_3, sum_4 = zeros, zeros, zeros, zeros

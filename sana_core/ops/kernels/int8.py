@@ -112,7 +112,7 @@ def packed_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return out
 
 
-def _convolve(
+def convolve(
     x: Tensor, weight: Tensor, bias: Tensor | None, stride: int = 1, *,
     silu: bool = False, gain: Tensor | None = None, eps: float = 0.0, residual: Tensor | None = None,
 ) -> Tensor:  # fmt: skip
@@ -141,18 +141,14 @@ def _convolve(
 
 
 def rounded_conv(x: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
-    return _convolve(x, weight, bias, stride) if weight.shape[-1] == 3 else NotImplemented
-
-
-def rounded_doubling(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    return _convolve(x, weight, bias)
+    return convolve(x, weight, bias, stride) if weight.shape[-1] == 3 else NotImplemented
 
 
 def rounded_res_block(x: Tensor, weights: ResWeights) -> Tensor:
-    hidden = _convolve(x, weights.first, weights.bias, silu=True)
+    hidden = convolve(x, weights.first, weights.bias, silu=True)
     if x.shape[-1] <= _tile_for(x.device).lanes:  # A norm needs all of a cell's channels in one tile.
-        return _convolve(hidden, weights.second, weights.shift, gain=weights.gain, eps=weights.eps, residual=x)
-    hidden = _convolve(hidden, weights.second, None)
+        return convolve(hidden, weights.second, weights.shift, gain=weights.gain, eps=weights.eps, residual=x)
+    hidden = convolve(hidden, weights.second, None)
     return rms_norm(hidden, weights.gain, weights.eps, weights.shift, x)
 
 

@@ -1,9 +1,9 @@
 """Building and launching kernels, inside and outside graph capture, and the few pieces that they share."""
 
 import os
-import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...devices.threads import Threads
+from ...devices.threads import Threads, on_this_thread
 
 TRITON_VERSION = tuple(map(int, triton.__version__.split(".")[:2]))
 if TRITON_VERSION < (3, 3):
@@ -23,13 +23,13 @@ _CAPABILITIES = [torch.cuda.get_device_capability(number) for number in range(to
 _STARTS_EARLY = tl.constexpr(TRITON_VERSION >= (3, 5) and min(_CAPABILITIES, default=(0, 0)) >= (9, 0))
 # Triton would write a check for each integer operation, and drop it again unless it is debugging.
 _OPTIONS = {"sanitize_overflow": False} | ({"launch_pdl": True} if _STARTS_EARLY.value else {})
-_state = threading.local()
+_builds: ContextVar[dict[Hashable, Callable[[], None]]] = ContextVar("builds")  # of a dry run
 
 
 def launch(kernel: Any, grid: tuple[int, ...], *args: Any, warps: int = 4, stages: int = 2) -> None:
     """Launch a kernel, or in a dry run only note it. It must begin with `await_inputs`."""
     options = {"num_warps": warps, "num_stages": stages, **_OPTIONS}
-    if (builds := getattr(_state, "builds", None)) is not None:
+    if (builds := _builds.get(None)) is not None:
         variant = (id(kernel), *map(_specialization, kernel.params, args), *options.values())
         builds[variant] = partial(_build, kernel, args, options)
     elif args[0].is_cuda and torch.cuda.is_current_stream_capturing():
@@ -44,12 +44,8 @@ def launch(kernel: Any, grid: tuple[int, ...], *args: Any, warps: int = 4, stage
 @contextmanager
 def dry_run() -> Iterator[None]:
     """On this thread, launches leave their outputs unwritten. At the end, their kernels are built all at once."""
-    builds: dict[Hashable, Callable[[], None]] = {}
-    _state.builds = builds
-    try:
+    with on_this_thread(_builds, dict[Hashable, Callable[[], None]]()) as builds:
         yield
-    finally:
-        del _state.builds
     with Threads(min(12, os.cpu_count() or 1), "sana-build") as pool:
         for build in builds.values():
             pool.submit(build)  # A failure stays in its future. The first launch meets it again, and reports it.

@@ -12,7 +12,8 @@ from ..convolution import ResWeights, as_rows, conv
 from ..cuda.driver import blocks
 from ..int8 import takes as takes_int8
 from ..norms import rms_norm
-from .int8 import rounded_doubling, rounded_res_block
+from .int8 import convolve as convolve_in_int8
+from .int8 import rounded_res_block
 from .launch import TRITON_VERSION, await_inputs, launch, quick_silu
 
 HAS_DESCRIPTORS = TRITON_VERSION >= (3, 5)
@@ -154,5 +155,5 @@ def res_block(x: Tensor, weights: ResWeights) -> Tensor:
 
 def doubling_conv(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     if takes_int8(weight):
-        return rounded_doubling(x, weight, bias)
+        return convolve_in_int8(x, weight, bias)
     return _convolve(x, weight.to(x.dtype), bias, "bias") if _takes(x, len(weight) // 4) else NotImplemented
