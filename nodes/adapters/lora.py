@@ -94,7 +94,8 @@ class DenoiserPatcher(SanaPatcher):
             clone._lora_node = self._lora_node
         else:
             self.check_lora_was_added()
-            if loras := _named_loras(node):
+            names = (value for name, value in node.get("inputs", {}).items() if "lora" in name)
+            if loras := list(folders.find_all(LORA_FOLDER, names)):
                 for file in loras if node["class_type"] != "SanaSprintNoiseLoraLoader" else ():
                     refuse_hypernoise(file)
                 clone._lora_node = (ids, current_prompt.title_of(node), self._changes())
@@ -158,8 +159,3 @@ class DenoiserPatcher(SanaPatcher):
                 continue
             if isinstance(theirs, Tensor) and without_ones(theirs.shape) != without_ones(ours.shape):
                 raise SanaError("these two models differ in size, so they cannot be merged; use two of the same size")
-
-
-def _named_loras(node: current_prompt.Node) -> list[Path]:
-    names = (value for name, value in node.get("inputs", {}).items() if "lora" in name)
-    return list(folders.find_all(LORA_FOLDER, names))

@@ -28,10 +28,6 @@ class FrameDrawer:
         self._vae = on_device = copy.copy(vae)
         on_device.output_device = vae.device
 
-        @lru_cache(maxsize=2)
-        def encode_text(text: str) -> list[Any]:
-            return SanaSprintTextEncode.execute(clip, text).args[0]
-
         @lru_cache(maxsize=1)
         def encode_sketch(sketch: str, width: int, height: int) -> Latent | None:
             # Other devices lack the resize.
@@ -40,7 +36,7 @@ class FrameDrawer:
             fitted = fitting.crop(pixels, width, height)
             return {"samples": SanaSprintEncode.execute(on_device, fitted).args[0]["samples"].cpu()}
 
-        self._encode_text = encode_text
+        self._encode_text = lru_cache(maxsize=2)(lambda text: SanaSprintTextEncode.execute(clip, text).args[0])
         self._encode_sketch = encode_sketch
 
     def draw(self, settings: Settings) -> tuple[Tensor, Latent]:

@@ -138,5 +138,4 @@ def _give_up(name: str, error: Exception, is_triton: bool) -> None:
 
 
 def last_line(error: Exception) -> str:
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {lines[-1][:200]}"
+    return f"{type(error).__name__}: " + str(error).strip().rpartition("\n")[2][:200]

@@ -1,7 +1,7 @@
 """Matmuls and convolutions in eight bits. Every range comes from the values at hand.
 
-On an x86 processor, oneDNN multiplies unsigned inputs by signed weights. The operations that round to those levels,
-and scale the products back, have kernels in `cpu`. A GPU's products are in `kernels`.
+On an x86 processor, oneDNN multiplies unsigned inputs by signed weights. The operations that round to those levels
+have kernels in `cpu`. A GPU's products are in `kernels`.
 """
 
 import functools
@@ -153,12 +153,6 @@ def round_tokens(x: Tensor, rotation: int, top: int) -> tuple[Tensor, Tensor, Te
     return x.div_(steps[:, None]).round_().add_(zero).to(torch.uint8), steps, -zero * steps
 
 
-@has_kernel
-def rescale(products: Tensor, steps: Tensor, lows: Tensor, sums: Tensor, bias: Tensor, out: Tensor) -> Tensor:
-    """Turn the products of levels into those of values."""
-    return torch.addcmul(bias, products, steps[:, None], out=out).addcmul_(lows[:, None], sums)
-
-
 def linear(x: Tensor, weight: Int8Weight, bias: Tensor | None) -> Tensor:
     outputs, columns = weight.shape
     rounded = _as_inputs(x.reshape(-1, columns), rotation_size(columns))
@@ -184,7 +178,9 @@ def _product(levels: Tensor, steps: Tensor, lows: Tensor, weight: Int8Weight, bi
     at_once = max(256, _PIECE_VALUES // outputs // 256 * 256)
     for start in range(0, len(levels), at_once):
         tokens = slice(start, start + at_once)
-        rescale(_matmul(levels[tokens], weight), steps[tokens], lows[tokens], weight.data, bias, result[tokens])
+        # This turns the products of levels into those of values.
+        scaled = torch.addcmul(bias, _matmul(levels[tokens], weight), steps[tokens, None], out=result[tokens])
+        scaled.addcmul_(lows[tokens, None], weight.data)
     return result
 
 

@@ -1,14 +1,13 @@
 """Matmuls with dense or quantized weights. A matmul dequantizes no more than one bounded slice at a time."""
 
 from collections.abc import Callable
-from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from ..devices.hardware import CPU, upload
-from ..devices.host_memory import empty_for, output_for
+from ..devices.host_memory import empty_for
 from ..weights import quants
 from ..weights.formats import QuantizedWeight, Weight
 from ..weights.int8 import Int8Weight, PackedInt8Weight, SwappedInt8Weight
@@ -36,16 +35,11 @@ def linear(x: Tensor, weight: Weight, bias: Tensor | None = None) -> Tensor:
     if isinstance(weight, PackedInt8Weight):
         return packed_linear(x, data, bias)
     if isinstance(weight, QuantizedWeight):
-        return quantized_linear(x, data, bias, weight.quant)
+        if x.is_cpu and x.dtype == torch.bfloat16 and x.numel() <= _SHORT_PROMPT * x.shape[-1]:
+            # Blocks decode to float32, and rounding them would cost more than so small a matmul saves.
+            return linear(x.float(), weight, bias).bfloat16()
+        return _by_slices(x, data, bias, lambda rows: dequantize(rows, weight.quant, x.shape[-1], x.dtype))
     return _matmul(x, data, bias) if data.dtype == x.dtype else _by_slices(x, data, bias, lambda rows: rows.to(x.dtype))
-
-
-@has_kernel
-def quantized_linear(x: Tensor, weight: Tensor, bias: Tensor | None, quant: str) -> Tensor:
-    if x.is_cpu and x.dtype == torch.bfloat16 and x.numel() <= _SHORT_PROMPT * x.shape[-1]:
-        # Blocks decode to float32, and rounding them would cost more than so small a matmul saves.
-        return quantized_linear(x.float(), weight, None if bias is None else bias.float(), quant).bfloat16()
-    return _by_slices(x, weight, bias, lambda rows: dequantize(rows, quant, x.shape[-1], x.dtype))
 
 
 @has_kernel
@@ -87,11 +81,7 @@ def _matmul(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     # oneDNN's convolutions use AVX-512 on every processor that has it; MKL's matmuls are half as fast on AMD's.
     if x.is_cpu and _CONVOLVES_FASTER and x.dtype == torch.float32 and x.numel() > _FEW_TOKENS * x.shape[-1]:
         return conv(x.reshape(1, -1, 1, x.shape[-1]), weight[..., None, None], bias).view(*x.shape[:-1], -1)
-    if (result := output_for(x, (*x.shape[:-1], len(weight)))) is None:
-        return F.linear(x, weight, bias)
-    matmul = torch.mm if bias is None else partial(torch.addmm, bias)
-    matmul(x.reshape(-1, x.shape[-1]), weight.T, out=result.flatten(0, -2))
-    return result
+    return F.linear(x, weight, bias)
 
 
 def _by_slices(x: Tensor, weight: Tensor, bias: Tensor | None, decode: Callable[[Tensor], Tensor]) -> Tensor:

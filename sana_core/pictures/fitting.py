@@ -49,8 +49,7 @@ def cover(pixels: Tensor, width: int, height: int) -> Tensor:
         return pixels
     zoom = max(width / old_width, height / old_height)
     size = (max(height, int(old_height * zoom)), max(width, int(old_width * zoom)))
-    scaled = F.interpolate(pixels.movedim(3, 1).float(), size, mode="bilinear")
-    return centre(scaled.movedim(1, 3), width, height)
+    return centre(F.interpolate(pixels.movedim(3, 1).float(), size, mode="bilinear").movedim(1, 3), width, height)
 
 
 def pad(pixels: Tensor, width: int, height: int) -> Tensor:

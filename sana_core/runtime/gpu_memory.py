@@ -7,11 +7,10 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from ..devices.hardware import ROOMY_BYTES, free_memory, is_out_of_memory, reserved_bytes
+from ..devices.hardware import free_memory, is_out_of_memory, reserved_bytes
 from ..devices.host_memory import PinnedMemory
 from ..errors import log
 from ..files.versions import require_unchanged
-from ..ops.dispatch import uses_triton
 from .components import Component
 from .placement import Placement, Plan, Unit
 from .runner import Runner
@@ -51,7 +50,6 @@ class GpuMemory:
         self._pinned = pinned or PinnedMemory()
         self._clock = itertools.count()
         self._last_use: weakref.WeakKeyDictionary[Runner, int] = weakref.WeakKeyDictionary()
-        self._planned_for_triton = False
 
     def free_bytes(self) -> int:
         return max(0, (free_memory(self.device) or 0) - self._reserve)
@@ -76,8 +74,7 @@ class GpuMemory:
         for runner in runners:
             self._last_use[runner] = next(self._clock)
         is_resident = all(placement.is_resident for _, placement in self._placed())
-        has_lost_triton = self._planned_for_triton and not uses_triton(self.device)
-        if not is_resident or has_lost_triton or self.free_bytes() < LEAST_WORKING_BYTES:
+        if not is_resident or self.free_bytes() < LEAST_WORKING_BYTES:
             require_unchanged(file for runner in runners for file in runner.mapped_files)
             plan = self._plan()
             if sum(unit.device_bytes(None) for unit in self._units() if unit.moves_under(plan)) > _WORTH_A_CHANGE:
@@ -142,13 +139,10 @@ class GpuMemory:
 
     def _plan(self) -> Plan:
         self._drop_changed()
-        self._planned_for_triton = uses_triton(self.device)
         units = self._units()
         held = sum(unit.held_bytes for unit in units if unit.is_resident)
         total = (free_memory(self.device) or 0) - self._reserve + held
-        # Triton reads quantized blocks nearly as fast, so with it only a large card spends memory on dequantizing.
-        to_keep_free = ROOMY_BYTES if self._planned_for_triton else WORKING_BYTES
-        spare = total - to_keep_free - sum(unit.device_bytes(None) for unit in units)
+        spare = total - WORKING_BYTES - sum(unit.device_bytes(None) for unit in units)
         if self._residency is Residency.ALL and spare >= 0:
             return self._plan_for_all(spare)
         return self._plan_within(total - LEAST_WORKING_BYTES, working=WORKING_BYTES - LEAST_WORKING_BYTES)

@@ -46,17 +46,14 @@ def warm_up(runner: Runner, device: torch.device) -> None:
 def _dry_run(network: Network, device: torch.device) -> None:
     """Make the usual calls on small inputs, whose results do not matter."""
     if isinstance(network, Gemma):
-        for tokens in (32, 64):  # Quantized weights take other kernels for a long prompt.
-            network.run_blocks(network.embed([[0] * tokens]), network.empty_cache(), span=slice(1))
+        network.run_blocks(network.embed([[0] * 32]), network.empty_cache(), span=slice(1))
     elif isinstance(network, Transformer):
         latent = torch.empty(1, network.sizes.latent_channels, 32, 32, device=device)
         one = latent.new_ones(1)
         text = latent.new_empty(1, 64, network.sizes.text_size)
         captions = network.embed_captions(Conditioning(text, one.int(), one))
         _, modulations = network.embed_time(one, one)
-        # K-quant files store the first two blocks otherwise than the rest.
-        for block, modulation, caption in zip(network.blocks[:3], modulations, captions, strict=False):
-            block(network.embed_image(latent), modulation, caption, latent.shape[2:], network.dtype)
+        network.blocks[0](network.embed_image(latent), modulations[0], captions[0], latent.shape[2:], network.dtype)
     elif isinstance(network, Autoencoder):
         x = torch.empty(1, 8, 8, network.latent_channels, device=device, dtype=network.dtype)
         for _, alike in groupby(network.decoder_stages, lambda stage: (type(stage), stage.footprint)):

@@ -37,8 +37,7 @@ def decode(rows: Tensor, quant: str) -> Tensor:
     if quant not in DECODERS:
         import gguf
 
-        values = gguf.dequantize(rows.cpu().numpy(), gguf.GGMLQuantizationType[quant])
-        return torch.from_numpy(values).to(rows.device)
+        return torch.from_numpy(gguf.dequantize(rows.cpu().numpy(), gguf.GGMLQuantizationType[quant])).to(rows.device)
     blocks = rows.reshape(-1, block_layout(quant)[1])
     return DECODERS[quant](blocks).reshape(*rows.shape[:-1], -1)
 
@@ -61,22 +60,14 @@ def _q8_0(blocks: Tensor) -> Tensor:
     return blocks[:, 2:].view(torch.int8).float().mul_(_half(blocks, 0))
 
 
-def _q4_0(blocks: Tensor) -> Tensor:
-    return _fields(blocks[:, 2:], 4, 16).float().sub_(8).mul_(_half(blocks, 0))
-
-
-def _q5_0(blocks: Tensor) -> Tensor:
-    levels = _fields(blocks[:, 6:], 4, 16) | _fields(blocks[:, 2:6], 1, 1) << 4
-    return levels.float().sub_(16).mul_(_half(blocks, 0))
-
-
-def _q4_1(blocks: Tensor) -> Tensor:
-    return _fields(blocks[:, 4:], 4, 16).float().mul_(_half(blocks, 0)).add_(_half(blocks, 2))
-
-
-def _q5_1(blocks: Tensor) -> Tensor:
-    levels = _fields(blocks[:, 8:], 4, 16) | _fields(blocks[:, 4:8], 1, 1) << 4
-    return levels.float().mul_(_half(blocks, 0)).add_(_half(blocks, 2))
+def _of_32(blocks: Tensor, bits: int, has_minimum: bool) -> Tensor:
+    """Decode Q4_0, Q4_1, Q5_0 or Q5_1: a scale, perhaps a minimum, perhaps the fifth bits, then the low four."""
+    levels = _fields(blocks[:, -16:], 4, 16)
+    if bits == 5:
+        levels |= _fields(blocks[:, -20:-16], 1, 1) << 4
+    if has_minimum:
+        return levels.float().mul_(_half(blocks, 0)).add_(_half(blocks, 2))
+    return levels.float().sub_(2 ** (bits - 1)).mul_(_half(blocks, 0))
 
 
 def _q2_k(blocks: Tensor) -> Tensor:
@@ -140,13 +131,13 @@ def _q6_k(blocks: Tensor) -> Tensor:
 
 DECODERS: dict[str, Callable[[Tensor], Tensor]] = {
     "Q8_0": _q8_0,
-    "Q5_0": _q5_0,
-    "Q4_0": _q4_0,
+    "Q5_0": functools.partial(_of_32, bits=5, has_minimum=False),
+    "Q4_0": functools.partial(_of_32, bits=4, has_minimum=False),
     "Q6_K": _q6_k,
     "Q5_K": _q5_k,
     "Q4_K": _q4_k,
-    "Q5_1": _q5_1,
-    "Q4_1": _q4_1,
+    "Q5_1": functools.partial(_of_32, bits=5, has_minimum=True),
+    "Q4_1": functools.partial(_of_32, bits=4, has_minimum=True),
     "Q3_K": _q3_k,
     "Q2_K": _q2_k,
     "IQ4_NL": _iq4_nl,

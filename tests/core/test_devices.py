@@ -110,20 +110,14 @@ def test_the_reserve_is_comfyuis(monkeypatch, system, gib, mib):
     assert gpu_memory.GpuMemory(CUDA).free_bytes() == 2**32 - mib * 2**20
 
 
-def test_memory_is_planned_again_when_a_kernel_fails(tiny, monkeypatch):
-    """Triton reads quantized weights as they are. Without it, a card with room holds them dequantized."""
-    has_triton = [True]
-    monkeypatch.setattr(gpu_memory, "free_memory", lambda _: 2**33)
-    monkeypatch.setattr(gpu_memory, "uses_triton", lambda _: has_triton[0])
-    monkeypatch.setattr(gpu_memory, "_WORTH_A_CHANGE", 0)
-    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
+@pytest.mark.parametrize(("spare", "dtype"), [(0, torch.uint8), (2**30, BF16)])
+def test_a_card_holds_quantized_weights_dequantized_where_there_is_room(tiny, monkeypatch, spare, dtype):
     denoiser = Pipeline.load(tiny / "gguf", device="cpu", dtype="bfloat16").model.denoiser
+    stored = sum(weight.nbytes for weight in denoiser.network.parameters())
+    monkeypatch.setattr(gpu_memory, "free_memory", lambda _: gpu_memory.WORKING_BYTES + stored + spare)
+    monkeypatch.setattr(torch.cuda, "device", lambda _: nullcontext())
     gpu_memory.GpuMemory(torch.device("cpu"), reserve=0).add([denoiser])
-    denoiser.prepare()
-    assert denoiser.network.blocks[0].attn1.to_q.weight.dtype == torch.uint8
-    has_triton[0] = False
-    denoiser.prepare()
-    assert denoiser.network.blocks[0].attn1.to_q.weight.dtype == BF16
+    assert denoiser.placement.is_resident and denoiser.network.blocks[0].attn1.to_q.weight.dtype == dtype
 
 
 def test_a_run_visits_only_the_groups_of_a_resident_network(tiny, monkeypatch):

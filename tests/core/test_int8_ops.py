@@ -15,27 +15,19 @@ from sana_core import ops
 from sana_core.ops import dispatch, int8, matmul
 from sana_core.weights.formats import DenseWeight
 from support.compare import relative_error
-from support.kernel_cases import CUDA_CASES, TRITON_CASES, Maker, plain_form, res_weights
+from support.kernel_cases import CUDA_CASES, Maker, plain_form, res_weights
 
 pytestmark = pytest.mark.usefixtures("int8_works")
 ROUNDING_CASES = {
     "round_rows": lambda new: (new(19, 192), new(192), new(192), 64, 162),
     "round_rows-unrotated": lambda new: (new(3, 9 * 32), new(9 * 32), new(9 * 32), 1, 254),
     "round_tokens": lambda new: (new(37, 160) + 1, 32, 200),
-    "rescale": lambda new: (new(5, 37), new(5), new(5), new(37), new(37), new(5, 37)),
     "channel_ranges": lambda new: (new(7, 5, 40) + 2 * new(40),),
     "round_cells": lambda new: (new(7, 5, 40), -1, 9, new(40).abs() / 50 + 0.0123, new(40).round() + 99, 200),
     "round_cells-inside": lambda new: (new(7, 1, 32), 2, 3, new(32).abs() / 50 + 0.0123, new(32).round() + 99, 255),
-    "gated_depthwise-wide": lambda new: (new(1, 2, 3, 2 * 600) * 30, new(3, 3, 2 * 600), new(2 * 600)),
-    "multiscale-wide": lambda new: (new(1, 2, 3, 576), new(5, 5, 576), new(576, 32)),
 }
 CASES = {name: lambda dtype, device, case=case: case(Maker(dtype, device)) for name, case in ROUNDING_CASES.items()}
-CASES |= {
-    name: case
-    for name, case in (CUDA_CASES | TRITON_CASES).items()
-    if name.startswith(("gated_depthwise", "multiscale"))
-    or name in ("rms_norm-wide", "rms_norm-all", "dequantize-Q8_0", "dequantize-Q4_K", "dequantize-Q6_K")
-}
+CASES |= {name: CUDA_CASES[name] for name in ("rms_norm-wide", "rms_norm-all")}
 
 
 @pytest.fixture(params=["kernels", "plain"])

@@ -69,7 +69,6 @@ def test_the_last_item(kernels, name):
 
 def test_the_last_quantized_rows(kernels):
     new = Maker(torch.bfloat16, "cuda")
-    weight, x = many_blocks(new), new(3, 2304)
+    weight = many_blocks(new)
     expected = plain_form("dequantize")(weight[-64:], "Q4_K", 2304, torch.bfloat16)
     assert relative_error(cuda.dequantize(weight, "Q4_K", 2304, torch.bfloat16)[-64:], expected) < 1e-3
-    assert relative_error(kernels.quantized_linear(x, weight, None, "Q4_K")[:, -64:], x @ expected.T) < 1e-2

@@ -96,8 +96,9 @@ def test_running_out_of_memory_makes_weights_give_way(tiny, monkeypatch):
     assert level_gap(draw(model), expected) == 0
 
 
-def test_without_triton_quantized_weights_are_unpacked_where_there_is_room(tiny, spare, monkeypatch):
-    monkeypatch.setattr(fast_paths, "kernels", False)
+@pytest.mark.parametrize("kernels", [True, False])
+def test_quantized_weights_are_unpacked_where_there_is_room(tiny, spare, monkeypatch, kernels):
+    monkeypatch.setattr(fast_paths, "kernels", kernels)
     model = load_model(tiny / "gguf")
     spare(model, 2**28)
     layer, expected = model.gemma.network.blocks[0].mlp.up_proj, draw(model)

@@ -82,10 +82,6 @@ case("upsample_shuffle", lambda new: (new(2, 4, 19, 4 * 136), new(4 * 136), True
 case("upsample_shuffle-level", lambda new: (new(2, 3, 5, 4 * 8), new(4 * 8), False))
 for quant in ("Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"):
     case(f"dequantize-{quant}", lambda new, quant=quant: (new.blocks(11, 808, quant), quant, 808, new.dtype))
-    case(
-        f"quantized_linear-{quant}",
-        lambda new, quant=quant: (new(1, 5, 300), new.blocks(70, 300, quant), new(70), quant),
-    )
 
 
 def res_weights(new, channels):

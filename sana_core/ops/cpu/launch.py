@@ -16,9 +16,9 @@ _one_at_a_time = threading.Lock()  # One of Numba's thread pools ends the proces
 helper = numba.njit(forceinline=True, **_OPTIONS)
 
 
-def kernel(loops: Callable[..., None], **options: Any) -> Callable[..., None]:
+def kernel(loops: Callable[..., None]) -> Callable[..., None]:
     """Compile on the first call, keep the result on disk, and run `prange` on as many threads as PyTorch has."""
-    serial, parallel = (_compiled(loops, is_parallel, _OPTIONS | options) for is_parallel in (False, True))
+    serial, parallel = (_compiled(loops, is_parallel) for is_parallel in (False, True))
 
     def launch(*args: Any) -> None:
         arrays = (value.contiguous().numpy() if isinstance(value, Tensor) else value for value in args)
@@ -33,8 +33,8 @@ def kernel(loops: Callable[..., None], **options: Any) -> Callable[..., None]:
     return launch
 
 
-def _compiled(loops: Callable[..., None], is_parallel: bool, options: dict[str, Any]) -> Callable[..., None]:
+def _compiled(loops: Callable[..., None], is_parallel: bool) -> Callable[..., None]:
     # Numba's cache goes by this name alone, and cached code imports the module that it came from.
     # ComfyUI and the command line give this folder different names.
     loops.__qualname__ = f"{loops.__name__}_{zlib.crc32(f'{loops.__module__} {is_parallel}'.encode()):x}"
-    return numba.njit(loops, parallel=is_parallel, cache=True, nogil=True, **options)
+    return numba.njit(loops, parallel=is_parallel, cache=True, nogil=True, **_OPTIONS)

@@ -1,6 +1,4 @@
-"""The passes around an int8 product: finding ranges, rounding, and scaling back."""
-
-from functools import partial
+"""The passes before an int8 product: finding ranges, and rounding."""
 
 import numpy as np
 import torch
@@ -86,18 +84,6 @@ def round_tokens(x: Tensor, rotation: int, top: int) -> tuple[Tensor, ...]:
     facts = x.new_empty(2, len(x))
     _round_tokens(x, rotation, top, levels, facts)
     return levels, *facts
-
-
-@partial(kernel, fastmath=False)  # Freshly compiled code and cached code would order this sum differently.
-def _rescale(products: ndarray, steps: ndarray, lows: ndarray, sums: ndarray, bias: ndarray, out: ndarray) -> None:
-    for token in prange(len(products)):
-        for at in range(len(sums)):
-            out[token, at] = products[token, at] * steps[token] + lows[token] * sums[at] + bias[at]
-
-
-def rescale(products: Tensor, steps: Tensor, lows: Tensor, sums: Tensor, bias: Tensor, out: Tensor) -> Tensor:
-    _rescale(products, steps, lows, sums, bias, out)
-    return out
 
 
 @kernel

@@ -9,7 +9,7 @@ from . import driver
 from .driver import EIGHT, blocks, is_aligned
 
 Tensors = tuple[Tensor | None, ...]
-QUANTS = {"Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"}  # the formats that kernels read
+_QUANTS = {"Q8_0", "Q5_0", "Q4_0", "Q6_K", "Q5_K", "Q4_K"}  # the formats that kernels read
 _THREADS = 256
 _WARP = 32
 _WIDEST_NORM = 1024 * EIGHT
@@ -165,7 +165,7 @@ def gated_gelu(x: Tensor) -> Tensor:
 
 
 def dequantize(weight: Tensor, quant: str, columns: int, dtype: torch.dtype) -> Tensor:
-    if quant not in QUANTS or dtype == torch.float64 or columns % EIGHT:
+    if quant not in _QUANTS or dtype == torch.float64 or columns % EIGHT:
         return NotImplemented
     out = weight.new_empty(len(weight), columns, dtype=dtype)
     grid = len(weight), blocks(columns, EIGHT * _DEQUANTIZING_THREADS)
