@@ -71,6 +71,31 @@ def test_a_piece_may_join_a_space_to_what_comes_before_it():
     assert tokenizer.pieces("a <> <") == [7, 5, 6]
 
 
+def test_a_piece_that_is_listed_twice_takes_its_last_id():
+    tokenizer = from_pieces([b"<bos>", b"<unk>", b"a", b" ", "▁".encode()], [0.0] * 5, [3, 2, 1, 1, 1])
+    assert tokenizer("a a") == [0, 2, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("column", "spoil"),
+    [
+        ("tokens", lambda texts: [text for text in texts if text != b"<unk>"] + [b"other"]),
+        ("tokens", lambda texts: [*texts[:-1], b"x" * 200]),
+        ("tokens", lambda texts: [*texts[:-1], b""]),
+        ("tokens", lambda texts: "one text"),
+        ("scores", lambda scores: scores[:-1]),
+        ("scores", lambda scores: [b"text"] * len(scores)),
+        ("token_type", lambda kinds: kinds[:5]),
+    ],
+)
+def test_a_spoilt_vocabulary_is_refused(tiny, tmp_path, column, spoil):
+    gemma = open_component(shutil.copy(tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf", tmp_path), Component.GEMMA)
+    key = f"tokenizer.ggml.{column}"
+    gemma.metadata[key] = spoil(gemma.metadata[key])
+    with pytest.raises(SanaError, match="its vocabulary is not Gemma's"):
+        find_tokenizer(gemma)
+
+
 def assert_read_as_one_text(tokenizer, instruction, text):
     tokens = prompt.tokenize(tokenizer, text, instruction)
     assert [*tokens.prefix, *tokens.suffix] == tokenizer(instruction + text.strip())
