@@ -17,8 +17,9 @@ from torch import Tensor, nn
 
 from sana_core import ops
 from sana_core.cli.comparison import decibels
+from sana_core.devices.threads import on_this_thread
 from sana_core.ops import int8
-from sana_core.ops.dispatch import computing_in_int8
+from sana_core.ops.dispatch import in_int8
 from sana_core.ops.matmul import to_int8
 from sana_core.text.instruction import INSTRUCTION
 from sana_core.weights.formats import DenseWeight
@@ -96,6 +97,6 @@ def matmuls(report: Report) -> None:
 if __name__ == "__main__":
     figures = Report(parser_for(__doc__).parse_args().out)
     figures.add("levels", int8.limits())
-    with torch.inference_mode(), computing_in_int8(True):
+    with torch.inference_mode(), on_this_thread(in_int8, True):
         convolutions(figures)
         matmuls(figures)

@@ -68,9 +68,9 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     return value
 
 
-def check_text(name: str, value: Any) -> str:
+def check_text(name: str, value: Any, fix: str = "give one string") -> str:
     if not isinstance(value, str):
-        raise SanaError(f"{name} must be text, not {type(value).__name__}")
+        raise SanaError(f"{name} must be text, not {type(value).__name__}; {fix}")
     return str(value)
 
 

@@ -145,16 +145,16 @@ class Pipeline:
 
     def _give_notices(self, request: Request) -> None:
         control_net = self.model.control_net if request.control_pictures else None
-        for notice in (
+        notices = (
             *chain(*map(habit_notices, {*request.prompts, request.negative_prompt})),
             request.frame.notice
             and f"{request.frame.notice} With trained_size (--trained-size) it draws at a trained size, then resizes.",
             request.refinement.frame.notice if request.refinement else None,
             idle_variation_notice(request.seeds),
             check_control_net(control_net, self.model.denoiser) if control_net else None,
-        ):
-            if notice:
-                self._say_once(notice)
+        )
+        for notice in filter(None, notices):
+            self._say_once(notice)
         if request.negative_prompt and not self.is_sprint and request.guidance <= 1:
             log.warning("The guidance is not above 1, so the negative prompt is ignored")
         if any(photo.mask and masks.is_empty(photo.mask.values) for photo in set(request.photos or ())):

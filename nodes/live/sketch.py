@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from ...sana_core.devices.hardware import CPU
-from ...sana_core.errors import SanaError, first_line
+from ...sana_core.errors import SanaError, first_line, refusing
 from ...sana_core.pictures.reading import in_mode, to_pixels
 from ..current_prompt import is_a_node, is_link
 from ..files.folders import input_file
@@ -41,13 +41,14 @@ def read_sketch(sketch: str, device: torch.device = CPU) -> Tensor | None:
     if not sketch.strip():
         return None
     try:  # Any client may send a sketch, so its format and size are checked before it is decoded.
-        with _opened(sketch) as file:
+        with (
+            refusing(f"the sketch has a side of more than {MAX_SIDE} px; scale it down", Image.DecompressionBombError),
+            _opened(sketch) as file,
+        ):
             image = Image.open(file, formats=("PNG", "JPEG", "WEBP"))
             if max(image.size) > MAX_SIDE:
                 raise Image.DecompressionBombError
             image.load()
-    except Image.DecompressionBombError:
-        raise SanaError(f"the sketch has a side of more than {MAX_SIDE} px; scale it down") from None
     except (OSError, ValueError, SyntaxError) as error:
         cause = "it is of another kind" if isinstance(error, Image.UnidentifiedImageError) else first_line(error)
         raise SanaError(f"the sketch cannot be read ({cause}); {_FIX}") from error

@@ -33,7 +33,7 @@ def open_component(
 
     Choosing in a folder reads every header. Whoever opens several components can give a `read` that remembers.
     """
-    path = _pick(Path(location), component, read) if os.path.isdir(location) else Path(location)
+    path = _pick(Path(location), component, read) if os.path.isdir(Path(location)) else Path(location)
     return as_component(read(path, access), component)
 
 

@@ -5,6 +5,7 @@ import math
 import mmap
 import os
 import struct
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -71,12 +72,14 @@ class _Reader:
             return self.string() if kind == _STRING else self._scalars(kind, 1)[0]
         (kind,) = self.numbers("I")
         count = self.count("list entries", _MAX_ARRAY)
-        return self._texts(count) if kind == _STRING else self._scalars(kind, count)
+        return list(self._texts(count)) if kind == _STRING else self._scalars(kind, count)
 
-    def _texts(self, count: int) -> list[bytes]:
-        """Read a vocabulary without a check for each entry. After a wrong length, the next `take` finds the fault."""
-        read = self._file.read
-        return [read(int.from_bytes(read(8), "little") % _MAX_TEXT_BYTES) for _ in range(count)]
+    def _texts(self, count: int) -> Iterator[bytes]:
+        """Read a vocabulary, for which `take` is too slow. If the file ends in it, the next `take` says so."""
+        for _ in range(count):
+            if (size := int.from_bytes(self._file.read(8), "little")) > _MAX_TEXT_BYTES:
+                raise self.damaged(f"it claims {size:,} bytes of text")
+            yield self._file.read(size)
 
     def _scalars(self, kind: int, count: int) -> list[Any]:
         if kind not in _SCALARS:

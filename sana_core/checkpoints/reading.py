@@ -50,6 +50,11 @@ def read_checkpoint(path: Path, access: Access = Access.COPY) -> Checkpoint:
     return whole
 
 
+def _is_merged_gguf(path: Path) -> bool:
+    """Return whether a file with the name of a shard holds a whole GGUF."""
+    return path.suffix.lower() == ".gguf" and not read_file(path, Access.HEADER).metadata.get("split.count")
+
+
 def read_file(path: Path, access: Access = Access.COPY) -> Checkpoint:
     """Read this file alone, even if it is a shard."""
     checkpoint, version = read_one_version(path, lambda: _read_container(path, access))
@@ -135,8 +140,3 @@ def one_per_model(names: Iterable[str]) -> list[str]:
         match = SHARD.fullmatch(name)
         firsts.setdefault(match["stem"] + match["tail"] if match else name, name)
     return list(firsts.values())
-
-
-def _is_merged_gguf(path: Path) -> bool:
-    """Return whether a file with the name of a shard holds a whole GGUF."""
-    return path.suffix.lower() == ".gguf" and not read_file(path, Access.HEADER).metadata.get("split.count")

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 
 from tqdm import tqdm
@@ -20,7 +19,7 @@ class Tally:
         # The total is known once the whole file has been read.
         self._bar = tqdm(unit="picture", delay=0.5, mininterval=interval)
         self._last_fault = (0, "")
-        self.notice = lru_cache(_FAULTS_SHOWN)(self._notice)  # Each is given once, though every worker has it.
+        self._notices: set[str] = set()
         self._to_draw = self.drawn = self.done = self.faults = 0
 
     def add_planned(self, to_draw: int, done: int) -> None:
@@ -52,9 +51,12 @@ class Tally:
                 if self.faults == _FAULTS_SHOWN:
                     log.error("Further bad lines are only counted")
 
-    def _notice(self, text: str) -> None:
-        with tqdm.external_write_mode():
-            log.warning("%s", text)
+    def notice(self, text: str) -> None:
+        """Give a notice once, though every worker has it."""
+        if text not in self._notices and len(self._notices) < _FAULTS_SHOWN:
+            self._notices.add(text)
+            with tqdm.external_write_mode():
+                log.warning("%s", text)
 
     def close(self) -> None:
         self._bar.close()

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from ..errors import SanaError
+from .threads import on_this_thread
 
 _PIXEL_BYTES = 12  # three floats
 _ALWAYS_FITS_BYTES = 2**28
@@ -59,14 +60,10 @@ def cached_slices(x: Tensor, size: int, unit: int = 1, copies: int = 1) -> list[
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
-def output_for(x: Tensor, shape: Sequence[int]) -> Tensor | None:
-    """Return an `out` for an operation on `x`, where it would pay."""
-    return large_empty(shape, x.dtype) if is_plain_on_cpu(x) and math.prod(shape) >= _LARGE_VALUES else None
-
-
 def empty_for(x: Tensor, shape: Sequence[int]) -> Tensor:
-    output = output_for(x, shape)
-    return x.new_empty(shape) if output is None else output
+    """Return memory for the result of an operation on `x`."""
+    is_large = is_plain_on_cpu(x) and math.prod(shape) >= _LARGE_VALUES
+    return large_empty(shape, x.dtype) if is_large else x.new_empty(shape)
 
 
 def large_empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Tensor:
@@ -85,12 +82,11 @@ def large_empty(shape: Sequence[int], dtype: torch.dtype = torch.float32) -> Ten
 @contextmanager
 def reusing_memory() -> Iterator[None]:
     """On this thread, `large_empty` hands out freed blocks again, as the system must first clear each fresh page."""
-    token = _spare_blocks.set({})
-    try:
-        yield
-    finally:
-        _spare_blocks.get().clear()
-        _spare_blocks.reset(token)
+    with on_this_thread(_spare_blocks, dict[int, np.ndarray]()) as spares:
+        try:
+            yield
+        finally:
+            spares.clear()
 
 
 def empty_bytes(size: int) -> Tensor:

@@ -7,12 +7,13 @@ from functools import partial
 from torch import Tensor, nn
 
 from ..devices.precision import is_finite
+from ..devices.threads import on_this_thread
 from ..errors import SanaError
 from ..models.autoencoder import Autoencoder, run_stages
 from ..models.gemma import Gemma
 from ..models.layers import Linear, Network, frozen, parameter_slots
 from ..models.sana import GUIDANCE_SCALE, Conditioning, Denoiser
-from ..ops.dispatch import using_forms
+from ..ops.dispatch import other_forms
 from ..text.prompt import MAX_PROMPT_TOKENS
 from ..weights.formats import DenseWeight
 from ..weights.low_rank import Lora, merged
@@ -45,7 +46,7 @@ class DenoiserGraph(Graph):
             guidance=(1,),
         )
 
-    @using_forms(FORMS)
+    @on_this_thread(other_forms, FORMS)
     def forward(self, latent: Tensor, text: Tensor, visible: Tensor, sigma: Tensor, guidance: Tensor) -> Tensor:
         # The app scales the guidance before the graph, and our denoiser does so inside it.
         return self.network(latent, sigma, Conditioning(text, visible, guidance / GUIDANCE_SCALE))
@@ -59,7 +60,7 @@ class DecoderGraph(Graph):
     def __init__(self, vae: Autoencoder, cells: int) -> None:
         super().__init__(vae, vae.get_submodule("decoder"), latent=(1, vae.latent_channels, cells, cells))
 
-    @using_forms(FORMS)
+    @on_this_thread(other_forms, FORMS)
     def forward(self, latent: Tensor) -> Tensor:
         return run_stages(self.network.decoder_stages, latent.permute(0, 2, 3, 1)).permute(0, 3, 1, 2).clamp(-1, 1)
 
@@ -79,7 +80,7 @@ class GemmaChunk(Graph):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         if self.span.start == self.span.stop:  # A small Gemma has fewer layers than chunks.
             return x + mask[0, :, :1, :1]  # This adds zero, and keeps the mask among the inputs.
-        with using_forms(FORMS | {"causal_attention": partial(causal_attention, mask=mask)}):
+        with on_this_thread(other_forms, FORMS | {"causal_attention": partial(causal_attention, mask=mask)}):
             x, normed, _ = self.network.run_blocks(x, self.network.empty_cache(), span=self.span)
         return normed if self.span.stop == self.network.sizes.num_layers else x
 

@@ -11,17 +11,14 @@ from typing import Any, TypeVar, cast
 import torch
 
 from ..devices.hardware import fast_paths, is_nvidia, is_out_of_memory
-from ..devices.threads import on_this_thread
 from ..errors import log
 from . import cuda
 
 Operation = TypeVar("Operation", bound=Callable[..., Any])
 # These functions take the place of the operations of their names. An export needs its own.
-_other_forms: ContextVar[Mapping[str, Callable[..., Any]] | None] = ContextVar("other_forms", default=None)
+other_forms: ContextVar[Mapping[str, Callable[..., Any]] | None] = ContextVar("other_forms", default=None)
 # Convolutions round to int8, and a CPU's kernels are used. Other networks need no Numba.
 in_int8 = ContextVar("in_int8", default=False)
-using_forms = functools.partial(on_this_thread, _other_forms)
-computing_in_int8 = functools.partial(on_this_thread, in_int8)
 _TURING = (7, 5)
 _AMPERE = (8, 0)
 _WINDOWS_HINT = (
@@ -88,11 +85,11 @@ def uses_triton(device: torch.device) -> bool:
 
 
 def replaceable(usual: Operation) -> Operation:
-    """Let `using_forms` replace an operation."""
+    """Let `other_forms` replace an operation."""
 
     @functools.wraps(usual)
     def operation(*args: Any, **kwargs: Any) -> Any:
-        return (_other_forms.get() or {}).get(usual.__name__, usual)(*args, **kwargs)
+        return (other_forms.get() or {}).get(usual.__name__, usual)(*args, **kwargs)
 
     return cast(Operation, operation)
 

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..devices.host_memory import cached_slices, empty_for, is_plain_on_cpu, output_for
+from ..devices.host_memory import cached_slices, empty_for, is_plain_on_cpu
 from .dispatch import has_kernel
 
 
@@ -13,7 +13,7 @@ def _unit_rms(x: Tensor, eps: float) -> Tensor:
         return _unit_rms(x.float(), eps).half()
     if x.is_cpu and x.dtype == torch.float32:  # On a CPU, F.rms_norm writes out all the squares.
         factor = torch.linalg.vector_norm(x, dim=-1, keepdim=True).square_().div_(x.shape[-1]).add_(eps).rsqrt_()
-        return torch.mul(x, factor, out=output_for(x, x.shape))
+        return torch.mul(x, factor, out=empty_for(x, x.shape))
     return F.rms_norm(x, x.shape[-1:], eps=eps)
 
 

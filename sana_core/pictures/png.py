@@ -69,13 +69,15 @@ def _threads(process: int) -> Threads:
 
 
 def _deflated(filtered: np.ndarray) -> bytes:
-    """Compress a band, ending on a whole byte and leaving the stream open, so that the next band can follow."""
-    for library, level in ((_deflate, _LEVEL), (zlib, _SMOOTH_LEVEL)):
-        compressor = library.compressobj(level, zlib.DEFLATED, -zlib.MAX_WBITS)
-        data = compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
-        if len(data) >= _SMOOTH_SHARE * filtered.size:
-            break
+    data = _open_stream(_deflate.compressobj(_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
+    if len(data) < _SMOOTH_SHARE * filtered.size:
+        data = _open_stream(zlib.compressobj(_SMOOTH_LEVEL, zlib.DEFLATED, -zlib.MAX_WBITS), filtered)
     return _chunk(b"IDAT", data)
+
+
+def _open_stream(compressor: Any, filtered: np.ndarray) -> bytes:
+    """Compress a band, ending on a whole byte and leaving the stream open, so that the next band can follow."""
+    return compressor.compress(filtered) + compressor.flush(zlib.Z_SYNC_FLUSH)
 
 
 def _paeth_filtered(rows: np.ndarray, has_row_above: bool) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps
+from PIL.Image import DecompressionBombError
 from torch import Tensor
 
 from ..devices.hardware import CPU, upload
@@ -42,15 +43,16 @@ def read_bytes(path: str | Path) -> bytes:
 def open_image(path: str | Path, data: bytes | None = None) -> Image.Image:
     file = io.BytesIO(read_bytes(path) if data is None else data)
     try:
-        with without_warnings():
+        with (
+            refusing(f"{path}: has more than {MAX_INPUT_PIXELS:,} pixels; scale it down first", DecompressionBombError),
+            without_warnings(),
+        ):
             image = Image.open(file)
             if image.width * image.height > MAX_INPUT_PIXELS:
-                raise Image.DecompressionBombError
+                raise DecompressionBombError
             if image.format not in _STILL_FORMATS and getattr(image, "is_animated", False):
                 log.warning("%s: has several frames, and only the first is used", path)
             image.load()
-    except Image.DecompressionBombError:
-        raise SanaError(f"{path}: has more than {MAX_INPUT_PIXELS:,} pixels; scale it down first") from None
     except (OSError, ValueError, SyntaxError) as error:
         cause = "its format is unknown" if isinstance(error, Image.UnidentifiedImageError) else error
         raise SanaError(f"{path}: is not a picture that can be read ({cause}); {colour.SAVE_IT}") from error

@@ -12,13 +12,14 @@ from torch import Tensor
 
 from .. import __version__, ops
 from ..devices.hardware import CPU, computing_on, fast_paths
+from ..devices.threads import on_this_thread
 from ..errors import SanaError
 from ..files.writing import cache_folder, write_whole
 from ..models.autoencoder import LATENT_SCALE, Autoencoder, Upsample, run_stages
 from ..models.gemma import Gemma
 from ..models.layers import Linear, Network
 from ..models.sana import Conditioning, Denoiser
-from ..ops.dispatch import computing_in_int8, cpu_kernels, uses_triton
+from ..ops.dispatch import cpu_kernels, in_int8, uses_triton
 from ..ops.int8 import add_shortcut, limits
 from ..ops.matmul import to_int8
 from ..weights.formats import Weight
@@ -46,7 +47,7 @@ def apply_int8(runner: Runner, device: torch.device) -> None:
     """Replace the matmuls' weights one by one, so that none is held twice. Convolutions round theirs as they run."""
     runner.is_int8 = True
     _separate_shortcuts(runner.network)
-    with computing_on(device), computing_in_int8(True):
+    with computing_on(device), on_this_thread(in_int8, True):
         for layer in _matmuls(runner.network):
             layer.matrix = to_int8(layer.matrix, layer.inputs, _is_swapped(runner.network), device)
 
@@ -112,7 +113,7 @@ def run_trial(network: Network) -> Trial:
     for layer in _matmuls(network):
         vars(layer)["forward"] = partial(_rounded_linear, layer.matrix, layer.bias, _is_swapped(network))
     trial = Trial()
-    with computing_in_int8(True):
+    with on_this_thread(in_int8, True):
         for name, call in calls.items():
             error = (call() - expected[name]).square().mean().sqrt()
             trial[name] = float(error / (2 if name == _DECODE else expected[name].square().mean().sqrt()))

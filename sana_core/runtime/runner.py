@@ -11,13 +11,14 @@ from torch import Tensor
 from ..devices.hardware import CPU, computing_on, free_memory, is_out_of_memory
 from ..devices.host_memory import reusing_memory
 from ..devices.precision import INT8, checksum, dtype_name, is_finite
+from ..devices.threads import on_this_thread
 from ..errors import BrokenModelError, log
 from ..files.versions import FileVersion, require_unchanged
 from ..models.autoencoder import Autoencoder, Upsample
 from ..models.layers import Network, named_weights
 from ..models.sana import Transformer
 from ..models.taesana import Taesana
-from ..ops.dispatch import computing_in_int8
+from ..ops.dispatch import in_int8
 from ..weights.low_rank import Lora
 from .components import Component
 from .graphs import MAX_GRAPHS, Graphs
@@ -127,7 +128,7 @@ class Runner(Generic[Net]):
     def run(self, compute: Callable[[], Tensor]) -> Tensor:
         """Compute on the network's device. A mapped file that changes meanwhile spoils the result."""
         require_unchanged(self.mapped_files)
-        with computing_on(self.device), computing_in_int8(self.is_int8), reusing_memory():
+        with computing_on(self.device), on_this_thread(in_int8, self.is_int8), reusing_memory():
             result = self._within_memory(compute)
             if self.network.dtype == torch.float16 and not is_finite(result):
                 del result

@@ -7,12 +7,13 @@ import torch.nn.functional as F
 
 from ..devices.hardware import computing_on
 from ..devices.precision import choose_dtype
+from ..devices.threads import on_this_thread
 from ..errors import first_line, log
 from ..models.autoencoder import Autoencoder
 from ..models.gemma import Gemma
 from ..models.layers import Network
 from ..models.sana import Conditioning, Transformer
-from ..ops.dispatch import computing_in_int8, triton_kernels_for, uses_triton
+from ..ops.dispatch import in_int8, triton_kernels_for, uses_triton
 from .runner import Runner
 
 
@@ -33,7 +34,7 @@ def warm_up(runner: Runner, device: torch.device) -> None:
         return
     try:
         runner.enter(device)
-        with computing_on(device), computing_in_int8(runner.is_int8), kernels.launch.dry_run():
+        with computing_on(device), on_this_thread(in_int8, runner.is_int8), kernels.launch.dry_run():
             for unit in runner.units:
                 unit.fuse()
             _dry_run(runner.network, device)

@@ -143,10 +143,11 @@ def _call(
     """Run a function of the network and these inputs, with its LoRAs on."""
     fields = [_on_device(runner, tensor) for tensor in conditioning if tensor is not None]
     more = tuple(upload(tensor, latent.device) for tensor in more)
+    count = len(fields)
 
     def on_tensors(latent: Tensor, sigma: Tensor, *rest: Tensor) -> Tensor:
         with runner.loras.applied(latent.device, for_noise):
-            return function(runner.network, latent, sigma, Conditioning(*rest[: len(fields)]), *rest[len(fields) :])
+            return function(runner.network, latent, sigma, Conditioning(*rest[:count]), *rest[count:])
 
     def compute() -> Tensor:
         tokens = conditioning.text.shape[1]
@@ -154,7 +155,7 @@ def _call(
         if not (bucket and latent[:, 0].numel() <= GRAPH_TOKENS and runner.graphs.usable_on(latent.device)):
             return on_tensors(latent, sigma, *fields, *more)
         padded = (F.pad(field, (0, 0, 0, bucket - tokens)) if field.ndim == 3 else field for field in fields)
-        context = function, runner.loras.current, for_noise, len(fields)
+        context = function, runner.loras.current, for_noise, count
         return runner.graphs.run(on_tensors, (latent, sigma, *padded, *more), context)
 
     return runner.run(compute)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from fastapi import APIRouter, Request, Response
 from PIL import Image, ImageFilter
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from torch import Tensor
 
 from ..errors import SanaError
@@ -79,17 +79,22 @@ def _is_on(arguments: Any) -> bool:
 
 
 class TextToImage(_Drawing):
-    model_config = ConfigDict(extra="allow")  # Some fields are refused only if there is a second pass.
     enable_hr: bool = False
     hr_scale: Annotated[float, Field(ge=0, le=MAX_UPSCALE)] = 2
     denoising_strength: Share = UPSCALE_STRENGTH
+    hr_resize_x: int = 0
+    hr_resize_y: int = 0
+    firstphase_width: int = 0
+    firstphase_height: int = 0
+    hr_prompt: str = ""
+    hr_negative_prompt: str = ""
 
     def second_pass(self, native_side: int) -> dict[str, float]:
         if not self.enable_hr:
             return {}
         sides = dict.fromkeys(("hr_resize_x", "hr_resize_y", "firstphase_width", "firstphase_height"), (0,))
-        prompts = {"hr_prompt": (self.prompt,), "hr_negative_prompt": (self.negative_prompt,)}
-        refuse_changes(self.model_extra or {}, {**sides, **prompts})
+        prompts = {"hr_prompt": ("", self.prompt), "hr_negative_prompt": ("", self.negative_prompt)}
+        refuse_changes(vars(self), {**sides, **prompts})
         width, height = (round(side * self.hr_scale) for side in (self.width, self.height))
         if self.hr_scale <= 1 or max(width, height) > MAX_SIDE:
             raise SanaError(f"hr_scale must be above 1, and give sides of at most {MAX_SIDE} px")

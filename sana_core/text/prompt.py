@@ -46,7 +46,7 @@ class Tokens:
 
 
 def tokenize(tokenizer: Tokenizer, prompt: str, instruction: str = INSTRUCTION) -> Tokens:
-    alone = _instruction_ids(tokenizer, check_text("the instruction", instruction))
+    alone = _instruction_ids(tokenizer, check_text("the instruction", instruction, 'give "" for none'))
     # The instruction's last token may merge with the prompt, so the window starts there.
     window = max(1, len(alone) - 1)
     plain, weights = split_weights(_encodable(check_text("a prompt", prompt).strip()[:_MAX_CHARACTERS].lower()))

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from sana_core.devices.threads import on_this_thread
 from sana_core.ops import dispatch, int8
 from sana_core.ops.convolution import conv
 from sana_core.weights.int8 import GROUP, PackedInt8Weight
@@ -79,7 +80,7 @@ def test_a_convolution_with_a_wide_and_a_lopsided_channel(shape, outputs, stride
 )
 def test_the_steps_after_a_convolution(name, arguments):
     ours, exact = both(arguments)
-    with dispatch.computing_in_int8(True):
+    with on_this_thread(dispatch.in_int8, True):
         result = getattr(kernels, name)(*ours)
     assert 0.004 < relative_error(result, plain_form(name)(*exact)) < NOISE
 

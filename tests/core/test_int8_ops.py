@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from benchmarks.server import ROOT
 from sana_core import ops
+from sana_core.devices.threads import on_this_thread
 from sana_core.ops import dispatch, int8, matmul
 from sana_core.weights.formats import DenseWeight
 from support.compare import relative_error
@@ -33,7 +34,7 @@ CASES |= {name: CUDA_CASES[name] for name in ("rms_norm-wide", "rms_norm-all")}
 @pytest.fixture(params=["kernels", "plain"])
 def in_int8(request, monkeypatch):
     monkeypatch.setattr(dispatch.fast_paths, "kernels", request.param == "kernels")
-    with dispatch.computing_in_int8(True):
+    with on_this_thread(dispatch.in_int8, True):
         yield
     assert not dispatch.fast_paths.kernels_failed
 
@@ -88,7 +89,7 @@ def test_a_convolution_with_uneven_channels_in_bands(height, width, geometry, ro
     x = (random(2, height, width, 64) + 3) * random(64, seed=1).exp()
     weight, bias = random(40, 64, kernel, kernel, seed=2), random(40, seed=3)
     expected = ops.conv(x, weight, bias, stride)
-    with pytest.MonkeyPatch.context() as patch, dispatch.computing_in_int8(True):
+    with pytest.MonkeyPatch.context() as patch, on_this_thread(dispatch.in_int8, True):
         patch.setattr(int8, "_PIECE_VALUES", rows * width * 40)
         assert 1e-4 < relative_error(ops.conv(x, weight, bias, stride), expected) < 0.025
 
@@ -101,7 +102,7 @@ def test_blocks_and_doublings(in_int8, monkeypatch, piece):
         (ops.res_block, (res_weights(Maker(torch.float32, "cpu"), 32),)),
         (ops.doubling_conv, (random(64, 32, 2, 2, seed=1), random(64))),
     ):
-        with dispatch.computing_in_int8(False):
+        with on_this_thread(dispatch.in_int8, False):
             expected = operation(x, *arguments)
         assert 1e-4 < relative_error(operation(x, *arguments), expected) < 0.025
 

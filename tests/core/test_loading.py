@@ -46,6 +46,15 @@ def test_a_truncated_file(tiny, tmp_path, source, kept):
         open_component(tmp_path / "cut", Component.VAE)
 
 
+@pytest.mark.parametrize("bit", [26, 40, 63])
+def test_a_wrong_length_in_a_vocabulary_is_refused(tiny, tmp_path, bit):
+    data = (tiny / "gguf/gemma-2-2b-it-q4_k_m.gguf").read_bytes()
+    whole, damaged = (length.to_bytes(8, "little") + b"<bos>" for length in (5, 5 + 2**bit))
+    (tmp_path / "gemma.gguf").write_bytes(data.replace(whole, damaged, 1))
+    with pytest.raises(SanaError, match=r"header is damaged \(it claims"):
+        open_component(tmp_path / "gemma.gguf", Component.GEMMA)
+
+
 @pytest.mark.parametrize("source", ["gguf/dc-ae-f16.gguf", "diffusers/vae"])
 def test_a_file_in_the_wrong_slot(tiny, source):
     with pytest.raises(SanaError, match="this is a DC-AE, not a Sana denoiser; load it as a DC-AE"):

@@ -9,9 +9,10 @@ import torch
 
 from sana_core import Pipeline, ops
 from sana_core.cli import export_mnn
+from sana_core.devices.threads import on_this_thread
 from sana_core.export.mobile_graphs import DenoiserGraph, GemmaChunk, unpacked
 from sana_core.models.sana import Conditioning
-from sana_core.ops.dispatch import using_forms
+from sana_core.ops.dispatch import other_forms
 from support import cli
 from support.compare import relative_error
 from support.models import random_lora, tensors_of, write_lora
@@ -38,7 +39,11 @@ def test_an_export_changes_the_operations_of_its_own_thread_alone():
     def doubled():
         return ops.add_gated(torch.ones(1), torch.ones(1), None)
 
-    with pytest.raises(KeyError), using_forms({"add_gated": lambda *_: "replaced"}), ThreadPoolExecutor(1) as pool:
+    with (
+        pytest.raises(KeyError),
+        on_this_thread(other_forms, {"add_gated": lambda *_: "replaced"}),
+        ThreadPoolExecutor(1) as pool,
+    ):
         assert doubled() == "replaced"
         assert pool.submit(doubled).result() == 2
         raise KeyError

@@ -64,6 +64,7 @@ def test_the_second_pass(web_ui, mini):
         {"alwayson_scripts": {"ControlNet": {"args": [{"enabled": False}, {"module": "canny"}]}}},
         {"alwayson_scripts": {"ADetailer": {"args": [True, {}]}}},
         {"hr_resize_x": 900, "enable_hr": True},
+        {"hr_resize_y": "tall"},
         {"hr_prompt": "other", "enable_hr": True},
         {"hr_scale": 0.5, "enable_hr": True},
         {"resize_mode": 2, "images": [Image.new("RGB", (9, 5))]},
